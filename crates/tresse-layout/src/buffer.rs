@@ -1,0 +1,199 @@
+//! Memory seen as a packed stream of bytes. This is the safe face of every pointer that a program hands over.
+
+use crate::Datatype;
+use crate::copy::{Mover, copy};
+use std::{cell::UnsafeCell, mem::MaybeUninit, rc::Rc};
+
+/// No memory could be had for this many bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory(pub usize);
+
+/// A view of memory. Clones and slices share it; no reference into it is ever handed out.
+#[derive(Clone)]
+pub struct Buffer {
+    address: *mut u8,
+    len: usize,
+    /// `None` for a program's contiguous memory, so that the commonest buffer is two words to copy and free to drop.
+    backing: Option<Rc<Backing>>,
+}
+
+struct Backing {
+    /// The layout, if the data is not one run, and where in its stream this view starts.
+    scattered: Option<(Rc<Datatype>, usize)>,
+    memory: Option<Rc<Vec<Line>>>,
+}
+
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "reached through pointers")] UnsafeCell<MaybeUninit<[u8; 64]>>);
+
+const BOUNCE_BYTES: usize = 8 << 10;
+
+impl Buffer {
+    pub const EMPTY: Self = Self { address: std::ptr::dangling_mut(), len: 0, backing: None };
+
+    /// # Safety
+    /// `len` bytes at `address` must stay valid, for whatever is done with the buffer, while it or a clone lives.
+    #[inline]
+    pub unsafe fn contiguous(address: *mut u8, len: usize) -> Self {
+        Self { address, len, backing: None }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::contiguous`], for `count` copies of `datatype` at `address`. Their size must not overflow.
+    #[inline]
+    pub unsafe fn typed(address: *mut u8, count: usize, datatype: &Rc<Datatype>) -> Self {
+        let len = count * datatype.size();
+        match datatype.contiguous_offset(count) {
+            Some(offset) => Self { address: address.wrapping_offset(offset), len, backing: None },
+            None => {
+                let backing = Backing { scattered: Some((datatype.clone(), 0)), memory: None };
+                Self { address, len, backing: Some(Rc::new(backing)) }
+            }
+        }
+    }
+
+    /// Contiguous memory of its own, which holds nothing of meaning until it is written.
+    pub fn scratch(len: usize) -> Result<Self, OutOfMemory> {
+        let mut memory = Vec::<Line>::new();
+        memory.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| OutOfMemory(len))?;
+        let address = memory.as_mut_ptr().cast();
+        Ok(Self { address, len, backing: Some(Rc::new(Backing { scattered: None, memory: Some(Rc::new(memory)) })) })
+    }
+
+    /// Memory of its own, laid out as `count` copies of `datatype`, and the address that those start from.
+    pub fn typed_scratch(count: usize, datatype: &Rc<Datatype>) -> Result<(Self, *mut u8), OutOfMemory> {
+        let too_large = |_| OutOfMemory(usize::MAX);
+        let (len, (lowest, span)) =
+            (datatype.bytes(count).map_err(too_large)?, datatype.footprint(count).map_err(too_large)?);
+        // Programs assign whole structs, padding included, so a margin of one extent is left at each end.
+        let margin = datatype.extent().unsigned_abs().next_multiple_of(16);
+        let misalignment = lowest.rem_euclid(16) as usize;
+        let room = Self::scratch(span.saturating_add(margin.saturating_mul(2)).saturating_add(misalignment))?;
+        let address = room.address.wrapping_add(margin + misalignment).wrapping_offset(lowest.wrapping_neg());
+        let memory = room.backing.and_then(|backing| backing.memory.clone());
+        let scattered = (len > 0).then(|| (datatype.clone(), 0));
+        Ok((Self { address, len, backing: Some(Rc::new(Backing { scattered, memory })) }, address))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, OutOfMemory> {
+        Self::scratch(bytes.len()).inspect(|buffer| buffer.write(0, bytes))
+    }
+
+    /// A contiguous copy of the data.
+    pub fn packed(&self) -> Result<Self, OutOfMemory> {
+        Self::scratch(self.len).inspect(|copy| copy.copy_from(self))
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len];
+        self.read(0, &mut bytes);
+        bytes
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where the data starts, if it is one run.
+    #[inline]
+    pub fn address(&self) -> Option<*mut u8> {
+        self.scattered().is_none().then_some(self.address)
+    }
+
+    #[inline]
+    fn scattered(&self) -> Option<&(Rc<Datatype>, usize)> {
+        self.backing.as_ref()?.scattered.as_ref()
+    }
+
+    #[inline]
+    fn check(&self, offset: usize, len: usize) {
+        assert!(offset <= self.len && len <= self.len - offset, "a copy passes the end of its buffer");
+    }
+
+    /// `len` bytes of the stream, from `offset` on.
+    #[inline]
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        self.check(offset, len);
+        match self.scattered() {
+            None => Self { address: self.address.wrapping_add(offset), len, backing: self.backing.clone() },
+            Some((datatype, start)) => {
+                let memory = self.backing.as_ref().and_then(|backing| backing.memory.clone());
+                let backing = Backing { scattered: Some((datatype.clone(), start + offset)), memory };
+                Self { address: self.address, len, backing: Some(Rc::new(backing)) }
+            }
+        }
+    }
+
+    /// Packs the stream from `offset` on into `bytes`.
+    #[inline]
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        // SAFETY: the slice is valid for writes.
+        unsafe { self.transfer::<true>(offset, bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// Unpacks `bytes` into the stream from `offset` on.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the slice is valid for reads, and is only read.
+        unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// Copies all of `source` to the start of this buffer.
+    pub fn copy_from(&self, source: &Self) {
+        match (source.address(), self.address()) {
+            (Some(from), Some(to)) if from == to => self.check(0, source.len),
+            // SAFETY: `source` is valid for its length.
+            (Some(from), _) => unsafe { self.transfer::<false>(0, from, source.len) },
+            (None, Some(to)) => {
+                self.check(0, source.len);
+                // SAFETY: this buffer is valid for that length, as just checked.
+                unsafe { source.transfer::<true>(0, to, source.len) }
+            }
+            (None, None) => {
+                let mut bounce = [0; BOUNCE_BYTES];
+                for offset in (0..source.len).step_by(BOUNCE_BYTES) {
+                    let piece = &mut bounce[..BOUNCE_BYTES.min(source.len - offset)];
+                    source.read(offset, piece);
+                    self.write(offset, piece);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `stream` must be valid for `len` bytes.
+    #[inline(always)]
+    unsafe fn transfer<const PACK: bool>(&self, offset: usize, stream: *mut u8, len: usize) {
+        self.check(offset, len);
+        let memory = self.address.wrapping_add(offset);
+        // SAFETY: the range is inside this buffer, which its constructor vouches for.
+        unsafe {
+            match self.scattered() {
+                None if PACK => copy(memory, stream, len),
+                None => copy(stream, memory, len),
+                Some((datatype, start)) => {
+                    walk(datatype, start + offset, len, Mover::<PACK>::new(self.address, stream))
+                }
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn walk<const PACK: bool>(datatype: &Datatype, from: usize, len: usize, mut mover: Mover<PACK>) {
+    if len > 0 {
+        datatype.shape.walk_repeats(0, datatype.extent(), from, from + len, &mut mover);
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}

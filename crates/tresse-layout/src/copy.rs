@@ -1,0 +1,165 @@
+//! The innermost copy loops between scattered memory and a packed stream.
+
+use crate::shape::Visitor;
+
+/// Moves bytes between `memory` and the next bytes of `stream`: into the stream if `PACK`, else out of it.
+pub(crate) struct Mover<const PACK: bool> {
+    memory: *mut u8,
+    stream: *mut u8,
+}
+
+impl<const PACK: bool> Mover<PACK> {
+    /// # Safety
+    /// Every run that is visited must be valid at `memory`, and the stream must hold all of them.
+    pub unsafe fn new(memory: *mut u8, stream: *mut u8) -> Self {
+        Self { memory, stream }
+    }
+
+    #[inline(always)]
+    fn fixed<const LEN: usize>(&mut self, mut offset: isize, stride: isize, count: usize) {
+        let mut step = |this: &mut Self| {
+            this.run(offset, LEN);
+            offset = offset.wrapping_add(stride);
+        };
+        for _ in 0..count / 8 {
+            (0..8).for_each(|_| step(self));
+        }
+        (0..count % 8).for_each(|_| step(self));
+    }
+}
+
+impl<const PACK: bool> Visitor for Mover<PACK> {
+    #[inline(always)]
+    fn run(&mut self, offset: isize, len: usize) {
+        let memory = self.memory.wrapping_offset(offset);
+        let (from, to) = if PACK { (memory, self.stream) } else { (self.stream, memory) };
+        // SAFETY: the contract of `new`.
+        unsafe { copy(from, to, len) };
+        self.stream = self.stream.wrapping_add(len);
+    }
+
+    fn strided(&mut self, mut offset: isize, len: usize, stride: isize, mut count: usize) {
+        // SAFETY: the contract of `new`.
+        let done =
+            unsafe { vector::strided::<PACK>(self.memory.wrapping_offset(offset), self.stream, len, stride, count) };
+        self.stream = self.stream.wrapping_add(done * len);
+        offset = offset.wrapping_add(done as isize * stride);
+        count -= done;
+        match len {
+            1 => self.fixed::<1>(offset, stride, count),
+            2 => self.fixed::<2>(offset, stride, count),
+            4 => self.fixed::<4>(offset, stride, count),
+            8 => self.fixed::<8>(offset, stride, count),
+            12 => self.fixed::<12>(offset, stride, count),
+            16 => self.fixed::<16>(offset, stride, count),
+            24 => self.fixed::<24>(offset, stride, count),
+            32 => self.fixed::<32>(offset, stride, count),
+            64 => self.fixed::<64>(offset, stride, count),
+            _ => (0..count as isize).for_each(|block| self.run(offset.wrapping_add(block * stride), len)),
+        }
+    }
+}
+
+/// `memmove`, with short lengths done in line.
+///
+/// # Safety
+/// Both ranges must be valid for `len` bytes.
+#[inline(always)]
+pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    macro_rules! both_ends {
+        ($word:ty) => {{
+            let last = len - size_of::<$word>();
+            let words = (from.cast::<$word>().read_unaligned(), from.add(last).cast::<$word>().read_unaligned());
+            to.cast::<$word>().write_unaligned(words.0);
+            to.add(last).cast::<$word>().write_unaligned(words.1);
+        }};
+    }
+    // SAFETY: every access is within `len` bytes, and all loads come before the stores.
+    unsafe {
+        if (8..=16).contains(&len) {
+            both_ends!(u64)
+        } else if len > 32 {
+            std::ptr::copy(from, to, len)
+        } else if len > 16 {
+            both_ends!(u128)
+        } else if len >= 4 {
+            both_ends!(u32)
+        } else if len >= 2 {
+            both_ends!(u16)
+        } else if len == 1 {
+            *to = *from
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod vector {
+    use std::arch::x86_64::*;
+
+    /// Moves as many leading blocks as a vector kernel can, and returns their number.
+    /// Only packing has kernels: the gaps belong to the program, so unpacking must store block by block.
+    pub unsafe fn strided<const PACK: bool>(
+        memory: *mut u8,
+        stream: *mut u8,
+        len: usize,
+        stride: isize,
+        count: usize,
+    ) -> usize {
+        if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
+            return 0;
+        }
+        // SAFETY: the processor has AVX2, and the caller vouches for the blocks and the stream.
+        unsafe {
+            match (len, stride) {
+                (4, 8) => pack_every_other::<4>(memory, stream, count),
+                (8, 16) => pack_every_other::<8>(memory, stream, count),
+                (8, _) => pack_words(memory, stream, stride, count),
+                _ => 0,
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn pack_every_other<const LEN: usize>(memory: *const u8, stream: *mut u8, count: usize) -> usize {
+        // The last block is left out, so that no load passes the end of the data.
+        let vectors = (count - 1) * LEN / 32;
+        for index in 0..vectors {
+            // SAFETY: a gap is shorter than a page and lies between two blocks, so it is mapped.
+            unsafe {
+                let low = _mm256_loadu_ps(memory.add(index * 64).cast());
+                let high = _mm256_loadu_ps(memory.add(index * 64 + 32).cast());
+                let mixed = match LEN {
+                    4 => _mm256_shuffle_ps::<0b10_00_10_00>(low, high),
+                    _ => _mm256_shuffle_ps::<0b01_00_01_00>(low, high),
+                };
+                let ordered = _mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(mixed));
+                _mm256_storeu_pd(stream.add(index * 32).cast(), ordered);
+            }
+        }
+        vectors * 32 / LEN
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn pack_words(memory: *const u8, stream: *mut u8, stride: isize, count: usize) -> usize {
+        for index in 0..count / 4 {
+            // SAFETY: only the caller's blocks and stream are touched.
+            unsafe {
+                let word =
+                    |lane: usize| memory.offset((index * 4 + lane) as isize * stride).cast::<i64>().read_unaligned();
+                _mm256_storeu_si256(
+                    stream.add(index * 32).cast(),
+                    _mm256_set_epi64x(word(3), word(2), word(1), word(0)),
+                );
+            }
+        }
+        count / 4 * 4
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod vector {
+    /// This processor has no vector kernels: the unrolled loops move every block.
+    pub unsafe fn strided<const PACK: bool>(_: *mut u8, _: *mut u8, _: usize, _: isize, _: usize) -> usize {
+        0
+    }
+}

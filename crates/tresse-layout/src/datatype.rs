@@ -1,0 +1,204 @@
+//! Datatypes: bounds as the MPI standard defines them, with the compiled shape and the signature.
+
+use crate::{Primitive, shape::Shape, signature::Signature};
+use std::rc::Rc;
+
+/// A size or a bound does not fit in an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLarge;
+
+#[derive(Clone, Debug)]
+pub struct Datatype {
+    pub(crate) shape: Shape,
+    pub(crate) signature: Signature,
+    /// The value and index of a type that `MINLOC` and `MAXLOC` work on.
+    pub(crate) pair: Option<(Primitive, Primitive)>,
+    bounds: Span,
+    /// The bounds were set by resizing, and so outrank those of plain data in a struct.
+    resized: bool,
+    data: Span,
+    alignment: usize,
+}
+
+/// `count` adjacent copies of `datatype`, starting `displacement` bytes in.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    pub displacement: isize,
+    pub count: usize,
+    pub datatype: &'a Datatype,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Span {
+    lower: isize,
+    upper: isize,
+}
+
+impl Span {
+    fn new(lower: i128, upper: i128) -> Result<Self, TooLarge> {
+        let fit = |value: i128| isize::try_from(value).map_err(|_| TooLarge);
+        fit(upper - lower)?;
+        Ok(Self { lower: fit(lower)?, upper: fit(upper)? })
+    }
+
+    /// What `count` copies cover, the first at `start` and each next one `stride` further.
+    fn swept(self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
+        let (start, reach) = (start as i128, (count as i128 - 1) * stride as i128);
+        Self::new(start + self.lower as i128 + reach.min(0), start + self.upper as i128 + reach.max(0))
+    }
+
+    fn join(self, other: Option<Self>) -> Result<Option<Self>, TooLarge> {
+        let other = other.unwrap_or(self);
+        Self::new(self.lower.min(other.lower) as i128, self.upper.max(other.upper) as i128).map(Some)
+    }
+}
+
+impl Datatype {
+    pub fn primitive(element: Primitive) -> Self {
+        let span = Span { lower: 0, upper: element.size() as isize };
+        let (shape, signature) = (Shape::run(0, element.size()), Signature::Uniform(element));
+        Self { shape, signature, pair: None, bounds: span, resized: false, data: span, alignment: element.part_size() }
+    }
+
+    /// A C struct of a value and an index.
+    pub fn pair(value: Primitive, index: Primitive) -> Self {
+        let (first, second) = (Self::primitive(value), Self::primitive(index));
+        let displacement = value.size().next_multiple_of(index.part_size()) as isize;
+        let fields = [
+            Block { displacement: 0, count: 1, datatype: &first },
+            Block { displacement, count: 1, datatype: &second },
+        ];
+        Self { pair: Some((value, index)), ..Self::structure(&fields).expect("two elements fit") }
+    }
+
+    pub fn empty() -> Self {
+        let nothing = Span::default();
+        Self { shape: Shape::run(0, 0), bounds: nothing, data: nothing, ..Self::primitive(Primitive::Unsigned(1)) }
+    }
+
+    pub fn contiguous(&self, count: usize) -> Result<Self, TooLarge> {
+        self.repeated(count, self.extent())
+    }
+
+    /// `count` copies, `stride` bytes apart.
+    pub fn repeated(&self, count: usize, stride: isize) -> Result<Self, TooLarge> {
+        self.placed(0, count, stride)
+    }
+
+    fn placed(&self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
+        if count == 0 || (self.size() == 0 && !self.resized) {
+            return Ok(Self::empty());
+        }
+        Ok(Self {
+            data: if self.bytes(count)? == 0 { Span::default() } else { self.data.swept(start, count, stride)? },
+            bounds: self.bounds.swept(start, count, stride)?,
+            shape: self.shape.repeated(count, stride).shifted(start),
+            signature: self.signature.clone(),
+            ..*self
+        })
+    }
+
+    /// Blocks one after another, with no padding at the end.
+    pub fn indexed(blocks: &[Block]) -> Result<Self, TooLarge> {
+        let (mut plain, mut resized, mut data) = (None, None, None);
+        let (mut size, mut alignment) = (0_usize, 1);
+        let mut shapes = Vec::with_capacity(blocks.len());
+        for block in blocks {
+            let part = block.datatype.placed(block.displacement, block.count, block.datatype.extent())?;
+            if part.resized {
+                resized = part.bounds.join(resized)?;
+            }
+            if part.size() > 0 {
+                (plain, data) = (part.bounds.join(plain)?, part.data.join(data)?);
+                size = size.checked_add(part.size()).filter(|size| *size <= isize::MAX as usize).ok_or(TooLarge)?;
+                alignment = alignment.max(part.alignment);
+                shapes.push(part.shape);
+            }
+        }
+        let signatures =
+            blocks.iter().map(|block| (block.datatype.signature.clone(), block.count * block.datatype.size()));
+        let pair = blocks.first().and_then(|first| first.datatype.pair);
+        Ok(Self {
+            shape: Shape::sequence(shapes),
+            signature: Signature::sequence(signatures),
+            pair: pair.filter(|_| blocks.iter().all(|block| block.datatype.pair == pair)),
+            bounds: resized.or(plain).unwrap_or_default(),
+            resized: resized.is_some(),
+            data: data.unwrap_or_default(),
+            alignment,
+        })
+    }
+
+    /// Blocks one after another, padded at the end as a C compiler pads a struct.
+    pub fn structure(blocks: &[Block]) -> Result<Self, TooLarge> {
+        let mut whole = Self::indexed(blocks)?;
+        if !whole.resized {
+            let (lower, padded) =
+                (whole.bounds.lower as i128, (whole.extent() as usize).next_multiple_of(whole.alignment));
+            whole.bounds = Span::new(lower, lower + padded as i128)?;
+        }
+        Ok(whole)
+    }
+
+    pub fn resized(&self, lower: isize, extent: isize) -> Result<Self, TooLarge> {
+        Ok(Self { bounds: Span::new(lower as i128, lower as i128 + extent as i128)?, resized: true, ..self.clone() })
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shape.size
+    }
+
+    /// The bytes of data in `count` copies.
+    #[inline]
+    pub fn bytes(&self, count: usize) -> Result<usize, TooLarge> {
+        self.size().checked_mul(count).filter(|bytes| *bytes <= isize::MAX as usize).ok_or(TooLarge)
+    }
+
+    pub fn lower_bound(&self) -> isize {
+        self.bounds.lower
+    }
+
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.bounds.upper - self.bounds.lower
+    }
+
+    pub fn true_lower_bound(&self) -> isize {
+        self.data.lower
+    }
+
+    pub fn true_extent(&self) -> isize {
+        self.data.upper - self.data.lower
+    }
+
+    /// The offset of the data of `count` copies, if that data is one run in stream order.
+    #[inline]
+    pub fn contiguous_offset(&self, count: usize) -> Option<isize> {
+        let adjacent = count <= 1 || self.extent() == self.size() as isize || self.size() == 0;
+        (self.shape.is_run() && adjacent).then_some(self.shape.offset)
+    }
+
+    /// The number of basic elements in the first `bytes` of a stream of this type, unless those end inside one.
+    pub fn elements_in(&self, bytes: usize) -> Option<usize> {
+        self.signature.weigh(bytes, &|_| 1)
+    }
+
+    /// The bytes that the first `elements` basic elements of a stream of this type take.
+    pub fn bytes_of_elements(&self, elements: usize) -> Result<usize, TooLarge> {
+        let per_copy = self.elements_in(self.size()).unwrap_or(0).max(1);
+        let (mut bytes, mut rest) = (self.bytes(elements / per_copy)?, elements % per_copy);
+        self.signature.stretches(self.size(), &mut |element, stretch| {
+            let taken = rest.min(stretch / element.size());
+            rest -= taken;
+            bytes += taken * element.size();
+        });
+        Ok(bytes)
+    }
+
+    /// The lowest offset that `count` copies touch, and how many bytes they span from there.
+    pub(crate) fn footprint(self: &Rc<Self>, count: usize) -> Result<(isize, usize), TooLarge> {
+        let span = self.data.swept(0, count.max(1), self.extent())?;
+        Ok((span.lower, (span.upper - span.lower) as usize))
+    }
+}

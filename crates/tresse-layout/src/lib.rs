@@ -1,0 +1,22 @@
+//! Where data lies in memory, how it is packed, and how it is reduced.
+//!
+//! Read [`Datatype`] first: it describes a layout and compiles it into nested loops. A [`Buffer`] is such a layout at
+//! an address, seen as a stream of bytes that can be entered at any offset. Reductions work on those packed streams.
+//! Nothing here knows of ranks, messages or handles.
+
+mod buffer;
+mod copy;
+mod datatype;
+mod external;
+mod grid;
+mod primitive;
+mod reduce;
+mod shape;
+mod signature;
+mod wide_float;
+
+pub use buffer::{Buffer, OutOfMemory};
+pub use datatype::{Block, Datatype, TooLarge};
+pub use grid::{Axis, Distribution};
+pub use primitive::Primitive;
+pub use reduce::{Kernel, Operator};
