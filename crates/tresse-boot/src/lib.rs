@@ -1,0 +1,19 @@
+//! How a rank finds its job, and how a launcher follows its ranks.
+//!
+//! A launcher makes a [`Job`] on its host and starts each rank with that job's variables. A rank calls
+//! [`Membership::join`]. All that they share is anonymous memory and a pipe, so nothing outlives them.
+//! Nothing here moves a message.
+
+mod inherited;
+mod job;
+mod lifeline;
+mod membership;
+mod roster;
+
+pub use job::Job;
+pub use membership::{JoinError, Membership};
+pub use roster::{MAX_RANKS_PER_HOST, Stage};
+
+const JOB_VARIABLE: &str = "TRESSE_JOB";
+const RANK_VARIABLE: &str = "TRESSE_RANK";
+const SIZE_VARIABLE: &str = "TRESSE_SIZE";

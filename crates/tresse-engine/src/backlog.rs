@@ -1,0 +1,127 @@
+//! What waits for room on the rail, in order for each peer.
+
+use crate::frame::{self, Control, Envelope};
+use crate::operation::Operations;
+use crate::{Engine, OperationId};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::ops::Range;
+use tresse_rail::{Peer, Rail};
+
+pub(crate) enum Job {
+    Control(Control),
+    /// A message that goes without being asked for, of which `sent` bytes have gone.
+    Eager {
+        send: OperationId,
+        envelope: Envelope,
+        sent: usize,
+    },
+    /// What is left of a range that the receiver has asked for.
+    Stream {
+        send: OperationId,
+        receive: OperationId,
+        range: Range<usize>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    /// No queue is empty.
+    queues: FxHashMap<Peer, VecDeque<Job>>,
+    spare: Vec<VecDeque<Job>>,
+}
+
+impl Backlog {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
+    /// Whether a new frame for `peer` would overtake something.
+    #[inline]
+    pub fn blocks(&self, peer: Peer) -> bool {
+        !self.is_empty() && self.has_queue(peer)
+    }
+
+    #[cold]
+    fn has_queue(&self, peer: Peer) -> bool {
+        self.queues.contains_key(&peer)
+    }
+
+    pub fn push(&mut self, peer: Peer, job: Job) {
+        self.queues.entry(peer).or_insert_with(|| self.spare.pop().unwrap_or_default()).push_back(job);
+    }
+
+    /// Takes out an eager send of which nothing has gone, and returns whether there was one.
+    pub fn remove_unstarted(&mut self, id: OperationId) -> bool {
+        let mut found = false;
+        self.queues.retain(|_, queue| {
+            let at = queue.iter().position(|job| matches!(job, Job::Eager { send, sent: 0, .. } if *send == id));
+            found |= at.and_then(|at| queue.remove(at)).is_some();
+            !queue.is_empty()
+        });
+        found
+    }
+}
+
+impl Job {
+    /// Sends as much as there is room for, notes in `moved` if that was anything, and returns whether it was all.
+    fn advance(&mut self, rail: &mut impl Rail, to: Peer, operations: &mut Operations, moved: &mut bool) -> bool {
+        let capacity = rail.frame_capacity();
+        loop {
+            let (send, header, offset, end) = match self {
+                Self::Control(control) => {
+                    let sent = control.try_send(rail, to);
+                    *moved |= sent;
+                    return sent;
+                }
+                Self::Eager { send, envelope, sent } => {
+                    let len = operations[*send].buffer.len();
+                    let header = match *sent {
+                        0 if len <= capacity => envelope.eager_header(),
+                        0 => envelope.first_header(len),
+                        _ => frame::MORE_HEADER,
+                    };
+                    (*send, header, sent, len)
+                }
+                Self::Stream { send, receive, range } => {
+                    (*send, frame::data_header(*receive, range.start), &mut range.start, range.end)
+                }
+            };
+            let len = capacity.min(end - *offset);
+            if !rail.try_send(to, header, len, |bytes| operations[send].buffer.read(*offset, bytes)) {
+                return false;
+            }
+            *moved = true;
+            *offset += len;
+            if *offset == end {
+                operations.advance(send, 1);
+                return true;
+            }
+        }
+    }
+}
+
+impl<R: Rail> Engine<R> {
+    /// Does a job at once as far as order and room allow, and queues the rest.
+    pub(crate) fn submit(&mut self, to: Peer, mut job: Job) {
+        if self.state.backlog.blocks(to) || !job.advance(&mut self.rail, to, &mut self.state.operations, &mut false) {
+            self.state.backlog.push(to, job);
+        }
+    }
+
+    pub(crate) fn flush(&mut self) -> bool {
+        let (Backlog { queues, spare }, mut moved) = (&mut self.state.backlog, false);
+        queues.retain(|peer, queue| {
+            while let Some(job) = queue.front_mut() {
+                if !job.advance(&mut self.rail, *peer, &mut self.state.operations, &mut moved) {
+                    return true;
+                }
+                queue.pop_front();
+            }
+            spare.push(std::mem::take(queue));
+            false
+        });
+        moved
+    }
+}

@@ -1,0 +1,82 @@
+//! Contexts: separate spaces in which messages are matched.
+//!
+//! Each receiver numbers its own, so making one needs no agreement, only telling the senders.
+
+use crate::matching::{Posted, Unexpected};
+use crate::{Arrival, OperationId, flow::Flow};
+
+const INDEX_BITS: u32 = 22;
+const LANES: usize = 4;
+
+/// An index, and above it how often that was reused: a stray message for an ended context finds no heir.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContextId(pub u32);
+
+impl ContextId {
+    /// How many can be open at once.
+    pub const LIMIT: usize = (1 << INDEX_BITS) / LANES;
+
+    /// A context opens with four lanes, each a context in its own right. Lane 0 is the context itself.
+    #[inline]
+    pub const fn lane(self, lane: u32) -> Self {
+        Self(self.0 + lane % LANES as u32)
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0 as usize % (1 << INDEX_BITS)
+    }
+}
+
+pub(crate) struct Context {
+    id: ContextId,
+    pub posted: Posted<OperationId>,
+    pub unexpected: Unexpected<Arrival>,
+}
+
+#[derive(Default)]
+pub(crate) struct Contexts {
+    table: Vec<Context>,
+    vacant: Vec<ContextId>,
+    /// Closed while receives still waited in them.
+    draining: Vec<ContextId>,
+}
+
+impl Contexts {
+    /// `None` if the context has ended.
+    #[inline]
+    pub fn get(&mut self, id: ContextId) -> Option<&mut Context> {
+        self.table.get_mut(id.index()).filter(|context| context.id == id)
+    }
+
+    /// A context that this engine's own user names, and so is open.
+    #[inline]
+    pub fn own(&mut self, id: ContextId) -> &mut Context {
+        &mut self.table[id.index()]
+    }
+
+    pub fn open(&mut self) -> Option<ContextId> {
+        self.vacant.pop().or_else(|| {
+            let id = (self.table.len() / LANES < ContextId::LIMIT).then_some(ContextId(self.table.len() as u32))?;
+            let lane = |lane| Context { id: id.lane(lane), posted: Default::default(), unexpected: Default::default() };
+            self.table.extend((0..LANES as u32).map(lane));
+            Some(id)
+        })
+    }
+
+    pub fn close(&mut self, id: ContextId, flow: &mut Flow) {
+        self.draining.push(id);
+        self.draining.retain(|id| {
+            let lanes = &mut self.table[id.index()..][..LANES];
+            if lanes.iter().any(|lane| !lane.posted.is_empty()) {
+                return true;
+            }
+            for lane in &mut *lanes {
+                lane.id.0 = lane.id.0.wrapping_add(1 << INDEX_BITS);
+                std::iter::from_fn(|| lane.unexpected.take(crate::Selector::ANY)).for_each(|stray| flow.discard(stray));
+            }
+            self.vacant.push(lanes[0].id);
+            false
+        });
+    }
+}

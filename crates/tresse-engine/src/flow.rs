@@ -1,0 +1,93 @@
+//! Bounds the memory that unclaimed messages take.
+//!
+//! Past the allowance, such a message stays on the rail, which fills and so stops its sender. This needs no credits,
+//! and costs a message that is expected nothing.
+
+use crate::Arrival;
+use crate::inbound::Body;
+use tresse_rail::Peer;
+
+const BASE_ALLOWANCE: usize = 32 << 20;
+/// What a peer may always have waiting, so that one peer's flood does not shut out the others.
+const PEER_SHARE: usize = 64 << 10;
+/// About what a message costs beside its data, if it gets indexed.
+const OVERHEAD: usize = 192;
+/// Memory of claimed messages is kept for the next, up to this much.
+const SPARE_BYTES: usize = 1 << 20;
+const SMALLEST_BODY: usize = 64;
+
+pub(crate) struct Flow {
+    held: usize,
+    held_by_peer: Vec<usize>,
+    allowance: usize,
+    holding_back: bool,
+    spares: Vec<Vec<u8>>,
+    spare_bytes: usize,
+}
+
+impl Flow {
+    pub fn new(peers: usize) -> Self {
+        Self {
+            held: 0,
+            held_by_peer: vec![0; peers],
+            allowance: BASE_ALLOWANCE,
+            holding_back: false,
+            spares: Vec::new(),
+            spare_bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub fn begin_poll(&mut self) {
+        self.holding_back = false;
+    }
+
+    #[inline]
+    pub fn is_holding_back(&self) -> bool {
+        self.holding_back
+    }
+
+    pub fn allowance(&self) -> usize {
+        self.allowance
+    }
+
+    pub fn set_allowance(&mut self, bytes: usize) {
+        self.allowance = bytes;
+    }
+
+    /// Empty memory for a message of `len` bytes, unless its sender must wait.
+    pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
+        if self.held >= self.allowance && self.held_by_peer[from.index()] >= PEER_SHARE {
+            self.holding_back = true;
+            return None;
+        }
+        let len = len.max(SMALLEST_BODY);
+        let spare = self.spares.pop().inspect(|spare| self.spare_bytes -= spare.capacity());
+        let body = spare
+            .filter(|spare| (len..=len.max(2048) * 2).contains(&spare.capacity()))
+            .unwrap_or_else(|| Vec::with_capacity(len));
+        self.held += body.capacity() + OVERHEAD;
+        self.held_by_peer[from.index()] += body.capacity() + OVERHEAD;
+        Some(body)
+    }
+
+    /// Takes back what [`Flow::admit`] gave.
+    pub fn recycle(&mut self, from: Peer, mut body: Vec<u8>) {
+        self.held -= body.capacity() + OVERHEAD;
+        self.held_by_peer[from.index()] -= body.capacity() + OVERHEAD;
+        if self.held < BASE_ALLOWANCE / 2 {
+            self.allowance = BASE_ALLOWANCE;
+        }
+        if self.spare_bytes < SPARE_BYTES {
+            body.clear();
+            self.spare_bytes += body.capacity();
+            self.spares.push(body);
+        }
+    }
+
+    pub fn discard(&mut self, arrival: Arrival) {
+        if let Body::Here(body) = arrival.body {
+            self.recycle(arrival.from, body);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Matching, protocols and flow control, over any [`Rail`]. It makes no system call and reads no clock.
+//!
+//! Read [`Engine`] first, then `frame.rs`, which lists what engines say to each other. A short message goes out
+//! at once (*eager*). A long or synchronous one is offered, and moves when its receive is known (*rendezvous*).
+//! Communicators, ranks and waiting belong to the layer above.
+
+mod backlog;
+mod context;
+mod direct;
+mod flow;
+mod frame;
+mod inbound;
+mod matching;
+mod operation;
+mod receive;
+mod send;
+
+pub use context::ContextId;
+pub use inbound::Arrival;
+pub use matching::{ANY, Selector};
+pub use operation::{MAX_OPERATIONS, OperationId, Outcome, Status, TooManyOperations};
+pub use send::{Destination, EAGER_LIMIT};
+pub use tresse_rail::Peer;
+
+use tresse_rail::Rail;
+
+pub struct Engine<R> {
+    rail: R,
+    state: State,
+}
+
+/// All but the rail, so that it can take frames while the rail is polled.
+struct State {
+    operations: operation::Operations,
+    contexts: context::Contexts,
+    flow: flow::Flow,
+    backlog: backlog::Backlog,
+    assemblies: inbound::Assemblies,
+    copies: direct::Copies,
+}
+
+impl<R: Rail> Engine<R> {
+    pub fn new(rail: R, peers: usize) -> Self {
+        let state = State {
+            operations: Default::default(),
+            contexts: Default::default(),
+            flow: flow::Flow::new(peers),
+            backlog: Default::default(),
+            assemblies: Default::default(),
+            copies: Default::default(),
+        };
+        Self { rail, state }
+    }
+
+    /// Moves everything that can move now, and returns whether anything did.
+    #[inline(always)]
+    pub fn progress(&mut self) -> bool {
+        self.state.flow.begin_poll();
+        let arrived = self.rail.poll(&mut self.state);
+        if self.is_quiet() { arrived } else { self.work() | arrived }
+    }
+
+    /// Whether nothing waits to be sent or copied.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.state.backlog.is_empty() && self.state.copies.is_empty()
+    }
+
+    #[inline(never)]
+    fn work(&mut self) -> bool {
+        let copied = self.copy_directly();
+        self.flush() | copied
+    }
+
+    /// How an operation ended, if it has. `Err` if no such operation exists.
+    #[inline]
+    pub fn outcome(&self, id: OperationId) -> Result<Option<&Outcome>, UnknownOperation> {
+        self.state.operations.outcome(id).ok_or(UnknownOperation)
+    }
+
+    /// Gives up an operation's identity. One that has not ended goes on, and is forgotten when it does.
+    #[inline]
+    pub fn release(&mut self, id: OperationId) {
+        self.state.operations.release(id);
+    }
+
+    /// Whether any operation that was released is still moving data.
+    pub fn has_released_transfers(&self) -> bool {
+        self.state.operations.has_released_transfers()
+    }
+
+    pub fn open_context(&mut self) -> Option<ContextId> {
+        self.state.contexts.open()
+    }
+
+    /// Ends a context and its lanes, once the receives that wait in it are matched.
+    pub fn close_context(&mut self, context: ContextId) {
+        self.state.contexts.close(context, &mut self.state.flow);
+    }
+
+    /// Whether the last poll left a peer waiting because too much of what it sent is still unclaimed.
+    #[inline]
+    pub fn is_holding_back(&self) -> bool {
+        self.state.flow.is_holding_back()
+    }
+
+    /// How many bytes of unclaimed messages are taken in before senders are held back.
+    pub fn allowance(&self) -> usize {
+        self.state.flow.allowance()
+    }
+
+    /// The allowance falls back by itself when the messages have been claimed.
+    pub fn set_allowance(&mut self, bytes: usize) {
+        self.state.flow.set_allowance(bytes);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UnknownOperation;

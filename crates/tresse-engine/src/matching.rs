@@ -1,0 +1,257 @@
+//! Finds the oldest receive for a message, and the oldest message for a receive, in constant time.
+//!
+//! Most programs match at or near the front, so new entries wait in a plain queue whose first few are searched. When
+//! that search fails, the queue moves into a hash index, once for each entry. All in the index is older than the queue.
+
+mod chains;
+
+use chains::Chains;
+use std::collections::VecDeque;
+
+/// As a source or a tag, matches any.
+pub const ANY: u32 = u32::MAX;
+
+const SEARCHED: usize = 8;
+
+/// A message's source and tag, or what a receive asks of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Selector {
+    pub source: u32,
+    pub tag: u32,
+}
+
+impl Selector {
+    pub const ANY: Self = Self { source: ANY, tag: ANY };
+
+    #[inline]
+    fn accepts(self, message: Self) -> bool {
+        self == message
+            || ((self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY))
+    }
+
+    /// Which wildcards it has, from 0 to 3.
+    fn class(self) -> usize {
+        usize::from(self.source == ANY) | usize::from(self.tag == ANY) << 1
+    }
+
+    /// The four selectors that accept this message, by class.
+    fn acceptors(self) -> [Self; 4] {
+        [self, Self { source: ANY, ..self }, Self { tag: ANY, ..self }, Self::ANY]
+    }
+}
+
+/// Receives that wait for a message.
+pub(crate) struct Posted<T> {
+    recent: VecDeque<(Selector, T)>,
+    /// Never empty.
+    index: Option<Box<PostedIndex<T>>>,
+}
+
+struct PostedIndex<T> {
+    /// Each receive with its age, which decides between the classes.
+    chains: Chains<(u64, T), 1>,
+    by_class: [usize; 4],
+    next_age: u64,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Self { recent: VecDeque::new(), index: None }
+    }
+}
+
+impl<T: Copy + PartialEq> Posted<T> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.index.is_none()
+    }
+
+    #[inline]
+    pub fn push(&mut self, selector: Selector, receive: T) {
+        self.recent.push_back((selector, receive));
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, message: Selector) -> Option<T> {
+        match self.recent.front() {
+            Some(&(selector, receive)) if self.index.is_none() && selector.accepts(message) => {
+                self.recent.pop_front();
+                Some(receive)
+            }
+            _ => self.search(message),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, message: Selector) -> Option<T> {
+        self.take_indexed(message).or_else(|| {
+            match self.recent.iter().take(SEARCHED).position(|(selector, _)| selector.accepts(message)) {
+                Some(at) => self.recent.remove(at).map(|(_, receive)| receive),
+                None if self.recent.len() <= SEARCHED => None,
+                None => {
+                    self.index_recent();
+                    self.take_indexed(message)
+                }
+            }
+        })
+    }
+
+    fn index_recent(&mut self) {
+        let fresh = || Box::new(PostedIndex { chains: Chains::default(), by_class: [0; 4], next_age: 0 });
+        let index = self.index.get_or_insert_with(fresh);
+        index.chains.reserve(self.recent.len());
+        for (selector, receive) in self.recent.drain(..) {
+            index.chains.push([selector], (index.next_age, receive));
+            index.by_class[selector.class()] += 1;
+            index.next_age += 1;
+        }
+    }
+
+    fn take_indexed(&mut self, message: Selector) -> Option<T> {
+        let index = self.index.as_ref()?;
+        let present = message.acceptors().into_iter().filter(|selector| index.by_class[selector.class()] > 0);
+        let firsts = present.filter_map(|selector| Some((selector, index.chains.iter(selector).next()?)));
+        let (selector, (node, _)) = firsts.min_by_key(|(_, (_, (age, _)))| *age)?;
+        self.remove_indexed(selector, node)
+    }
+
+    fn remove_indexed(&mut self, selector: Selector, node: u32) -> Option<T> {
+        let index = self.index.as_mut()?;
+        index.by_class[selector.class()] -= 1;
+        let (_, receive) = index.chains.remove(node);
+        self.index.take_if(|index| index.chains.is_empty());
+        Some(receive)
+    }
+
+    /// Takes back a receive, and returns whether it was still waiting.
+    pub fn cancel(&mut self, selector: Selector, receive: T) -> bool {
+        if self.recent.len() > SEARCHED {
+            self.index_recent();
+        }
+        if let Some(at) = self.recent.iter().position(|(_, waiting)| *waiting == receive) {
+            return self.recent.remove(at).is_some();
+        }
+        let found =
+            self.index.as_ref().and_then(|index| index.chains.iter(selector).find(|(_, entry)| entry.1 == receive));
+        found.map(|(node, _)| node).and_then(|node| self.remove_indexed(selector, node)).is_some()
+    }
+}
+
+/// Messages that wait for a receive.
+pub(crate) struct Unexpected<T> {
+    recent: VecDeque<(Selector, T)>,
+    /// Never empty. Each message is in the chain of each selector that accepts it.
+    index: Option<Box<Chains<T, 4>>>,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Recent(usize),
+    Indexed(u32),
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self { recent: VecDeque::new(), index: None }
+    }
+}
+
+impl<T> Unexpected<T> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.index.is_none()
+    }
+
+    pub fn push(&mut self, selector: Selector, message: T) {
+        self.recent.push_back((selector, message));
+    }
+
+    pub fn peek(&mut self, selector: Selector) -> Option<&T> {
+        match self.find(selector, &|_| true)? {
+            Place::Recent(at) => Some(&self.recent[at].1),
+            Place::Indexed(node) => Some(self.index.as_ref()?.get(node)),
+        }
+    }
+
+    pub fn take(&mut self, selector: Selector) -> Option<T> {
+        self.take_where(selector, &|_| true)
+    }
+
+    pub fn take_where(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<T> {
+        match self.find(selector, wanted)? {
+            Place::Recent(0) => self.recent.pop_front().map(|(_, message)| message),
+            Place::Recent(at) => self.recent.remove(at).map(|(_, message)| message),
+            Place::Indexed(node) => {
+                let message = self.index.as_mut()?.remove(node);
+                self.index.take_if(|index| index.is_empty());
+                Some(message)
+            }
+        }
+    }
+
+    fn find(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<Place> {
+        let indexed = |index: &Chains<T, 4>| {
+            index.iter(selector).find(|(_, message)| wanted(message)).map(|(node, _)| Place::Indexed(node))
+        };
+        if let Some(place) = self.index.as_deref().and_then(indexed) {
+            return Some(place);
+        }
+        match self.recent.iter().take(SEARCHED).position(|(sent, message)| selector.accepts(*sent) && wanted(message)) {
+            Some(at) => Some(Place::Recent(at)),
+            None if self.recent.len() <= SEARCHED => None,
+            None => {
+                let index = self.index.get_or_insert_default();
+                index.reserve(self.recent.len());
+                self.recent.drain(..).for_each(|(sent, message)| index.push(sent.acceptors(), message));
+                indexed(index)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    fn selectors(wild: bool) -> impl Strategy<Value = Selector> {
+        let part =
+            move |values: u32| (0..values + u32::from(wild)).prop_map(move |n| if n == values { ANY } else { n });
+        (part(4), part(12)).prop_map(|(source, tag)| Selector { source, tag })
+    }
+
+    fn take_first(list: &mut Vec<(Selector, usize)>, wanted: impl Fn(&(Selector, usize)) -> bool) -> Option<usize> {
+        list.iter().position(wanted).map(|at| list.remove(at).1)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn both_queues_match_as_a_plain_list_does(steps in prop::collection::vec((0..7, selectors(true), selectors(false)), 0..400)) {
+            let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
+            let (mut receives, mut messages) = (Vec::new(), Vec::new());
+            for (number, (action, asked, sent)) in steps.into_iter().enumerate() {
+                match action {
+                    0..4 => {
+                        posted.push(asked, number);
+                        receives.push((asked, number));
+                        unexpected.push(sent, number);
+                        messages.push((sent, number));
+                    }
+                    4 if !receives.is_empty() => {
+                        let (asked, receive) = receives.remove(number % receives.len());
+                        prop_assert!(posted.cancel(asked, receive) && !posted.cancel(asked, receive));
+                    }
+                    _ => {
+                        prop_assert_eq!(posted.take(sent), take_first(&mut receives, |entry| entry.0.accepts(sent)));
+                        let expected = take_first(&mut messages, |entry| asked.accepts(entry.0));
+                        prop_assert_eq!(unexpected.peek(asked).copied(), expected);
+                        prop_assert_eq!(unexpected.take(asked), expected);
+                    }
+                }
+                prop_assert_eq!((posted.is_empty(), unexpected.is_empty()), (receives.is_empty(), messages.is_empty()));
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Starting and cancelling sends.
+
+use crate::backlog::Job;
+use crate::frame::{Control, Envelope, Offer};
+use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations, direct};
+use tresse_layout::Buffer;
+use tresse_rail::{Peer, Rail};
+
+/// A standard send of up to this many bytes does not wait for its receive.
+pub const EAGER_LIMIT: usize = 128 << 10;
+
+/// A context of a peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub peer: Peer,
+    pub context: ContextId,
+}
+
+impl<R: Rail> Engine<R> {
+    /// Sends a message of one frame if it can go at once. It then needs no operation.
+    #[inline(always)]
+    pub fn try_send(&mut self, to: Destination, selector: Selector, buffer: &Buffer) -> bool {
+        let header = Envelope { context: to.context, selector }.eager_header();
+        buffer.len() <= self.rail.frame_capacity()
+            && !self.state.backlog.blocks(to.peer)
+            && self.rail.try_send(to.peer, header, buffer.len(), |bytes| buffer.read(0, bytes))
+    }
+
+    /// Starts a send. A synchronous one ends only once its receive has started.
+    pub fn send(
+        &mut self,
+        to: Destination,
+        selector: Selector,
+        buffer: Buffer,
+        synchronous: bool,
+    ) -> Result<OperationId, TooManyOperations> {
+        let (envelope, len) = (Envelope { context: to.context, selector }, buffer.len());
+        let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
+        let operation = &mut self.state.operations[send];
+        operation.pending = 1;
+        let job = if synchronous || len > EAGER_LIMIT {
+            let address = (len > direct::LEAST_BYTES).then(|| self.rail.expose(&operation.buffer)).flatten();
+            let tickets = address.and_then(|_| self.rail.open_tickets());
+            operation.offered = Some((to.peer, tickets));
+            Job::Control(Control::Offer(envelope, Offer { send, len, address, tickets }))
+        } else {
+            Job::Eager { send, envelope, sent: 0 }
+        };
+        self.submit(to.peer, job);
+        Ok(send)
+    }
+
+    /// Tries to cancel an operation. It still has to end, as cancelled or as it would have.
+    pub fn cancel(&mut self, id: OperationId) {
+        if !matches!(self.outcome(id), Ok(None)) {
+            return;
+        }
+        let operation = &mut self.state.operations[id];
+        let envelope = Envelope { context: operation.outcome.context, selector: operation.outcome.selector };
+        let cancelled = match (operation.outcome.status, operation.offered) {
+            (Status::Received, _) => self
+                .state
+                .contexts
+                .get(envelope.context)
+                .is_some_and(|context| context.posted.cancel(envelope.selector, id)),
+            (_, Some((peer, _))) => return self.submit(peer, Job::Control(Control::Withdraw(envelope, id))),
+            (_, None) => self.state.backlog.remove_unstarted(id),
+        };
+        if cancelled {
+            self.state.operations[id].outcome.status = Status::Cancelled;
+            self.state.operations.end(id);
+        }
+    }
+}

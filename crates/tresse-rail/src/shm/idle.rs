@@ -1,0 +1,126 @@
+//! What a rank does when it has nothing to do: spin, then yield, then sleep until a peer wakes it.
+//!
+//! A sender looks at `asleep` with no fence after its frame, because a fence would cost more than the message. It can
+//! thus miss a rank that lies down in that very instant. The first nap is short for that reason: by its end the
+//! frame is visible, and the flag is visible to every later sender.
+
+use super::segment::{Mailbox, Segment};
+use crate::Peer;
+use rustix::thread::futex::{self, Timespec};
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::time::{Duration, Instant};
+
+/// Some tens of microseconds.
+const SPINS: u32 = 2000;
+/// Waking costs tens of microseconds, which is little beside this.
+const YIELD_TIME: Duration = Duration::from_millis(4);
+/// A yield that takes longer than this has let someone else run.
+const LONELY_YIELD: Duration = Duration::from_micros(8);
+const FIRST_NAP: Duration = Duration::from_micros(200);
+const LONGEST_NAP: Duration = Duration::from_millis(50);
+
+#[inline]
+pub(super) fn wake(segment: Segment, mailbox: &Mailbox) {
+    #[cold]
+    fn rouse(segment: Segment, mailbox: &Mailbox) {
+        if mailbox.asleep.swap(0, SeqCst) != 0 {
+            segment.host().sleepers.fetch_sub(1, Relaxed);
+            let _ = futex::wake(&mailbox.asleep, futex::Flags::empty(), i32::MAX as u32);
+        }
+    }
+    if mailbox.asleep.load(Relaxed) != 0 {
+        rouse(segment, mailbox);
+    }
+}
+
+/// How long one wait has gone without progress.
+#[derive(Default)]
+pub struct Idle {
+    spins: u32,
+    since: Option<Instant>,
+    nap: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    Spin,
+    Yield,
+    /// The rank has just said that it is asleep, and must look for work once more.
+    LookAgain,
+    Nap(Duration),
+}
+
+pub struct Sleeper {
+    segment: Segment,
+    mailbox: &'static Mailbox,
+    crowded: bool,
+    /// Another job or thread was seen to want this core.
+    contended: AtomicBool,
+}
+
+impl Sleeper {
+    pub(super) fn new(segment: Segment, me: Peer, crowded: bool) -> Self {
+        Self { segment, mailbox: segment.mailbox(me), crowded, contended: AtomicBool::new(crowded) }
+    }
+
+    /// Whether others wait for this rank's core, so that spinning would hold them up.
+    #[inline]
+    pub fn shares_core(&self) -> bool {
+        self.contended.load(Relaxed)
+    }
+
+    /// Chooses the next pause. The caller must have looked for work since the last one.
+    #[inline]
+    pub fn next(&self, idle: &mut Idle) -> Pause {
+        if idle.spins < SPINS && !self.shares_core() {
+            idle.spins += 1;
+            return Pause::Spin;
+        }
+        self.next_long(idle)
+    }
+
+    fn next_long(&self, idle: &mut Idle) -> Pause {
+        idle.spins = SPINS;
+        let now = Instant::now();
+        if now - *idle.since.get_or_insert(now) < YIELD_TIME {
+            return Pause::Yield;
+        }
+        if self.mailbox.asleep.swap(1, SeqCst) == 0 {
+            self.segment.host().sleepers.fetch_add(1, SeqCst);
+            idle.nap = Duration::ZERO;
+            return Pause::LookAgain;
+        }
+        idle.nap = (idle.nap * 4).clamp(FIRST_NAP, LONGEST_NAP);
+        Pause::Nap(idle.nap)
+    }
+
+    #[inline]
+    pub fn pause(&self, pause: Pause) {
+        match pause {
+            Pause::Spin => std::hint::spin_loop(),
+            Pause::Yield => self.yield_core(),
+            Pause::LookAgain => {}
+            Pause::Nap(time) => {
+                let limit = Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
+                let _ = futex::wait(&self.mailbox.asleep, futex::Flags::empty(), 1, Some(&limit));
+            }
+        }
+    }
+
+    fn yield_core(&self) {
+        let start = (!self.crowded).then(Instant::now);
+        rustix::thread::sched_yield();
+        start.inspect(|start| self.contended.store(start.elapsed() > LONELY_YIELD, Relaxed));
+    }
+
+    /// Marks this rank as awake, and wakes those of its threads that sleep.
+    #[inline]
+    pub fn rise(&self) {
+        wake(self.segment, self.mailbox);
+    }
+
+    /// Whether every rank of the host has waited in vain long enough to fall asleep.
+    pub fn all_asleep(&self) -> bool {
+        self.segment.host().sleepers.load(Relaxed) as usize == self.segment.ranks()
+    }
+}

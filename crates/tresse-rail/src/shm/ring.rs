@@ -1,0 +1,169 @@
+//! A ring with one writer and one reader.
+//!
+//! Each frame takes a cell of one cache line, which holds a stamp, the header and a short payload, so a small
+//! message costs a single line transfer. Longer payloads go in a ring of bytes beside the cells: a stamp's place then
+//! never holds stale data, and nothing needs clearing. The reader returns room a quarter of the ring at a time, and the
+//! writer looks for it only when it has run out.
+
+use crate::{Header, Verdict};
+use std::sync::atomic::Ordering::{self, Acquire, Release};
+
+pub const INLINE_CAPACITY: usize = 40;
+const LINE: u32 = 64;
+
+/// What a cell holds besides its stamp.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Body {
+    pub len: u32,
+    pub header: Header,
+    pub inline: [u8; INLINE_CAPACITY],
+}
+
+/// Where a ring lives: shared memory, or a model checker's stand-in for it. It starts as zeros.
+pub trait Memory {
+    /// A power of two, at least 4.
+    fn cells(&self) -> u32;
+    /// A power of two, at least four times the longest payload.
+    fn bytes(&self) -> u32;
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u32;
+    fn store_stamp(&self, cell: u32, stamp: u32, order: Ordering);
+    fn load_returned(&self, order: Ordering) -> u64;
+    fn store_returned(&self, position: u64, order: Ordering);
+
+    /// Opens a cell and `len` of the ring's bytes from `at` on.
+    ///
+    /// # Safety
+    /// They must be in range, and the reader must be done with them.
+    unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut Body, &mut [u8]));
+
+    /// # Safety
+    /// The cell must be in range, and the writer must be done with it.
+    unsafe fn body(&self, cell: u32) -> &Body;
+
+    /// # Safety
+    /// The bytes must be in range, and the writer must be done with them.
+    unsafe fn payload(&self, at: u32, len: usize) -> &[u8];
+}
+
+/// How many cells and bytes have gone by. Both wrap around.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    cells: u32,
+    bytes: u32,
+}
+
+impl Position {
+    /// Where a payload of `len` bytes starts in a ring of `size`, and the count of bytes after it.
+    /// A payload is never split at the ring's end.
+    #[inline]
+    fn place(self, len: usize, size: u32) -> (u32, u32) {
+        let (len, at) = ((len as u32).next_multiple_of(LINE), self.bytes & (size - 1));
+        assert!(len <= size / 4, "a payload is too long for its ring");
+        if at + len <= size {
+            (at, self.bytes.wrapping_add(len))
+        } else {
+            (0, self.bytes.wrapping_add(size - at + len))
+        }
+    }
+}
+
+pub struct Producer<M> {
+    memory: M,
+    written: Position,
+    returned: Position,
+}
+
+impl<M: Memory> Producer<M> {
+    /// There must be one producer for a memory.
+    pub fn new(memory: M) -> Self {
+        Self { memory, written: Position::default(), returned: Position::default() }
+    }
+
+    pub fn memory(&self) -> &M {
+        &self.memory
+    }
+
+    #[inline(always)]
+    pub fn try_send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let inline = len <= INLINE_CAPACITY;
+        let (at, bytes) = if inline { (0, self.written.bytes) } else { self.written.place(len, self.memory.bytes()) };
+        let next = Position { cells: self.written.cells.wrapping_add(1), bytes };
+        if !self.fits(next) {
+            let returned = self.memory.load_returned(Acquire);
+            self.returned = Position { cells: (returned >> 32) as u32, bytes: returned as u32 };
+            if !self.fits(next) {
+                return false;
+            }
+        }
+        let cell = self.written.cells & (self.memory.cells() - 1);
+        // SAFETY: both are in range by construction, and `fits` says that the reader has returned them.
+        unsafe {
+            self.memory.write(cell, at, if inline { 0 } else { len }, |body, bytes| {
+                // The payload goes first, so that the line which the reader watches is taken from it only once.
+                fill(if inline { &mut body.inline[..len] } else { bytes });
+                (body.len, body.header) = (len as u32, header);
+            });
+        }
+        self.memory.store_stamp(cell, next.cells, Release);
+        self.written = next;
+        true
+    }
+
+    #[inline]
+    fn fits(&self, next: Position) -> bool {
+        next.cells.wrapping_sub(self.returned.cells) <= self.memory.cells()
+            && next.bytes.wrapping_sub(self.returned.bytes) <= self.memory.bytes()
+    }
+}
+
+pub struct Consumer<M> {
+    memory: M,
+    read: Position,
+    returned: Position,
+}
+
+impl<M: Memory> Consumer<M> {
+    /// There must be one consumer for a memory.
+    pub fn new(memory: M) -> Self {
+        Self { memory, read: Position::default(), returned: Position::default() }
+    }
+
+    /// Offers the next frame, if there is one.
+    #[inline(always)]
+    pub fn receive(&mut self, deliver: impl FnOnce(Header, &[u8]) -> Verdict) -> Option<Verdict> {
+        let cell = self.read.cells & (self.memory.cells() - 1);
+        let mut next = Position { cells: self.read.cells.wrapping_add(1), ..self.read };
+        if self.memory.load_stamp(cell, Acquire) != next.cells {
+            return None;
+        }
+        // SAFETY: the stamp says that the frame is written, and it is not returned before `deliver` ends.
+        let (header, payload) = unsafe {
+            let body = self.memory.body(cell);
+            let len = body.len as usize;
+            let payload = body.inline.get(..len).unwrap_or_else(|| {
+                let at;
+                (at, next.bytes) = self.read.place(len, self.memory.bytes());
+                self.memory.payload(at, len)
+            });
+            (body.header, payload)
+        };
+        let verdict = deliver(header, payload);
+        if verdict != Verdict::Hold {
+            self.read = next;
+        }
+        Some(verdict)
+    }
+
+    /// Gives the writer what has been read, if that is worth a cache line, and returns whether it did.
+    #[inline]
+    pub fn return_room(&mut self) -> bool {
+        let due = self.read.cells.wrapping_sub(self.returned.cells) >= self.memory.cells() / 4
+            || self.read.bytes.wrapping_sub(self.returned.bytes) >= self.memory.bytes() / 4;
+        if due {
+            self.memory.store_returned(u64::from(self.read.cells) << 32 | u64::from(self.read.bytes), Release);
+            self.returned = self.read;
+        }
+        due
+    }
+}

@@ -1,0 +1,243 @@
+//! The map of the shared file: a header, a mailbox and boards for each rank, then a ring for each pair.
+//! A page is real only once it is touched, so memory follows use.
+
+use super::{FRAME_CAPACITY, board::Board, ring};
+use crate::Peer;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::SeqCst};
+use std::{io, os::fd::BorrowedFd, ptr, slice};
+
+pub(super) const TICKET_COUNTERS: usize = 256;
+pub(super) const BOARDS_PER_RANK: usize = 256;
+const MAX_RANKS: usize = 64 * 64;
+/// What the rings to one rank may take together, if every peer writes to it.
+const RING_BUDGET: usize = 8 << 20;
+
+/// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
+#[repr(C, align(128))]
+pub(super) struct Apart<T>(T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+#[repr(C, align(4096))]
+pub(super) struct Host {
+    /// How many mailboxes say `asleep`.
+    pub sleepers: AtomicU32,
+}
+
+#[repr(C, align(4096))]
+pub(super) struct Mailbox {
+    pub asleep: Apart<AtomicU32>,
+    /// Bit `n` says that `bells[n]` is not zero.
+    pub bell_summary: Apart<AtomicU64>,
+    /// A bit for each peer that has written to a ring which is not watched.
+    pub bells: [AtomicU64; 64],
+    pub tickets: Apart<[AtomicU32; TICKET_COUNTERS]>,
+    pub process: AtomicU32,
+    /// Where the rank keeps a private word that holds `token`, for peers to try direct copies on.
+    pub token_address: AtomicU64,
+    pub token: AtomicU64,
+}
+
+impl Mailbox {
+    pub fn ring_bell(&self, from: Peer) {
+        let (word, bit) = (from.index() / 64, 1 << (from.0 % 64));
+        if self.bells[word].load(SeqCst) & bit == 0 {
+            self.bells[word].fetch_or(bit, SeqCst);
+            self.bell_summary.fetch_or(1 << word, SeqCst);
+        }
+    }
+}
+
+#[repr(C, align(64))]
+struct Cell {
+    stamp: AtomicU32,
+    body: std::cell::UnsafeCell<ring::Body>,
+}
+
+#[repr(C)]
+struct RingControl {
+    returned: Apart<AtomicU64>,
+    watched: Apart<AtomicBool>,
+}
+
+/// The mapping is never undone: peers may write to it for as long as they live.
+#[derive(Clone, Copy)]
+pub(super) struct Segment(&'static Geometry);
+
+struct Geometry {
+    base: usize,
+    ranks: usize,
+    ring_cells: usize,
+    ring_bytes: usize,
+    frame_capacity: usize,
+}
+
+impl Geometry {
+    fn boards(&self) -> usize {
+        size_of::<Host>() + self.ranks * size_of::<Mailbox>()
+    }
+
+    fn rings(&self) -> usize {
+        self.boards() + self.ranks * BOARDS_PER_RANK * size_of::<Board>()
+    }
+
+    fn ring_size(&self) -> usize {
+        size_of::<RingControl>() + self.ring_cells * size_of::<Cell>() + self.ring_bytes
+    }
+}
+
+impl Segment {
+    pub fn map(file: BorrowedFd, ranks: usize) -> io::Result<Self> {
+        if ranks > MAX_RANKS {
+            return Err(io::Error::other(format!("a host takes at most {MAX_RANKS} ranks")));
+        }
+        let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(16 << 10, 1 << 20);
+        let (ring_cells, frame_capacity) = ((ring_bytes / 1024).max(32), FRAME_CAPACITY.min(ring_bytes / 4));
+        let mut geometry = Geometry { base: 0, ranks, ring_cells, ring_bytes, frame_capacity };
+        let len = geometry.rings() + ranks * ranks * geometry.ring_size();
+        rustix::fs::ftruncate(file, len as u64)?;
+        // SAFETY: the mapping is new, and the advice only keeps its untouched pages out of core dumps.
+        geometry.base = unsafe {
+            let flags = MapFlags::SHARED | MapFlags::NORESERVE;
+            let base = mm::mmap(ptr::null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, flags, file, 0)?;
+            let _ = mm::madvise(base, len, Advice::LinuxDontDump);
+            base.expose_provenance()
+        };
+        Ok(Self(Box::leak(Box::new(geometry))))
+    }
+
+    /// # Safety
+    /// The map must have a `T` at `offset`.
+    #[inline]
+    unsafe fn at<T>(self, offset: usize) -> &'static T {
+        // SAFETY: all that is mapped is valid as zeros, may be shared, and is never unmapped.
+        unsafe { &*ptr::with_exposed_provenance(self.0.base + offset) }
+    }
+
+    #[inline]
+    fn index(self, rank: Peer) -> usize {
+        assert!(rank.index() < self.0.ranks);
+        rank.index()
+    }
+
+    pub fn ranks(self) -> usize {
+        self.0.ranks
+    }
+
+    #[inline]
+    pub fn frame_capacity(self) -> usize {
+        self.0.frame_capacity
+    }
+
+    #[inline]
+    pub fn host(self) -> &'static Host {
+        // SAFETY: the header comes first.
+        unsafe { self.at(0) }
+    }
+
+    #[inline]
+    pub fn mailbox(self, rank: Peer) -> &'static Mailbox {
+        // SAFETY: the mailboxes follow the header.
+        unsafe { self.at(size_of::<Host>() + self.index(rank) * size_of::<Mailbox>()) }
+    }
+
+    pub fn board(self, rank: Peer, board: usize) -> &'static Board {
+        assert!(board < BOARDS_PER_RANK);
+        // SAFETY: both indices are in range.
+        unsafe { self.at(self.0.boards() + (board * self.0.ranks + self.index(rank)) * size_of::<Board>()) }
+    }
+
+    pub fn ring(self, from: Peer, to: Peer) -> RingMemory {
+        let map = self.0;
+        let offset = map.rings() + (self.index(to) * map.ranks + self.index(from)) * map.ring_size();
+        let cells = ptr::with_exposed_provenance::<Cell>(map.base + offset + size_of::<RingControl>());
+        RingMemory {
+            // SAFETY: a ring starts with its control lines.
+            control: unsafe { self.at(offset) },
+            cells,
+            bytes: cells.wrapping_add(map.ring_cells).cast_mut().cast(),
+            cell_count: map.ring_cells as u32,
+            byte_count: map.ring_bytes as u32,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RingMemory {
+    control: &'static RingControl,
+    cells: *const Cell,
+    bytes: *mut u8,
+    cell_count: u32,
+    byte_count: u32,
+}
+
+impl RingMemory {
+    /// Set for good once the reader polls this ring without being rung.
+    pub fn watched(&self) -> &AtomicBool {
+        &self.control.watched
+    }
+
+    #[inline]
+    fn cell(&self, cell: u32) -> &Cell {
+        // SAFETY: the mask keeps the index among the ring's cells.
+        unsafe { &*self.cells.add((cell & (self.cell_count - 1)) as usize) }
+    }
+}
+
+impl ring::Memory for RingMemory {
+    #[inline]
+    fn cells(&self) -> u32 {
+        self.cell_count
+    }
+
+    #[inline]
+    fn bytes(&self) -> u32 {
+        self.byte_count
+    }
+
+    #[inline]
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u32 {
+        self.cell(cell).stamp.load(order)
+    }
+
+    #[inline]
+    fn store_stamp(&self, cell: u32, stamp: u32, order: Ordering) {
+        self.cell(cell).stamp.store(stamp, order);
+    }
+
+    #[inline]
+    fn load_returned(&self, order: Ordering) -> u64 {
+        self.control.returned.load(order)
+    }
+
+    #[inline]
+    fn store_returned(&self, position: u64, order: Ordering) {
+        self.control.returned.store(position, order);
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut ring::Body, &mut [u8])) {
+        // SAFETY: the caller has both to itself.
+        unsafe { fill(&mut *self.cell(cell).body.get(), slice::from_raw_parts_mut(self.bytes.add(at as usize), len)) }
+    }
+
+    #[inline]
+    unsafe fn body(&self, cell: u32) -> &ring::Body {
+        // SAFETY: the caller knows that the writer is done with it.
+        unsafe { &*self.cell(cell).body.get() }
+    }
+
+    #[inline]
+    unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
+        // SAFETY: the caller knows that the range is in the ring, and that the writer is done with it.
+        unsafe { slice::from_raw_parts(self.bytes.add(at as usize), len) }
+    }
+}

@@ -1,0 +1,114 @@
+//! The ring's own code under loom, which tries every interleaving and every reordering that the orderings allow.
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::Arc;
+use tresse_rail::Verdict;
+use tresse_rail::shm::ring::{Body, Consumer, INLINE_CAPACITY, Memory, Producer};
+
+const CELLS: usize = 4;
+const BYTES: usize = 512;
+
+struct Shared {
+    stamps: [AtomicU32; CELLS],
+    bodies: [UnsafeCell<Body>; CELLS],
+    returned: AtomicU64,
+    bytes: std::cell::UnsafeCell<[u8; BYTES]>,
+    /// Stand for the lines of `bytes`, so that loom sees each access to them.
+    lines: [UnsafeCell<()>; BYTES / 64],
+}
+
+#[derive(Clone)]
+struct Model(Arc<Shared>);
+
+impl Model {
+    #[expect(clippy::arc_with_non_send_sync, reason = "loom's threads share one real thread")]
+    fn new() -> Self {
+        Self(Arc::new(Shared {
+            stamps: std::array::from_fn(|_| AtomicU32::new(0)),
+            bodies: std::array::from_fn(|_| {
+                UnsafeCell::new(Body { len: 0, header: [0; 4], inline: [0; INLINE_CAPACITY] })
+            }),
+            returned: AtomicU64::new(0),
+            bytes: std::cell::UnsafeCell::new([0; BYTES]),
+            lines: std::array::from_fn(|_| UnsafeCell::new(())),
+        }))
+    }
+
+    fn lines(&self, at: u32, len: usize) -> &[UnsafeCell<()>] {
+        &self.0.lines[at as usize / 64..][..len.div_ceil(64)]
+    }
+}
+
+impl Memory for Model {
+    fn cells(&self) -> u32 {
+        CELLS as u32
+    }
+    fn bytes(&self) -> u32 {
+        BYTES as u32
+    }
+    fn load_stamp(&self, cell: u32, order: Ordering) -> u32 {
+        self.0.stamps[cell as usize].load(order)
+    }
+    fn store_stamp(&self, cell: u32, stamp: u32, order: Ordering) {
+        self.0.stamps[cell as usize].store(stamp, order);
+    }
+    fn load_returned(&self, order: Ordering) -> u64 {
+        self.0.returned.load(order)
+    }
+    fn store_returned(&self, position: u64, order: Ordering) {
+        self.0.returned.store(position, order);
+    }
+    unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut Body, &mut [u8])) {
+        self.lines(at, len).iter().for_each(|line| line.with_mut(|_| ()));
+        // SAFETY: loom fails the test if the access is not exclusive.
+        self.0.bodies[cell as usize]
+            .with_mut(|body| unsafe { fill(&mut *body, &mut (&mut *self.0.bytes.get())[at as usize..][..len]) });
+    }
+    unsafe fn body(&self, cell: u32) -> &Body {
+        // SAFETY: loom fails the test if a write is not ordered with this read.
+        self.0.bodies[cell as usize].with(|body| unsafe { &*body })
+    }
+    unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
+        self.lines(at, len).iter().for_each(|line| line.with(|_| ()));
+        // SAFETY: as in `body`.
+        unsafe { &(&*self.0.bytes.get())[at as usize..][..len] }
+    }
+}
+
+fn check_frames_of(lens: &'static [usize]) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let memory = Model::new();
+        let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory));
+        let writer = loom::thread::spawn(move || {
+            for (number, len) in lens.iter().enumerate() {
+                while !producer.try_send([number as u32; 4], *len, |bytes| bytes.fill(number as u8)) {
+                    loom::thread::yield_now();
+                }
+            }
+        });
+        for (number, len) in lens.iter().enumerate() {
+            let check = |header, payload: &[u8]| {
+                assert_eq!((header, payload), ([number as u32; 4], &vec![number as u8; *len][..]));
+                Verdict::Next
+            };
+            while consumer.receive(check).is_none() {
+                loom::thread::yield_now();
+            }
+            consumer.return_room();
+        }
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn short_frames_arrive_whole_and_in_order_when_cells_are_reused() {
+    check_frames_of(&[8, 0, 40, 1, 8, 16]);
+}
+
+#[test]
+fn long_frames_arrive_whole_and_in_order_across_the_end_of_the_bytes() {
+    check_frames_of(&[128, 41, 128, 100, 128, 64]);
+}
