@@ -84,11 +84,6 @@ impl<R: Rail> Engine<R> {
         self.state.operations.release(id);
     }
 
-    /// Whether any operation that was released is still moving data.
-    pub fn has_released_transfers(&self) -> bool {
-        self.state.operations.has_released_transfers()
-    }
-
     pub fn open_context(&mut self) -> Option<ContextId> {
         self.state.contexts.open()
     }

@@ -154,10 +154,6 @@ impl Operations {
         (operation.pending, operation.life, operation.offered) = (next, Life::Vacant, None);
         operation.buffer = Buffer::EMPTY;
     }
-
-    pub fn has_released_transfers(&self) -> bool {
-        self.table.iter().any(|operation| operation.life == Life::Released && operation.pending > 0)
-    }
 }
 
 impl Index<OperationId> for Operations {

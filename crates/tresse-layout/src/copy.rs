@@ -60,6 +60,14 @@ impl<const PACK: bool> Visitor for Mover<PACK> {
     }
 }
 
+/// `copy_from_slice`, for lengths that are mostly short.
+#[inline(always)]
+pub fn copy_short(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both slices are that long.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+}
+
 /// `memmove`, with short lengths done in line.
 ///
 /// # Safety

@@ -16,6 +16,7 @@ mod signature;
 mod wide_float;
 
 pub use buffer::{Buffer, OutOfMemory};
+pub use copy::copy_short;
 pub use datatype::{Block, Datatype, TooLarge};
 pub use grid::{Axis, Distribution};
 pub use primitive::Primitive;

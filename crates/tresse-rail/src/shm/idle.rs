@@ -41,6 +41,14 @@ pub struct Idle {
     nap: Duration,
 }
 
+impl Idle {
+    /// Whether the rank may be marked as asleep because of this wait.
+    #[inline]
+    pub fn has_lain_down(&self) -> bool {
+        self.spins == SPINS
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
     Spin,

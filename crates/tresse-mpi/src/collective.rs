@@ -1,0 +1,190 @@
+//! Collective operations: what they are, and which algorithm runs each.
+//!
+//! A small blocking one works in place on the [`Team`]'s boards. All others are `async` functions over messages, so
+//! that one body serves the blocking, non-blocking and persistent forms. Every reduction combines in rank order: any
+//! operator is then right, and all ranks get the same bits.
+
+mod all_gather;
+mod all_reduce;
+mod all_to_all;
+mod call;
+mod inter;
+mod reduction;
+mod rooted;
+mod scan;
+mod sliced;
+mod team;
+
+pub(crate) use call::Call;
+pub use reduction::{Reduction, UserFunction};
+pub(crate) use team::Team;
+
+use crate::{Comm, Result, Task, Topology};
+use std::rc::Rc;
+use tresse_layout::Buffer;
+
+/// A buffer for each rank.
+#[derive(Clone)]
+pub enum Pieces {
+    /// Adjacent, and all `each` bytes long.
+    Regular {
+        whole: Buffer,
+        each: usize,
+    },
+    Listed(Vec<Buffer>),
+    /// The same one for all.
+    Same(Buffer),
+}
+
+impl Pieces {
+    #[inline]
+    fn get(&self, rank: usize) -> Buffer {
+        match self {
+            Self::Regular { whole, each } => whole.slice(rank * each, *each),
+            Self::Listed(pieces) => pieces[rank].clone(),
+            Self::Same(buffer) => buffer.clone(),
+        }
+    }
+
+    /// The first `count` pieces.
+    fn iter(&self, count: usize) -> impl Iterator<Item = Buffer> {
+        (0..count).map(|rank| self.get(rank))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    Rank(u32),
+    /// On an intercommunicator, this very rank.
+    Here,
+    /// On an intercommunicator, another rank of this group.
+    Beside,
+}
+
+/// A buffer that is `None` is in place or plays no part on this rank. In a reduction, in place is `send` and
+/// `receive` being the same memory.
+#[derive(Clone)]
+pub enum Collective {
+    Barrier,
+    Broadcast {
+        data: Buffer,
+        root: Root,
+    },
+    Gather {
+        send: Option<Buffer>,
+        receive: Option<Pieces>,
+        root: Root,
+    },
+    Scatter {
+        send: Option<Pieces>,
+        receive: Option<Buffer>,
+        root: Root,
+    },
+    AllGather {
+        send: Option<Buffer>,
+        receive: Pieces,
+    },
+    AllToAll {
+        send: Option<Pieces>,
+        receive: Pieces,
+    },
+    Neighbors {
+        send: Pieces,
+        receive: Pieces,
+    },
+    Reduce {
+        send: Buffer,
+        receive: Buffer,
+        reduction: Reduction,
+        root: Root,
+    },
+    AllReduce {
+        send: Buffer,
+        receive: Buffer,
+        reduction: Reduction,
+    },
+    /// `lens` are the bytes that each rank gets.
+    ReduceScatter {
+        send: Buffer,
+        receive: Buffer,
+        lens: Vec<usize>,
+        reduction: Reduction,
+    },
+    Scan {
+        send: Buffer,
+        receive: Buffer,
+        reduction: Reduction,
+        inclusive: bool,
+    },
+}
+
+/// A collective that has its place in the communicator's order, and can be started any number of times.
+pub struct Plan {
+    comm: Rc<Comm>,
+    call: Call,
+    collective: Collective,
+}
+
+impl Plan {
+    pub fn start(self: &Rc<Self>) -> Task {
+        let plan = self.clone();
+        self.comm.mpi.spawn(async move { plan.comm.execute(&plan.call, &plan.collective).await })
+    }
+}
+
+impl Comm {
+    #[inline(always)]
+    pub fn run(&self, collective: &Collective) -> Result<()> {
+        match self.routes()?.team.as_ref().and_then(|team| team.run(collective)) {
+            Some(result) => result,
+            None => self.run_with_messages(collective),
+        }
+    }
+
+    #[inline(never)]
+    fn run_with_messages(&self, collective: &Collective) -> Result<()> {
+        self.mpi.block_on(self.execute(&Call::next(self)?, collective))
+    }
+
+    pub fn plan(self: &Rc<Self>, collective: Collective) -> Result<Rc<Plan>> {
+        Ok(Rc::new(Plan { comm: self.clone(), call: Call::next(self)?, collective }))
+    }
+
+    async fn execute(&self, call: &Call, collective: &Collective) -> Result<()> {
+        use Collective::*;
+        match collective {
+            Gather { send, receive, root } => call.gather(send.as_ref(), receive.as_ref(), *root).await,
+            Scatter { send, receive, root } => call.scatter(send.as_ref(), receive.as_ref(), *root).await,
+            AllGather { send, receive } => call.all_gather(send.as_ref(), receive).await,
+            AllToAll { send, receive } => call.all_to_all(send.as_ref(), receive).await,
+            _ if call.is_inter() => Box::pin(call.between_groups(collective)).await,
+            Neighbors { send, receive } => self.exchange_with_neighbors(call, send, receive).await,
+            Barrier => call.barrier().await,
+            Broadcast { data, root } => call.broadcast(data, call.own_root(*root)).await,
+            Reduce { send, receive, reduction, root } => {
+                call.reduce(send, receive, reduction, call.own_root(*root)).await
+            }
+            AllReduce { send, receive, reduction } => call.all_reduce(send, receive, reduction).await,
+            ReduceScatter { send, receive, lens, reduction } => {
+                call.reduce_scatter(send, receive, lens, reduction).await
+            }
+            Scan { send, receive, reduction, inclusive } => call.scan(send, receive, reduction, *inclusive).await,
+        }?;
+        call.verdict()
+    }
+
+    async fn exchange_with_neighbors(&self, call: &Call, send: &Pieces, receive: &Pieces) -> Result<()> {
+        let [sources, destinations] =
+            self.topology().map(|topology| topology.neighbors(self.rank())).unwrap_or_default();
+        // On a grid one rank can be the neighbour on both sides. What it sends downwards arrives from above.
+        let swap = usize::from(matches!(self.topology(), Some(Topology::Cartesian(_))));
+        let mut batch = call.batch();
+        for index in (0..sources.len()).map(|index| index ^ swap) {
+            sources[index].map(|from| batch.receive(from, receive.get(index))).transpose()?;
+        }
+        for (index, to) in destinations.iter().enumerate() {
+            to.map(|to| batch.send(to, &send.get(index))).transpose()?;
+        }
+        batch.finish().await
+    }
+}

@@ -1,0 +1,62 @@
+//! Alltoall over messages: straight to everyone, or by Bruck's algorithm when there are many and the pieces are small.
+
+use super::{Call, Pieces};
+use crate::Result;
+use tresse_layout::Buffer;
+
+const FEW_RANKS: u32 = 32;
+const SMALL_PIECE: usize = 256;
+
+impl Call {
+    pub(super) async fn all_to_all(&self, send: Option<&Pieces>, receive: &Pieces) -> Result<()> {
+        match (send, receive) {
+            (_, Pieces::Regular { each, .. })
+                if !self.is_inter() && self.size() > FEW_RANKS && *each <= SMALL_PIECE =>
+            {
+                self.bruck(send.unwrap_or(receive), receive, *each).await
+            }
+            (Some(send), _) => self.exchange_with_all(send, receive).await,
+            (None, _) => self.swap_in_place(receive).await,
+        }
+    }
+
+    pub(super) async fn exchange_with_all(&self, send: &Pieces, receive: &Pieces) -> Result<()> {
+        let mut batch = self.batch();
+        self.others().try_for_each(|to| batch.send(to, &send.get(to as usize)))?;
+        self.others().rev().try_for_each(|from| batch.receive(from, receive.get(from as usize)))?;
+        if !self.is_inter() {
+            self.copy(&send.get(self.rank as usize), &receive.get(self.rank as usize));
+        }
+        batch.finish().await
+    }
+
+    /// One partner at a time, so that only one piece is ever copied aside.
+    async fn swap_in_place(&self, pieces: &Pieces) -> Result<()> {
+        let partners = (0..self.size()).map(|round| (round + self.size() - self.rank) % self.size());
+        for partner in partners.filter(|partner| *partner != self.rank) {
+            let piece = pieces.get(partner as usize);
+            self.exchange(Some((partner, &piece.packed()?)), Some((partner, &piece))).await?;
+        }
+        Ok(())
+    }
+
+    /// A piece that has `n` ranks to travel hops once for each bit of `n`.
+    async fn bruck(&self, send: &Pieces, receive: &Pieces, each: usize) -> Result<()> {
+        let (rank, size) = (self.rank as usize, self.size() as usize);
+        let scratch = |pieces: usize| Buffer::scratch(pieces * each).map(|whole| Pieces::Regular { whole, each });
+        let by_distance = scratch(size)?;
+        (0..size).for_each(|distance| self.copy(&send.get((rank + distance) % size), &by_distance.get(distance)));
+        for hop in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
+            let hopping = (0..size).filter(|distance| distance & hop != 0).map(|distance| by_distance.get(distance));
+            let hopping: Vec<Buffer> = hopping.collect();
+            let (outgoing, incoming) = (Buffer::scratch(hopping.len() * each)?, Buffer::scratch(hopping.len() * each)?);
+            hopping.iter().enumerate().for_each(|(index, piece)| outgoing.slice(index * each, each).copy_from(piece));
+            let (to, from) = (((rank + hop) % size) as u32, ((rank + size - hop) % size) as u32);
+            self.exchange(Some((to, &outgoing)), Some((from, &incoming))).await?;
+            hopping.iter().enumerate().for_each(|(index, piece)| piece.copy_from(&incoming.slice(index * each, each)));
+        }
+        (0..size)
+            .for_each(|distance| receive.get((rank + size - distance) % size).copy_from(&by_distance.get(distance)));
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! The messages of one collective call.
+
+use super::Root;
+use crate::{Comm, ContextId, Error, Mpi, OperationId, Result, Selector, error, task};
+use smallvec::SmallVec;
+use std::{cell::Cell, rc::Rc};
+use tresse_engine::Destination;
+use tresse_layout::Buffer;
+
+const COLLECTIVE_LANE: u32 = 1;
+const SUBGROUP_LANE: u32 = 2;
+
+/// Messages carry the sender's peer number, not its rank, so one context serves any view of its members.
+pub(crate) struct Call {
+    mpi: &'static Mpi,
+    pub(super) rank: u32,
+    targets: Rc<[Destination]>,
+    /// This rank's own group, if the targets are another.
+    local: Option<Rc<[Destination]>>,
+    context: ContextId,
+    lane: u32,
+    tag: u32,
+    /// A fault that must not stop the algorithm, because other ranks wait for it.
+    fault: Cell<Option<Error>>,
+}
+
+/// Messages that move side by side.
+pub(super) struct Batch<'a> {
+    call: &'a Call,
+    pending: SmallVec<[OperationId; 8]>,
+}
+
+impl Call {
+    /// The next collective of a communicator.
+    pub fn next(comm: &Comm) -> Result<Self> {
+        let (routes, tag) = (comm.routes()?, comm.collectives.get());
+        comm.collectives.set((tag + 1) % (1 << 31));
+        let local = comm.remote_group().map(|_| routes.local.clone());
+        Ok(Self { local, lane: COLLECTIVE_LANE, ..Self::among(comm, routes.targets.clone(), comm.rank(), tag) })
+    }
+
+    /// A call that only some members take part in.
+    pub fn among(comm: &Comm, targets: Rc<[Destination]>, rank: u32, tag: u32) -> Self {
+        let (context, fault) = (comm.context(), Cell::default());
+        Self { mpi: comm.mpi, rank, targets, local: None, context, lane: SUBGROUP_LANE, tag, fault }
+    }
+
+    /// The same call within this rank's own group.
+    pub fn local(&self) -> Self {
+        Self {
+            targets: self.local.as_ref().unwrap_or(&self.targets).clone(),
+            local: None,
+            fault: Cell::default(),
+            ..*self
+        }
+    }
+
+    pub fn is_inter(&self) -> bool {
+        self.local.is_some()
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        self.targets.len() as u32
+    }
+
+    /// The targets other than this rank, starting after it, so that the ranks do not all turn to the same one.
+    pub(super) fn others(&self) -> impl DoubleEndedIterator<Item = u32> + Clone + use<> {
+        let (rank, size) = (self.rank, self.size());
+        (u32::from(!self.is_inter())..size).map(move |step| (rank + step) % size)
+    }
+
+    pub(super) fn own_root(&self, root: Root) -> u32 {
+        match root {
+            Root::Rank(rank) => rank,
+            Root::Here | Root::Beside => self.rank,
+        }
+    }
+
+    pub(super) fn batch(&self) -> Batch<'_> {
+        Batch { call: self, pending: SmallVec::new() }
+    }
+
+    pub(super) async fn send(&self, to: u32, data: &Buffer) -> Result<()> {
+        self.exchange(Some((to, data)), None).await
+    }
+
+    pub(super) async fn receive(&self, from: u32, into: &Buffer) -> Result<()> {
+        self.exchange(None, Some((from, into))).await
+    }
+
+    pub(super) async fn exchange(&self, send: Option<(u32, &Buffer)>, receive: Option<(u32, &Buffer)>) -> Result<()> {
+        let mut batch = self.batch();
+        send.map(|(to, data)| batch.send(to, data)).transpose()?;
+        receive.map(|(from, into)| batch.receive(from, into.clone())).transpose()?;
+        batch.finish().await
+    }
+
+    /// What a rank gives to itself.
+    pub(super) fn copy(&self, from: &Buffer, into: &Buffer) {
+        self.note(check_fit(from.len(), into.len()));
+        into.copy_from(&from.slice(0, from.len().min(into.len())));
+    }
+
+    pub(super) fn note(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.fault.set(Some(error.in_context(self.context)));
+        }
+    }
+
+    pub(super) fn verdict(&self) -> Result<()> {
+        self.fault.take().map_or(Ok(()), Err)
+    }
+
+    /// Dissemination: in round `k` each rank signals the one `2^k` after it.
+    pub(super) async fn barrier(&self) -> Result<()> {
+        let (rank, size) = (self.rank, self.size());
+        for distance in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
+            let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+            self.exchange(Some((to, &Buffer::EMPTY)), Some((from, &Buffer::EMPTY))).await?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn check_fit(len: usize, room: usize) -> Result<()> {
+    if len <= room { Ok(()) } else { Err(mismatch(len, room)) }
+}
+
+pub(super) fn mismatch(len: usize, room: usize) -> Error {
+    error!(TRUNCATE, "a rank gave {len} bytes where this one expected {room}; do the counts and datatypes agree?")
+}
+
+impl Batch<'_> {
+    pub fn send(&mut self, to: u32, data: &Buffer) -> Result<()> {
+        let Call { mpi, lane, tag, .. } = *self.call;
+        let Destination { peer, context } = self.call.targets[to as usize];
+        let (to, selector) = (Destination { peer, context: context.lane(lane) }, Selector { source: mpi.me.0, tag });
+        let mut engine = mpi.engine();
+        if !engine.try_send(to, selector, data) {
+            self.pending.push(engine.send(to, selector, data.clone(), false)?);
+        }
+        Ok(())
+    }
+
+    pub fn receive(&mut self, from: u32, into: Buffer) -> Result<()> {
+        let Call { mpi, context, lane, tag, .. } = *self.call;
+        let selector = Selector { source: self.call.targets[from as usize].peer.0, tag };
+        self.pending.push(mpi.engine().receive(context.lane(lane), selector, into)?);
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        task::until(|| {
+            while let Some(operation) = self.pending.last() {
+                let outcome = self.call.mpi.take_outcome(*operation)?;
+                self.pending.pop();
+                self.call.note(check_fit(outcome.len, outcome.room));
+            }
+            Some(Ok(()))
+        })
+        .await
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        for operation in &self.pending {
+            self.call.mpi.cancel(*operation);
+            self.call.mpi.release(*operation);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Collectives with a root: trees for broadcast and reduce, straight lines for gather and scatter.
+
+use super::reduction::{packed, room_for};
+use super::{Call, Pieces, Reduction, Root};
+use crate::Result;
+use smallvec::SmallVec;
+use tresse_engine::EAGER_LIMIT;
+use tresse_layout::Buffer;
+
+/// A tree over ranges of ranks, so that it keeps their order. A range is led by the root if that is in it, and
+/// otherwise by its first rank.
+struct Tree {
+    /// For each level that this rank leads, from the leaves up: the leaders of its parts, this rank among them.
+    levels: SmallVec<[SmallVec<[u32; 8]>; 2]>,
+    parent: Option<u32>,
+}
+
+impl Tree {
+    fn new(call: &Call, root: u32, len: usize) -> Self {
+        // Small messages cost their sender little, so a wide tree is quickest.
+        let radix = if len <= EAGER_LIMIT / 8 { 8 } else { 2 };
+        let leader = |start: u32, span: u32| if (start..start + span).contains(&root) { root } else { start };
+        let (mut levels, mut span) = (SmallVec::new(), 1);
+        while span < call.size() {
+            let start = call.rank - call.rank % (span * radix);
+            let parent = leader(start, span * radix);
+            if parent != call.rank {
+                return Self { levels, parent: Some(parent) };
+            }
+            levels.push(
+                (start..call.size().min(start + span * radix))
+                    .step_by(span as usize)
+                    .map(|part| leader(part, span))
+                    .collect(),
+            );
+            span *= radix;
+        }
+        Self { levels, parent: None }
+    }
+}
+
+impl Call {
+    pub async fn broadcast(&self, data: &Buffer, root: u32) -> Result<()> {
+        let tree = Tree::new(self, root, data.len());
+        if let Some(parent) = tree.parent {
+            self.receive(parent, data).await?;
+        }
+        let mut batch = self.batch();
+        for child in tree.levels.iter().rev().flatten().filter(|child| **child != self.rank) {
+            batch.send(*child, data)?;
+        }
+        batch.finish().await
+    }
+
+    /// `receive` is used at the root only.
+    pub(super) async fn reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction, root: u32) -> Result<()> {
+        let (mut partial, len) = (packed(send)?, send.len());
+        let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
+        if self.is_worth_slicing(len, reduction) && len > EAGER_LIMIT {
+            self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
+            partial = result;
+        } else {
+            let tree = Tree::new(self, root, len);
+            for (level, parts) in tree.levels.iter().enumerate() {
+                let operands = self.collect_operands(parts.iter().copied(), &partial, self.batch()).await?;
+                let at_the_top = tree.parent.is_none() && level + 1 == tree.levels.len();
+                partial = operands.fold(reduction, at_the_top.then_some(&result))?;
+            }
+            if let Some(parent) = tree.parent {
+                self.send(parent, &partial).await?;
+            }
+        }
+        if self.rank == root {
+            receive.copy_from(&partial);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn gather(&self, send: Option<&Buffer>, receive: Option<&Pieces>, root: Root) -> Result<()> {
+        let mut batch = self.batch();
+        match (send, receive, root) {
+            (_, Some(pieces), _) => {
+                self.others().try_for_each(|from| batch.receive(from, pieces.get(from as usize)))?;
+                send.inspect(|mine| self.copy(mine, &pieces.get(self.rank as usize)));
+            }
+            (Some(mine), None, Root::Rank(root)) => batch.send(root, mine)?,
+            _ => {}
+        }
+        batch.finish().await
+    }
+
+    pub(super) async fn scatter(&self, send: Option<&Pieces>, receive: Option<&Buffer>, root: Root) -> Result<()> {
+        let mut batch = self.batch();
+        match (send, receive, root) {
+            (Some(pieces), _, _) => {
+                self.others().try_for_each(|to| batch.send(to, &pieces.get(to as usize)))?;
+                receive.inspect(|mine| self.copy(&pieces.get(self.rank as usize), mine));
+            }
+            (None, Some(mine), Root::Rank(root)) => batch.receive(root, mine.clone())?,
+            _ => {}
+        }
+        batch.finish().await
+    }
+}

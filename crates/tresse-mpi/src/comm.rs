@@ -1,0 +1,126 @@
+//! Communicators, and point-to-point messages on them.
+
+mod create;
+
+use crate::collective::Team;
+use crate::{Arrival, ContextId, Group, Mpi, OperationId, Peer, Result, Selector, Topology, error};
+use create::Seat;
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+use tresse_engine::Destination;
+use tresse_layout::Buffer;
+
+pub struct Comm {
+    pub(crate) mpi: &'static Mpi,
+    rank: u32,
+    seat: Seat,
+    group: Group,
+    remote_group: Option<Group>,
+    topology: Option<Rc<Topology>>,
+    /// Empty only while a non-blocking duplication is under way.
+    routes: OnceCell<Routes>,
+    /// How many collectives have been called, which tells their messages apart.
+    pub(crate) collectives: Cell<u32>,
+}
+
+pub(crate) struct Routes {
+    /// Where point-to-point ranks lead: to the remote group, if there is one.
+    pub targets: Rc<[Destination]>,
+    pub local: Rc<[Destination]>,
+    pub team: Option<Team>,
+}
+
+impl Comm {
+    #[inline]
+    pub fn mpi(&self) -> &'static Mpi {
+        self.mpi
+    }
+
+    #[inline]
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    pub fn me(&self) -> Peer {
+        self.mpi.me
+    }
+
+    #[inline]
+    pub fn context(&self) -> ContextId {
+        self.seat.context
+    }
+
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// `Some` for an intercommunicator.
+    #[inline]
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.remote_group.as_ref()
+    }
+
+    /// How many ranks a message can go to: none, until the communicator is complete.
+    #[inline]
+    pub fn target_count(&self) -> usize {
+        self.routes.get().map_or(0, |routes| routes.targets.len())
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn routes(&self) -> Result<&Routes> {
+        self.routes.get().ok_or_else(|| error!(COMM, "the communicator is used before its MPI_Comm_idup has completed"))
+    }
+
+    /// Starts a send. `None` says that it is already done.
+    #[inline(always)]
+    pub fn start_send(&self, rank: u32, tag: u32, buffer: &Buffer, synchronous: bool) -> Result<Option<OperationId>> {
+        let (to, selector) = (self.routes()?.targets[rank as usize], Selector { source: self.rank, tag });
+        let mut engine = self.mpi.engine();
+        if !synchronous && engine.try_send(to, selector, buffer) {
+            return Ok(None);
+        }
+        Ok(Some(engine.send(to, selector, buffer.clone(), synchronous)?))
+    }
+
+    #[inline(always)]
+    pub fn send(&self, rank: u32, tag: u32, buffer: &Buffer, synchronous: bool) -> Result<()> {
+        if let Some(send) = self.start_send(rank, tag, buffer, synchronous)? {
+            self.mpi.complete(send);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn start_receive(&self, selector: Selector, buffer: Buffer) -> Result<OperationId> {
+        Ok(self.mpi.engine().receive(self.context(), selector, buffer)?)
+    }
+
+    /// The sender, tag and length of the message that a receive would get.
+    pub fn probe(&self, selector: Selector) -> Option<(Selector, usize)> {
+        self.mpi.engine().probe(self.context(), selector).map(|arrival| (arrival.selector, arrival.size()))
+    }
+
+    /// Takes that message out of matching.
+    pub fn claim(&self, selector: Selector) -> Option<Arrival> {
+        self.mpi.engine().claim(self.context(), selector)
+    }
+
+    pub fn receive_claimed(&self, arrival: Arrival, buffer: Buffer) -> Result<OperationId> {
+        Ok(self.mpi.engine().receive_claimed(self.context(), arrival, buffer)?)
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        self.seat.readers = self.routes.take().and_then(|routes| routes.team).map_or(0, Team::depart);
+    }
+}

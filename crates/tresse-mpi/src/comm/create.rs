@@ -1,0 +1,238 @@
+//! Making communicators. Each member takes a seat of its own and tells the others where it is.
+
+use super::{Comm, Routes};
+use crate::collective::{Call, Team};
+use crate::{ContextId, Group, Mpi, Peer, Result, Selector, Task, Topology, error, require};
+use std::rc::Rc;
+use tresse_engine::Destination;
+use tresse_layout::Buffer;
+use tresse_rail::shm::BoardId;
+
+const NOTHING: u32 = u32::MAX;
+
+/// What a rank sets aside for one communicator.
+pub(super) struct Seat {
+    mpi: &'static Mpi,
+    pub context: ContextId,
+    board: Option<BoardId>,
+    /// How many members have been reading the board.
+    pub readers: u32,
+}
+
+/// A seat as the other members hear of it, with what decides the new group.
+#[derive(Clone, Copy)]
+struct Card {
+    peer: Peer,
+    context: ContextId,
+    board: u32,
+    color: u32,
+    key: i32,
+}
+
+impl Card {
+    const BYTES: usize = 20;
+
+    fn encode(cards: &[Self]) -> Vec<u8> {
+        cards
+            .iter()
+            .flat_map(|card| [card.peer.0, card.context.0, card.board, card.color, card.key as u32])
+            .flat_map(u32::to_le_bytes)
+            .collect()
+    }
+
+    fn decode(bytes: &[u8]) -> Vec<Self> {
+        let card = |words: &[[u8; 4]]| {
+            let word = |index: usize| u32::from_le_bytes(words[index]);
+            Self {
+                peer: Peer(word(0)),
+                context: ContextId(word(1)),
+                board: word(2),
+                color: word(3),
+                key: word(4) as i32,
+            }
+        };
+        bytes.as_chunks().0.chunks_exact(Self::BYTES / 4).map(card).collect()
+    }
+}
+
+fn group_of(cards: &[Card]) -> Group {
+    cards.iter().map(|card| card.peer).collect()
+}
+
+impl Seat {
+    fn take(mpi: &'static Mpi) -> Result<Self> {
+        let limit = ContextId::LIMIT;
+        let context = mpi.engine().open_context();
+        let context =
+            context.ok_or_else(|| error!(NO_MEM, "{limit} communicators exist, which is the limit; free some"))?;
+        Ok(Self { mpi, context, board: mpi.boards.acquire(), readers: 0 })
+    }
+
+    fn card(&self, color: u32, key: i32) -> Card {
+        Card {
+            peer: self.mpi.me,
+            context: self.context,
+            board: self.board.map_or(NOTHING, |board| board.0),
+            color,
+            key,
+        }
+    }
+
+    fn unconnected(self, group: Group, remote_group: Option<Group>, topology: Option<Rc<Topology>>) -> Rc<Comm> {
+        let rank =
+            group.peers().iter().position(|peer| *peer == self.mpi.me).expect("a seat's rank is a member") as u32;
+        let (routes, collectives) = Default::default();
+        Rc::new(Comm { mpi: self.mpi, rank, seat: self, group, remote_group, topology, routes, collectives })
+    }
+
+    fn connected(self, local: &[Card], remote: Option<&[Card]>, topology: Option<Topology>) -> Rc<Comm> {
+        let comm = self.unconnected(group_of(local), remote.map(group_of), topology.map(Rc::new));
+        comm.connect(local, remote);
+        comm
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.mpi.engine().close_context(self.context);
+        self.board.inspect(|board| self.mpi.boards.retire(*board, self.readers));
+    }
+}
+
+/// Everyone's card: those of the local group, and those of the remote one if there is one.
+async fn exchange(call: Call, mine: Card) -> Result<(Vec<Card>, Option<Vec<Card>>)> {
+    let mine = Card::encode(&[mine]);
+    let local = Card::decode(&call.local().gather_records(&mine).await?);
+    let remote = if call.is_inter() { Some(Card::decode(&call.gather_records(&mine).await?)) } else { None };
+    Ok((local, remote))
+}
+
+impl Comm {
+    /// The communicators of all ranks and of this one alone. They must be the first that a rank makes: their seats
+    /// are then the same everywhere, and nobody has to be told.
+    pub fn world_and_self(mpi: &'static Mpi) -> Result<(Rc<Self>, Rc<Self>)> {
+        let (world, alone) = (Seat::take(mpi)?, Seat::take(mpi)?);
+        let everyone: Vec<Card> = (0..mpi.size).map(|rank| Card { peer: Peer(rank), ..world.card(0, 0) }).collect();
+        let me = [alone.card(0, 0)];
+        Ok((world.connected(&everyone, None, None), alone.connected(&me, None, None)))
+    }
+
+    fn connect(&self, local: &[Card], remote: Option<&[Card]>) {
+        let routes = |cards: &[Card]| {
+            cards.iter().map(|card| Destination { peer: card.peer, context: card.context }).collect::<Rc<[_]>>()
+        };
+        let has_team = remote.is_none() && local.len() > 1 && local.iter().all(|card| card.board != NOTHING);
+        let members = local.iter().map(|card| (card.peer, BoardId(card.board)));
+        let (team, local) = (has_team.then(|| Team::new(self.mpi, self.rank, members)), routes(local));
+        self.routes.get_or_init(|| Routes { targets: remote.map_or(local.clone(), routes), local, team });
+    }
+
+    fn exchange(&self, mine: Card) -> Result<(Vec<Card>, Option<Vec<Card>>)> {
+        let mut cards = Vec::new();
+        let posted = self.routes()?.team.as_ref().map(|team| team.gather_records(&Card::encode(&[mine]), &mut cards));
+        match posted {
+            Some(()) => Ok((Card::decode(&cards), None)),
+            None => self.mpi.block_on(exchange(Call::next(self)?, mine)),
+        }
+    }
+
+    fn unconnected_copy(&self) -> Result<Rc<Self>> {
+        Ok(Seat::take(self.mpi)?.unconnected(self.group.clone(), self.remote_group.clone(), self.topology.clone()))
+    }
+
+    pub fn duplicate(&self) -> Result<Rc<Self>> {
+        let copy = self.unconnected_copy()?;
+        let (local, remote) = self.exchange(copy.seat.card(0, 0))?;
+        copy.connect(&local, remote.as_deref());
+        Ok(copy)
+    }
+
+    /// The duplicate can be used once the task has ended.
+    pub fn start_duplicate(self: &Rc<Self>) -> Result<(Rc<Self>, Task)> {
+        let (copy, call, original) = (self.unconnected_copy()?, Call::next(self)?, self.clone());
+        let connecting = copy.clone();
+        let task = self.mpi.spawn(async move {
+            let (local, remote) = exchange(call, connecting.seat.card(0, 0)).await?;
+            connecting.connect(&local, remote.as_deref());
+            drop(original);
+            Ok(())
+        });
+        Ok((copy, task))
+    }
+
+    /// Ranks of one color form a communicator, ordered by key. A rank with no color gets none.
+    pub fn split(&self, color: Option<u32>, key: i32, topology: Option<Topology>) -> Result<Option<Rc<Self>>> {
+        let seat = Seat::take(self.mpi)?;
+        let (mut local, mut remote) = self.exchange(seat.card(color.unwrap_or(NOTHING), key))?;
+        for cards in std::iter::once(&mut local).chain(&mut remote) {
+            cards.retain(|card| Some(card.color) == color);
+            cards.sort_by_key(|card| card.key);
+        }
+        let exists = color.is_some() && remote.as_ref().is_none_or(|cards| !cards.is_empty());
+        Ok(exists.then(|| seat.connected(&local, remote.as_deref(), topology)))
+    }
+
+    fn check_subgroup(&self, group: &Group) -> Result<()> {
+        require!(
+            group.difference(&self.group).size() == 0,
+            GROUP,
+            "the group has a member that the communicator lacks"
+        );
+        Ok(())
+    }
+
+    /// Called by all of this communicator.
+    pub fn create(&self, group: &Group) -> Result<Option<Rc<Self>>> {
+        self.check_subgroup(group)?;
+        let rank = group.rank_of(self.mpi.me);
+        let color = rank.map(|_| if self.remote_group.is_some() { 0 } else { group.peers()[0].0 });
+        self.split(color, rank.unwrap_or(0) as i32, None)
+    }
+
+    /// Called by the group's members alone.
+    pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Rc<Self>>> {
+        self.check_subgroup(group)?;
+        let Some(rank) = group.rank_of(self.mpi.me) else { return Ok(None) };
+        let (seat, routes) = (Seat::take(self.mpi)?, &self.routes()?.local);
+        let members =
+            group.peers().iter().filter_map(|peer| Some(routes[self.group.rank_of(*peer)? as usize])).collect();
+        let (cards, _) = self.mpi.block_on(exchange(Call::among(self, members, rank, tag), seat.card(0, 0)))?;
+        Ok(Some(seat.connected(&cards, None, None)))
+    }
+
+    /// Joins this group to another. Only the leader has a `bridge`: a communicator and the other leader's rank in it.
+    pub fn create_inter(&self, leader: u32, bridge: Option<(&Self, u32)>, tag: u32) -> Result<Rc<Self>> {
+        let seat = Seat::take(self.mpi)?;
+        let (local, _) = self.exchange(seat.card(0, 0))?;
+        let (mut remote, len) = (Buffer::EMPTY, Buffer::from_bytes(&[0; 8])?);
+        if let Some((bridge, other)) = bridge {
+            let send = bridge.start_send(other, tag, &Buffer::from_bytes(&Card::encode(&local))?, false)?;
+            let arrival = self.mpi.wait_until(|| bridge.claim(Selector { source: other, tag }));
+            remote = Buffer::scratch(arrival.size())?;
+            self.mpi.complete(bridge.receive_claimed(arrival, remote.clone())?);
+            send.map(|send| self.mpi.complete(send));
+            len.write(0, &remote.len().to_le_bytes());
+        }
+        let call = Call::next(self)?;
+        self.mpi.block_on(call.broadcast(&len, leader))?;
+        if bridge.is_none() {
+            let mut bytes = [0; 8];
+            len.read(0, &mut bytes);
+            remote = Buffer::scratch(usize::from_le_bytes(bytes))?;
+        }
+        self.mpi.block_on(call.broadcast(&remote, leader))?;
+        let remote = Card::decode(&remote.to_vec());
+        let shared = self.group.intersection(&group_of(&remote)).size();
+        require!(shared == 0, COMM, "the two groups share {shared} processes, but must be disjoint");
+        Ok(seat.connected(&local, Some(&remote), None))
+    }
+
+    /// One communicator of both groups of this one. The group that says `high` comes second.
+    pub fn merge(&self, high: bool) -> Result<Rc<Self>> {
+        let seat = Seat::take(self.mpi)?;
+        let (local, remote) = self.exchange(seat.card(0, high.into()))?;
+        let mut groups = [local, remote.ok_or_else(|| error!(COMM, "the communicator is not an intercommunicator"))?];
+        groups.sort_by_key(|cards| (cards[0].key, cards[0].peer));
+        Ok(seat.connected(&groups.concat(), None, None))
+    }
+}

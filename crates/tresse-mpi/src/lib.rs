@@ -1,0 +1,26 @@
+//! What MPI means: groups, communicators, collectives, topologies, and waiting. It has no C type and no handle.
+//!
+//! Read [`Mpi`], the state of one rank, and then [`Comm`]. All of it belongs to whichever thread holds the [`Lock`],
+//! so it is built from `Rc` and `Cell`, and the path of a message has no atomic instruction. Ranks and tags that come
+//! in are taken to be in range: the layer above checks them.
+
+mod buffered;
+mod collective;
+mod comm;
+mod error;
+mod group;
+mod lock;
+mod process;
+mod task;
+mod topology;
+
+pub use buffered::SendBuffer;
+pub use collective::{Collective, Pieces, Plan, Reduction, Root, UserFunction};
+pub use comm::Comm;
+pub use error::{Class, Error, Result};
+pub use group::{Comparison, Group};
+pub use lock::{Held, Lock};
+pub use process::{Mpi, Start};
+pub use task::Task;
+pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
+pub use tresse_engine::{ANY, Arrival, ContextId, OperationId, Outcome, Peer, Selector, Status};

@@ -1,0 +1,199 @@
+//! The state of one rank, and how it waits.
+
+use crate::task::Tasks;
+use crate::{Error, Lock, OperationId, Outcome, Peer, Result, Status, error, require};
+use std::cell::{Cell, RefCell, RefMut};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+use tresse_config::Settings;
+use tresse_engine::Engine;
+use tresse_rail::shm::{self, Boards, Idle, Pause, SharedMemory, Sleeper};
+
+/// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
+/// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
+const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
+
+pub struct Start<'a> {
+    pub rank: u32,
+    pub size: u32,
+    /// How many cores the ranks may use between them.
+    pub cores: u32,
+    pub segment: BorrowedFd<'a>,
+    pub settings: Settings,
+    pub lock: &'static Lock,
+    /// Ends the job, for a fault that belongs to no one call.
+    pub fail: fn(Error) -> !,
+}
+
+pub struct Mpi {
+    engine: RefCell<Engine<SharedMemory>>,
+    pub(crate) tasks: Tasks,
+    pub(crate) boards: Boards,
+    pub(crate) me: Peer,
+    pub(crate) size: u32,
+    sleeper: Sleeper,
+    lock: &'static Lock,
+    last_relief: Cell<Instant>,
+    unexpected_limit: usize,
+    fail: fn(Error) -> !,
+}
+
+impl Mpi {
+    /// Joins the job's shared memory. It waits for nobody, and the state lasts as long as the process.
+    pub fn start(start: Start) -> Result<&'static Self> {
+        let Start { rank, size, settings, lock, fail, .. } = start;
+        let options = shm::Options { single_copy: settings.single_copy, huge_pages: settings.huge_pages };
+        let rail = SharedMemory::open(start.segment, Peer(rank), size as usize, options).map_err(|cause| {
+            error!(NO_MEM, "cannot map shared memory for {size} ranks: {cause}; is `ulimit -v` or `ulimit -f` low?")
+        })?;
+        Ok(Box::leak(Box::new(Self {
+            tasks: Tasks::default(),
+            boards: rail.boards(),
+            sleeper: rail.sleeper(size > start.cores),
+            engine: RefCell::new(Engine::new(rail, size as usize)),
+            me: Peer(rank),
+            size,
+            lock,
+            last_relief: Cell::new(Instant::now()),
+            unexpected_limit: settings.unexpected_limit,
+            fail,
+        })))
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> RefMut<'_, Engine<SharedMemory>> {
+        self.engine.borrow_mut()
+    }
+
+    /// Runs a callback of the program, which may call MPI itself.
+    pub fn call_out<T>(&self, callback: impl FnOnce() -> T) -> T {
+        self.lock.let_go(callback)
+    }
+
+    /// Wakes threads of this rank that sleep in a wait, because what they wait for may have happened.
+    #[inline]
+    pub fn rouse(&self) {
+        self.sleeper.rise();
+    }
+
+    /// Moves all that can move now, and returns whether anything did.
+    #[inline(always)]
+    fn progress(&self) -> bool {
+        let mut engine = self.engine();
+        let mut moved = engine.progress();
+        if !moved && engine.is_holding_back() {
+            self.relieve(&mut engine);
+        }
+        drop(engine);
+        moved |= !self.tasks.is_empty() && self.tasks.run();
+        if moved {
+            self.rouse();
+        }
+        moved
+    }
+
+    #[cold]
+    fn relieve(&self, engine: &mut Engine<SharedMemory>) {
+        let (allowance, limit) = (engine.allowance(), self.unexpected_limit);
+        let deadlocked = self.sleeper.all_asleep();
+        if deadlocked && allowance >= limit {
+            (self.fail)(error!(
+                NO_MEM,
+                "every rank waits, and this one holds {} MiB of messages that it has not received; receive them \
+                 sooner, or raise TRESSE_UNEXPECTED_LIMIT",
+                allowance >> 20
+            ));
+        }
+        if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
+            self.last_relief.set(Instant::now());
+            engine.set_allowance((allowance + if deadlocked { allowance } else { RELIEF.0 }).min(limit));
+        }
+    }
+
+    /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
+    pub fn poll(&self) {
+        if !self.progress() && self.sleeper.shares_core() {
+            self.lock.let_go(|| self.sleeper.pause(Pause::Yield));
+        }
+    }
+
+    /// Makes progress until `ready` has an answer.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        let mut idle = Idle::default();
+        loop {
+            if let Some(answer) = ready() {
+                if idle.has_lain_down() {
+                    self.rouse();
+                }
+                return answer;
+            }
+            self.step(&mut idle);
+        }
+    }
+
+    #[inline(never)]
+    fn step(&self, idle: &mut Idle) {
+        if self.progress() {
+            *idle = Idle::default();
+        } else {
+            let pause = self.sleeper.next(idle);
+            self.lock.let_go(|| self.sleeper.pause(pause));
+        }
+    }
+
+    /// How an operation ended, if it has.
+    #[inline]
+    pub fn outcome(&self, id: OperationId) -> Result<Option<Outcome>> {
+        match self.engine().outcome(id) {
+            Ok(outcome) => Ok(outcome.copied()),
+            Err(_) => Err(error!(REQUEST, "the request has already been completed or freed")),
+        }
+    }
+
+    /// Forgets an operation. One that has not ended goes on.
+    #[inline]
+    pub fn release(&self, id: OperationId) {
+        self.engine().release(id);
+    }
+
+    /// Waits for an operation of this library's own, and forgets it.
+    #[inline]
+    pub fn complete(&self, id: OperationId) -> Outcome {
+        self.wait_until(|| self.take_outcome(id))
+    }
+
+    #[inline]
+    pub(crate) fn take_outcome(&self, id: OperationId) -> Option<Outcome> {
+        let mut engine = self.engine();
+        let outcome = *engine.outcome(id).expect("nobody else releases it")?;
+        engine.release(id);
+        Some(outcome)
+    }
+
+    pub fn cancel(&self, id: OperationId) {
+        self.engine().cancel(id);
+        self.rouse();
+    }
+
+    /// Waits until nothing that this rank has begun is still moving.
+    pub fn drain(&self) {
+        self.wait_until(|| self.engine().is_quiet().then_some(()));
+    }
+
+    /// An error if the operation was a receive whose message did not fit.
+    #[inline]
+    pub fn check_fit(&Outcome { len, room, selector, context, status }: &Outcome) -> Result<()> {
+        let fit = || {
+            require!(
+                len <= room || status != Status::Received,
+                TRUNCATE,
+                "a message of {len} bytes from rank {} with tag {} does not fit in the buffer of {room} bytes",
+                selector.source,
+                selector.tag
+            );
+            Ok(())
+        };
+        fit().map_err(|error: Error| error.in_context(context))
+    }
+}

@@ -1,0 +1,78 @@
+//! Work that goes on while the program does something else, written as `async` code.
+//!
+//! There is no runtime: progress polls each task in turn, and a task is pending while an operation of its own is.
+
+use crate::{Mpi, Result};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+type Running = Pin<Box<dyn Future<Output = ()>>>;
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    running: RefCell<Vec<Running>>,
+    count: Cell<usize>,
+}
+
+/// The result of a task, once it has one.
+#[derive(Clone)]
+pub struct Task(Rc<OnceCell<Result<()>>>);
+
+impl Task {
+    pub fn result(&self) -> Option<&Result<()>> {
+        self.0.get()
+    }
+}
+
+fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+/// Pending until `ready` has an answer.
+pub(crate) fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+    std::future::poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
+}
+
+impl Tasks {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count.get() == 0
+    }
+
+    /// Polls every task, and returns whether any ended.
+    #[inline(never)]
+    pub fn run(&self) -> bool {
+        // They are taken out first, because a task may call the program, and the program may start another.
+        let mut polled = self.running.take();
+        let before = polled.len();
+        polled.retain_mut(|task| poll(task.as_mut()).is_none());
+        let ended = before - polled.len();
+        self.count.set(self.count.get() - ended);
+        polled.append(&mut self.running.borrow_mut());
+        self.running.replace(polled);
+        ended > 0
+    }
+}
+
+impl Mpi {
+    pub fn spawn(&self, work: impl Future<Output = Result<()>> + 'static) -> Task {
+        let task = Task(Rc::default());
+        let result = task.0.clone();
+        let mut running: Running = Box::pin(async move { drop(result.set(work.await)) });
+        if poll(running.as_mut()).is_none() {
+            self.tasks.running.borrow_mut().push(running);
+            self.tasks.count.set(self.tasks.count.get() + 1);
+        }
+        task
+    }
+
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        self.wait_until(|| poll(work.as_mut()))
+    }
+}
