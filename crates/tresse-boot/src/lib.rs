@@ -14,6 +14,11 @@ pub use job::Job;
 pub use membership::{JoinError, Membership};
 pub use roster::{MAX_RANKS_PER_HOST, Stage};
 
+/// The exit status for an abort's code. A code that is not zero never reads as success.
+pub fn exit_status(code: i32) -> u8 {
+    if code as u8 == 0 { u8::from(code != 0) } else { code as u8 }
+}
+
 const JOB_VARIABLE: &str = "TRESSE_JOB";
 const RANK_VARIABLE: &str = "TRESSE_RANK";
 const SIZE_VARIABLE: &str = "TRESSE_SIZE";

@@ -1,6 +1,6 @@
 //! A rank's side of its job.
 
-use crate::roster::{self, Entry, Roster, Stage};
+use crate::roster::{self, Roster, Stage};
 use crate::{JOB_VARIABLE, RANK_VARIABLE, inherited::Inherited, lifeline};
 use rustix::fs::{self, MemfdFlags, OFlags};
 use rustix::process::{self, PTracer, Pid};
@@ -35,7 +35,7 @@ pub struct Membership {
     pub cores: u32,
     /// Memory that the ranks of this host share. It starts empty.
     pub segment: OwnedFd,
-    entry: Option<&'static Entry>,
+    roster: Option<&'static Roster>,
     _lifeline: Option<OwnedFd>,
 }
 
@@ -57,7 +57,7 @@ impl Membership {
 
     fn alone() -> Result<Self, JoinError> {
         let segment = fs::memfd_create("tresse-segment", MemfdFlags::CLOEXEC).map_err(io::Error::from)?;
-        Ok(Self { rank: 0, size: 1, application: 0, cores: 1, segment, entry: None, _lifeline: None })
+        Ok(Self { rank: 0, size: 1, application: 0, cores: 1, segment, roster: None, _lifeline: None })
     }
 
     fn join_described(description: &str) -> Result<Self, JoinError> {
@@ -88,15 +88,20 @@ impl Membership {
         let segment = segment.open()?;
         entry.set_stage(Stage::Running { process: me });
         let (application, cores) = (entry.application.load(Relaxed), roster.cores.load(Relaxed));
-        Ok(Self { rank, size, application, cores, segment, entry: Some(entry), _lifeline: lifeline })
+        Ok(Self { rank, size, application, cores, segment, roster: Some(roster), _lifeline: lifeline })
     }
 
     /// Whether `tresse run` follows this rank, and so reports how it ends.
     pub fn is_supervised(&self) -> bool {
-        self.entry.is_some()
+        self.roster.is_some()
     }
 
     pub fn report(&self, stage: Stage) {
-        self.entry.iter().for_each(|entry| entry.set_stage(stage));
+        self.roster.inspect(|roster| roster.entries[self.rank as usize].set_stage(stage));
+    }
+
+    /// Notes a fatal error, and returns whether it is the job's first, and so the one to be explained.
+    pub fn is_first_to_fail(&self) -> bool {
+        self.roster.is_none_or(|roster| roster.failures.fetch_add(1, Relaxed) == 0)
     }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Roster {
     pub ranks: AtomicU32,
     /// How many cores the ranks may use between them.
     pub cores: AtomicU32,
+    /// How many ranks have met a fatal error.
+    pub failures: AtomicU32,
     pub entries: [Entry; MAX_RANKS_PER_HOST],
 }
 

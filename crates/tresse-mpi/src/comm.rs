@@ -92,14 +92,6 @@ impl Comm {
     }
 
     #[inline(always)]
-    pub fn send(&self, rank: u32, tag: u32, buffer: &Buffer, synchronous: bool) -> Result<()> {
-        if let Some(send) = self.start_send(rank, tag, buffer, synchronous)? {
-            self.mpi.complete(send);
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
     pub fn start_receive(&self, selector: Selector, buffer: Buffer) -> Result<OperationId> {
         Ok(self.mpi.engine().receive(self.context(), selector, buffer)?)
     }

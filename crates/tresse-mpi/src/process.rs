@@ -110,6 +110,11 @@ impl Mpi {
         }
     }
 
+    /// One round of progress.
+    pub fn advance(&self) {
+        self.progress();
+    }
+
     /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
     pub fn poll(&self) {
         if !self.progress() && self.sleeper.shares_core() {
@@ -145,10 +150,7 @@ impl Mpi {
     /// How an operation ended, if it has.
     #[inline]
     pub fn outcome(&self, id: OperationId) -> Result<Option<Outcome>> {
-        match self.engine().outcome(id) {
-            Ok(outcome) => Ok(outcome.copied()),
-            Err(_) => Err(error!(REQUEST, "the request has already been completed or freed")),
-        }
+        self.engine().outcome(id).map(Option::<&Outcome>::copied).map_err(|_| unknown_operation())
     }
 
     /// Forgets an operation. One that has not ended goes on.
@@ -163,6 +165,20 @@ impl Mpi {
         self.wait_until(|| self.take_outcome(id))
     }
 
+    /// Waits for an operation that the program names, shows `ended` how it ended, and forgets it.
+    #[inline(always)]
+    pub fn complete_with(&self, id: OperationId, ended: impl FnOnce(&Outcome) -> Result<()>) -> Result<()> {
+        let mut engine = self.engine();
+        if !matches!(engine.outcome(id), Ok(Some(_))) {
+            drop(engine);
+            engine = self.wait_until(|| Some(self.engine()).filter(|engine| !matches!(engine.outcome(id), Ok(None))));
+        }
+        let Ok(Some(outcome)) = engine.outcome(id) else { return Err(unknown_operation()) };
+        let result = ended(outcome);
+        engine.release(id);
+        result
+    }
+
     #[inline]
     pub(crate) fn take_outcome(&self, id: OperationId) -> Option<Outcome> {
         let mut engine = self.engine();
@@ -174,11 +190,6 @@ impl Mpi {
     pub fn cancel(&self, id: OperationId) {
         self.engine().cancel(id);
         self.rouse();
-    }
-
-    /// Waits until nothing that this rank has begun is still moving.
-    pub fn drain(&self) {
-        self.wait_until(|| self.engine().is_quiet().then_some(()));
     }
 
     /// An error if the operation was a receive whose message did not fit.
@@ -196,4 +207,8 @@ impl Mpi {
         };
         fit().map_err(|error: Error| error.in_context(context))
     }
+}
+
+fn unknown_operation() -> Error {
+    error!(REQUEST, "the request has already been completed or freed")
 }

@@ -1,0 +1,22 @@
+//! The bodies of the functions, in the order and under the headings of `tresse-spec/tables/functions.txt`.
+//!
+//! A body gets the library and then the function's inputs, and returns its scalar outputs.
+#![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
+
+pub mod attribute;
+pub mod buffered;
+pub mod collective;
+pub mod communicator;
+pub mod datatype;
+pub mod environment;
+pub mod error;
+pub mod group;
+pub mod info;
+pub mod neighbor;
+pub mod pack;
+pub mod point_to_point;
+pub mod reduction;
+pub mod request;
+pub mod status;
+pub mod topology;
+pub mod type_constructor;

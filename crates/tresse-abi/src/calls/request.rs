@@ -1,0 +1,335 @@
+//! Waiting for, testing, starting and freeing requests.
+
+use crate::prelude::*;
+use crate::requests::{self, Generalized, Request, State};
+
+/// The statuses of a call that ends several requests, where each may have an error of its own.
+struct Reports<'a> {
+    /// Empty if they are ignored.
+    statuses: &'a mut [Status],
+    error: Option<Error>,
+}
+
+impl<'a> Reports<'a> {
+    #[inline(always)]
+    fn new(statuses: &'a mut Array<Status>, len: usize) -> Result<Self> {
+        let len = if statuses.is_null() { 0 } else { len };
+        Ok(Self { statuses: statuses.change(len)?, error: None })
+    }
+
+    /// Indices must come in order.
+    #[inline(always)]
+    fn record(&mut self, index: usize, end: impl FnOnce(Option<&mut Status>) -> Result<()>) {
+        let result = end(self.statuses.get_mut(index));
+        if result.is_err() || self.error.is_some() {
+            self.record_error(index, result.err());
+        }
+    }
+
+    /// Error fields are written only if some request has failed, and then all are.
+    #[cold]
+    fn record_error(&mut self, index: usize, error: Option<Error>) {
+        if self.error.is_none() {
+            self.statuses.iter_mut().take(index).for_each(|status| status.error = standard::SUCCESS);
+        }
+        self.statuses
+            .get_mut(index)
+            .into_iter()
+            .for_each(|status| status.error = error.as_ref().map_or(0, |error| error.class().0));
+        self.error = self.error.take().or(error);
+    }
+
+    #[inline(always)]
+    fn verdict(self) -> Result<()> {
+        match self.error {
+            None => Ok(()),
+            Some(error) if error.class() == Class::REQUEST => Err(error),
+            Some(error) => Err(error.reclassed(Class::IN_STATUS)),
+        }
+    }
+}
+
+/// What a call does with requests that have completed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    Wait,
+    Test,
+    /// Like a test, but the requests stay as they are.
+    Look,
+}
+
+impl Manner {
+    /// Makes progress, once or for as long as it takes, for `ready` to have an answer.
+    fn until<T>(self, library: &Library, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        if self == Self::Wait {
+            return library.mpi().wait_until(|| ready().transpose()).map(Some);
+        }
+        ready()
+            .transpose()
+            .or_else(|| {
+                library.mpi().poll();
+                ready().transpose()
+            })
+            .transpose()
+    }
+
+    fn end(self, library: &Library, request: &mut Handle, status: Option<&mut Status>) -> Result<()> {
+        if self == Self::Look {
+            requests::inspect(library, *request, status)
+        } else {
+            requests::finish(library, request, status)
+        }
+    }
+
+    /// The first request that is complete; `Some(None)` if none is active.
+    fn first_complete(self, library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
+        self.until(library, || {
+            let mut pending = false;
+            for (index, request) in requests.iter().enumerate() {
+                match requests::state(library, *request)? {
+                    State::Complete => return Ok(Some(Some(index))),
+                    state => pending |= state == State::Pending,
+                }
+            }
+            Ok((!pending).then_some(None))
+        })
+    }
+
+    fn any(
+        self,
+        library: &Library,
+        requests: &mut [Handle],
+        status: Option<&mut Status>,
+        index: &mut i32,
+    ) -> Result<bool> {
+        let found = self.first_complete(library, requests)?;
+        *index = found.flatten().map_or(UNDEFINED, |index| index as i32);
+        match found {
+            Some(Some(index)) => self.end(library, &mut requests[index], status)?,
+            Some(None) => requests::describe_nothing(status),
+            None => {}
+        }
+        Ok(found.is_some())
+    }
+
+    fn some(
+        self,
+        library: &Library,
+        requests: &mut [Handle],
+        count: &mut i32,
+        mut indices: Array<i32>,
+        mut statuses: Array<Status>,
+    ) -> Result<()> {
+        // A request that is always ready must not keep the others from moving.
+        library.mpi().advance();
+        let found = self.first_complete(library, requests)?;
+        *count = if found == Some(None) { UNDEFINED } else { 0 };
+        let (indices, mut reports) = (indices.change(requests.len())?, Reports::new(&mut statuses, requests.len())?);
+        for (index, request) in requests.iter_mut().enumerate().skip(found.flatten().unwrap_or(usize::MAX)) {
+            if requests::state(library, *request)? == State::Complete {
+                indices[*count as usize] = index as i32;
+                reports.record(*count as usize, |status| self.end(library, request, status));
+                *count += 1;
+            }
+        }
+        reports.verdict()
+    }
+
+    fn all(
+        self,
+        library: &Library,
+        requests: &mut [Handle],
+        done: &mut i32,
+        mut statuses: Array<Status>,
+    ) -> Result<()> {
+        let is_pending = |request: &Handle| requests::state(library, *request).map(|state| state == State::Pending);
+        let none_pending = || {
+            Ok((!requests.iter().map(is_pending).find(|pending| !matches!(pending, Ok(false))).unwrap_or(Ok(false))?)
+                .then_some(()))
+        };
+        *done = self.until(library, none_pending)?.is_some().into();
+        let mut reports = Reports::new(&mut statuses, requests.len())?;
+        for (index, request) in requests.iter_mut().enumerate().filter(|_| *done != 0) {
+            reports.record(index, |status| self.end(library, request, status));
+        }
+        reports.verdict()
+    }
+}
+
+#[inline(always)]
+pub fn wait(library: &Library, request: &mut Handle, status: Option<&mut Status>) -> Result<()> {
+    requests::complete(library, request, status)
+}
+
+#[inline(always)]
+pub fn waitall(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    mut statuses: Array<Status>,
+) -> Result<()> {
+    let mut reports = Reports::new(&mut statuses, count)?;
+    for (index, request) in requests.change(count)?.iter_mut().enumerate() {
+        reports.record(
+            index,
+            #[inline(always)]
+            |status| requests::complete(library, request, status),
+        );
+    }
+    reports.verdict()
+}
+
+pub fn waitany(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    index: &mut i32,
+    status: Option<&mut Status>,
+) -> Result<()> {
+    Manner::Wait.any(library, requests.change(count)?, status, index).map(drop)
+}
+
+pub fn waitsome(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    ended: &mut i32,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result<()> {
+    Manner::Wait.some(library, requests.change(count)?, ended, indices, statuses)
+}
+
+pub fn test(library: &Library, request: &mut Handle, flag: &mut i32, status: Option<&mut Status>) -> Result<()> {
+    testany_in(Manner::Test, library, std::slice::from_mut(request), &mut 0, flag, status)
+}
+
+/// An error belongs to a request that has ended, so the flag is set then too.
+fn testany_in(
+    manner: Manner,
+    library: &Library,
+    requests: &mut [Handle],
+    index: &mut i32,
+    flag: &mut i32,
+    status: Option<&mut Status>,
+) -> Result<()> {
+    let found = manner.any(library, requests, status, index);
+    *flag = (!matches!(found, Ok(false))).into();
+    found.map(drop)
+}
+
+pub fn testany(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    index: &mut i32,
+    flag: &mut i32,
+    status: Option<&mut Status>,
+) -> Result<()> {
+    testany_in(Manner::Test, library, requests.change(count)?, index, flag, status)
+}
+
+pub fn testall(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    flag: &mut i32,
+    statuses: Array<Status>,
+) -> Result<()> {
+    Manner::Test.all(library, requests.change(count)?, flag, statuses)
+}
+
+pub fn testsome(
+    library: &Library,
+    count: usize,
+    mut requests: Array<Handle>,
+    ended: &mut i32,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result<()> {
+    Manner::Test.some(library, requests.change(count)?, ended, indices, statuses)
+}
+
+pub fn request_get_status(
+    library: &Library,
+    request: Handle,
+    flag: &mut i32,
+    status: Option<&mut Status>,
+) -> Result<()> {
+    testany_in(Manner::Look, library, &mut [request], &mut 0, flag, status)
+}
+
+pub fn request_get_status_any(
+    library: &Library,
+    count: usize,
+    requests: Array<Handle>,
+    index: &mut i32,
+    flag: &mut i32,
+    status: Option<&mut Status>,
+) -> Result<()> {
+    testany_in(Manner::Look, library, &mut requests.read(count)?.to_vec(), index, flag, status)
+}
+
+pub fn request_get_status_all(
+    library: &Library,
+    count: usize,
+    requests: Array<Handle>,
+    flag: &mut i32,
+    statuses: Array<Status>,
+) -> Result<()> {
+    Manner::Look.all(library, &mut requests.read(count)?.to_vec(), flag, statuses)
+}
+
+pub fn request_get_status_some(
+    library: &Library,
+    count: usize,
+    requests: Array<Handle>,
+    ended: &mut i32,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result<()> {
+    Manner::Look.some(library, &mut requests.read(count)?.to_vec(), ended, indices, statuses)
+}
+
+pub fn request_free(library: &Library, request: &mut Handle) -> Result<()> {
+    require!(*request != standard::REQUEST_NULL, REQUEST, "MPI_REQUEST_NULL cannot be freed");
+    requests::free(library, request)
+}
+
+pub fn cancel(library: &Library, request: &mut Handle) -> Result<()> {
+    requests::cancel(library, *request)
+}
+
+pub fn start(library: &Library, request: &mut Handle) -> Result<()> {
+    let object = library.requests.get(*request).ok();
+    let Some(Request::Persistent { start, active }) = object.as_deref().map(|object| &**object) else {
+        return Err(error!(REQUEST, "the request is not a persistent one, or has been freed"));
+    };
+    require!(active.get() == standard::REQUEST_NULL, REQUEST, "the request is active already; complete it first");
+    start().map(|started| active.set(started))
+}
+
+pub fn startall(library: &Library, count: usize, mut requests: Array<Handle>) -> Result<()> {
+    requests.change(count)?.iter_mut().try_for_each(|request| start(library, request))
+}
+
+pub fn grequest_start(
+    library: &Library,
+    query: Callback,
+    free: Callback,
+    cancel: Callback,
+    Opaque(state): Opaque,
+) -> Result<Handle> {
+    let (complete, abandoned) = Default::default();
+    library.requests.insert(Request::Generalized(Generalized { query, free, cancel, state, complete, abandoned }))
+}
+
+pub fn grequest_complete(library: &Library, mut request: Handle) -> Result<()> {
+    let object = library.requests.get(request)?.keep();
+    let Request::Generalized(generalized) = &**object else {
+        return Err(error!(REQUEST, "the request is not a generalized one"));
+    };
+    generalized.complete.set(true);
+    library.mpi().rouse();
+    if generalized.abandoned.get() { requests::free(library, &mut request) } else { Ok(()) }
+}

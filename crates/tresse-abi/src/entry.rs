@@ -1,0 +1,120 @@
+//! The way in and out of every call: the lock, the library's phase, and what becomes of an error.
+
+use crate::library::Phase;
+use crate::prelude::*;
+use std::ffi::c_int;
+use tresse_boot::Stage;
+use tresse_mpi::Lock;
+
+pub(crate) static LOCK: Lock = Lock::new();
+
+struct Guarded(Library);
+
+// SAFETY: it is reached only through `with_library`, under the lock. Where the lock is waived, the program has promised
+// to keep to one thread at a time.
+unsafe impl Sync for Guarded {}
+
+static LIBRARY: Guarded = Guarded(Library::new());
+
+#[inline(always)]
+fn with_library<T>(work: impl FnOnce(&'static Library) -> T) -> T {
+    let _held = LOCK.hold();
+    work(&LIBRARY.0)
+}
+
+/// Runs a call's body. `comm` is the communicator whose handler gets any error.
+#[inline(always)]
+pub(crate) fn enter(
+    name: &'static str,
+    comm: Handle,
+    anytime: bool,
+    body: impl FnOnce(&'static Library) -> Result<()>,
+) -> c_int {
+    let result = with_library(
+        #[inline(always)]
+        |library| {
+            if library.phase.get() != Phase::Running {
+                prepare(library, anytime)?;
+            }
+            body(library)
+        },
+    );
+    match result {
+        Ok(()) => standard::SUCCESS,
+        Err(error) => raise(name, comm, error),
+    }
+}
+
+#[cold]
+fn prepare(library: &Library, anytime: bool) -> Result<()> {
+    library.predefine();
+    require!(anytime || library.phase.get() != Phase::Finalized, OTHER, "called after MPI_Finalize");
+    require!(anytime, OTHER, "called before MPI_Init");
+    Ok(())
+}
+
+#[cold]
+pub(crate) fn unbuilt(name: &'static str, comm: Handle) -> c_int {
+    let error = error!(UNSUPPORTED_OPERATION, "this function is not in Tresse yet");
+    if name.starts_with("MPI_T_") {
+        // The tool interface returns its errors, and calls no handler.
+        with_library(|library| library.errors.note(name, &error.reclassed(Class(standard::T_ERR_CANNOT_INIT))));
+        return standard::T_ERR_CANNOT_INIT;
+    }
+    enter(name, comm, true, |_| Err(error))
+}
+
+#[cold]
+#[inline(never)]
+fn raise(name: &'static str, comm: Handle, error: Error) -> c_int {
+    let code = error.class().0;
+    let handling = with_library(|library| {
+        let report = library.errors.note(name, &error);
+        let comm = library.responsible_comm(comm, error.context());
+        match comm.map(|comm| (comm.handle(), **comm.handler.borrow().as_ref())) {
+            Some((_, Handler::Return)) => None,
+            Some((comm, Handler::Call(function))) => Some((function, comm)),
+            Some((_, Handler::Abort)) | None => die(library, &report, code),
+        }
+    });
+    handling.inspect(|(function, comm)| crate::callback::handle_error(*function, *comm, code));
+    code
+}
+
+/// Reports a fatal error and ends the job.
+pub(crate) fn die(library: &Library, report: &str, code: c_int) -> ! {
+    let rank = library.membership.get().map(|member| format!("rank {}: ", member.rank)).unwrap_or_default();
+    crate::callback::flush_c_output();
+    if library.membership.get().is_some_and(|member| !member.is_first_to_fail()) {
+        // The launcher ends this rank once the first has explained.
+        std::thread::sleep(std::time::Duration::from_secs(5));
+    }
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("tresse: {rank}{report}\n").as_bytes());
+    exit(library, Stage::Failed { code }, code)
+}
+
+/// For a fault that the layer below meets while it holds the lock.
+pub(crate) fn fail(error: Error) -> ! {
+    die(&LIBRARY.0, &error.to_string(), error.class().0)
+}
+
+/// Ends this rank without the program's exit handlers, which might call MPI and wait for ever.
+pub(crate) fn exit(library: &Library, stage: Stage, code: c_int) -> ! {
+    crate::callback::flush_c_output();
+    library.membership.get().inspect(|member| member.report(stage));
+    // SAFETY: it only ends the process.
+    unsafe { libc::_exit(tresse_boot::exit_status(code).into()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tresse_peer_counts(comm: Handle) -> standard::PeerCounts {
+    with_library(|library| {
+        let Ok(comm) = library.comms.get(comm) else { return Default::default() };
+        let neighbors = comm.topology().map(|topology| topology.neighbors(comm.rank())).unwrap_or_default();
+        standard::PeerCounts {
+            peers: comm.target_count(),
+            sources: neighbors[0].len(),
+            destinations: neighbors[1].len(),
+        }
+    })
+}

@@ -1,0 +1,41 @@
+//! The standard MPI ABI on Tresse's engine: it checks arguments and turns handles into objects. It has no algorithms.
+//!
+//! A call comes in at a generated entry point, which goes through [`entry::enter`], converts each argument with
+//! [`argument::Take`] to the type that its body in [`calls`] asks for, and stores the results. So raw pointers end in
+//! `argument`, and the bodies are safe code. Read [`library::Library`] next: it holds all that handles name.
+
+mod argument;
+mod attributes;
+mod callback;
+mod calls;
+mod entry;
+mod library;
+mod objects;
+mod predefined;
+mod requests;
+mod table;
+
+#[allow(non_snake_case, unused_parens, unused_unsafe, unused_variables, reason = "generated")]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+mod entries {
+    use crate::argument::{Give, Output, Take};
+    use crate::entry::{enter, unbuilt};
+    use crate::{calls, requests};
+    use std::ffi::{c_char, c_int, c_void};
+    use tresse_standard::{COMM_NULL, Callback, Handle, Status};
+
+    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}
+
+/// What nearly every file here needs.
+mod prelude {
+    pub(crate) use crate::argument::*;
+    pub(crate) use crate::library::Library;
+    pub(crate) use crate::objects::*;
+    pub(crate) use crate::table::{Ref, Shared};
+    pub(crate) use std::cell::{Cell, RefCell};
+    pub(crate) use std::rc::Rc;
+    pub(crate) use tresse_layout::Buffer;
+    pub(crate) use tresse_mpi::{Class, Error, Result, error, require};
+    pub(crate) use tresse_standard::{self as standard, Callback, Handle, Status, UNDEFINED, undisguised};
+}

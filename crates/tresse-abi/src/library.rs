@@ -1,0 +1,80 @@
+//! All that the library knows: its phase, and the objects that handles name.
+
+use crate::attributes::Keys;
+use crate::calls::buffered::Attachment;
+use crate::calls::error::Errors;
+use crate::prelude::*;
+use crate::requests::Request;
+use crate::table::{Kind, Table};
+use std::cell::OnceCell;
+use std::thread::ThreadId;
+use tresse_boot::Membership;
+use tresse_mpi::{ContextId, Mpi};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Not even the predefined objects exist.
+    Untouched,
+    Uninitialized,
+    Running,
+    Finalized,
+}
+
+pub(crate) struct Library {
+    pub phase: Cell<Phase>,
+    pub mpi: Cell<Option<&'static Mpi>>,
+    pub membership: OnceCell<Membership>,
+    /// The level that was granted, and the thread that asked.
+    pub threads: Cell<Option<(i32, ThreadId)>>,
+    pub comms: Table<CommObject>,
+    pub datatypes: Table<TypeObject>,
+    pub groups: Table<tresse_mpi::Group>,
+    pub handlers: Table<Handler>,
+    pub infos: Table<Hints>,
+    pub messages: Table<Claimed>,
+    pub operations: Table<Operation>,
+    pub requests: Table<Request>,
+    pub keys: Keys,
+    pub errors: Errors,
+    pub attachment: Attachment,
+    /// The datatypes of `MPI_Type_create_f90_*`, each made once.
+    pub fortran_types: RefCell<Vec<Shared<TypeObject>>>,
+}
+
+impl Library {
+    pub const fn new() -> Self {
+        Self {
+            phase: Cell::new(Phase::Untouched),
+            mpi: Cell::new(None),
+            membership: OnceCell::new(),
+            threads: Cell::new(None),
+            comms: Table::new(Kind::Comm),
+            datatypes: Table::new(Kind::Datatype),
+            groups: Table::new(Kind::Group),
+            handlers: Table::new(Kind::Handler),
+            infos: Table::new(Kind::Info),
+            messages: Table::new(Kind::Message),
+            operations: Table::new(Kind::Operation),
+            requests: Table::new(Kind::Request),
+            keys: Keys::new(),
+            errors: Errors::new(),
+            attachment: Attachment::new(),
+            fortran_types: RefCell::new(Vec::new()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn mpi(&self) -> &'static Mpi {
+        self.mpi.get().expect("only calls that need MPI_Init ask")
+    }
+
+    /// The communicator whose handler gets an error. The standard gives one that has none to `MPI_COMM_SELF`; older
+    /// programs expect `MPI_COMM_WORLD`, so that has it unless `MPI_COMM_SELF` was given a handler.
+    pub fn responsible_comm(&self, named: Handle, context: Option<ContextId>) -> Option<Shared<CommObject>> {
+        let get = |handle| self.comms.get(handle).ok().map(|comm| comm.keep());
+        let by_context = || self.comms.find(|comm| Some(comm.context()) == context);
+        let alone =
+            || get(standard::COMM_SELF).filter(|comm| !matches!(**comm.handler.borrow().as_ref(), Handler::Abort));
+        get(named).or_else(by_context).or_else(alone).or_else(|| get(standard::COMM_WORLD))
+    }
+}

@@ -1,0 +1,136 @@
+//! What handles name, beyond what the layers below keep.
+
+use crate::attributes::Attributes;
+use crate::calls::buffered::Attachment;
+use crate::prelude::*;
+use crate::table::share;
+use std::{ffi::CString, ops::Deref};
+use tresse_layout::Operator;
+use tresse_mpi::Arrival;
+
+pub(crate) type Comm = Ref<CommObject>;
+pub(crate) type Type = Ref<TypeObject>;
+pub(crate) type Group = Ref<tresse_mpi::Group>;
+pub(crate) type Op = Ref<Operation>;
+pub(crate) type Info = Ref<Hints>;
+
+pub(crate) struct CommObject {
+    pub inner: Rc<tresse_mpi::Comm>,
+    pub name: RefCell<CString>,
+    pub handler: RefCell<Shared<Handler>>,
+    pub hints: Hints,
+    pub attributes: Attributes,
+    pub attachment: Attachment,
+}
+
+impl CommObject {
+    pub fn new(inner: Rc<tresse_mpi::Comm>, handler: Shared<Handler>) -> Self {
+        let (name, hints, attributes) = Default::default();
+        Self { inner, name, handler: handler.into(), hints, attributes, attachment: Attachment::new() }
+    }
+
+    /// A communicator made from this one, whose error handler it inherits.
+    pub fn derive(&self, inner: Rc<tresse_mpi::Comm>) -> Shared<Self> {
+        share(Self::new(inner, self.handler.borrow().clone()))
+    }
+
+    pub fn require_intra(&self) -> Result<()> {
+        require!(self.remote_group().is_none(), COMM, "an intercommunicator is not allowed here");
+        Ok(())
+    }
+
+    /// A rank that a message can go to or come from.
+    #[inline(always)]
+    pub fn target(&self, rank: i32, name: &'static str) -> Result<u32> {
+        let count = self.target_count();
+        require!(
+            (rank as usize) < count,
+            RANK,
+            "{name} is {}, but the communicator has {count} ranks",
+            undisguised(rank)
+        );
+        Ok(rank as u32)
+    }
+}
+
+impl Deref for CommObject {
+    type Target = Rc<tresse_mpi::Comm>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+pub(crate) struct TypeObject {
+    pub layout: Rc<tresse_layout::Datatype>,
+    /// The size, once committed, if any number of copies is one run at the buffer's address: the commonest case.
+    pub dense_size: Cell<Option<u32>>,
+    pub committed: Cell<bool>,
+    pub recipe: Recipe,
+    pub name: RefCell<CString>,
+    pub attributes: Attributes,
+}
+
+/// The arguments that a datatype was made from.
+#[derive(Default, Clone)]
+pub(crate) struct Recipe {
+    pub combiner: i32,
+    pub numbers: Vec<Numbers>,
+    pub datatypes: Vec<Shared<TypeObject>>,
+}
+
+impl TypeObject {
+    pub fn new(layout: tresse_layout::Datatype, recipe: Recipe) -> Self {
+        let (dense_size, committed, name, attributes) = Default::default();
+        Self { layout: Rc::new(layout), dense_size, committed, recipe, name, attributes }
+    }
+
+    pub fn commit(&self) {
+        self.committed.set(true);
+        self.dense_size
+            .set(u32::try_from(self.layout.size()).ok().filter(|_| self.layout.contiguous_offset(2) == Some(0)));
+    }
+}
+
+pub(crate) enum Operation {
+    Builtin(Operator),
+    /// `MPI_REPLACE` and `MPI_NO_OP`.
+    OneSided,
+    User {
+        function: Callback,
+        commutes: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Handler {
+    Abort,
+    Return,
+    Call(Callback),
+}
+
+/// Keys and values, in the order in which they were first set.
+#[derive(Default, Clone)]
+pub(crate) struct Hints(pub RefCell<Vec<(CString, CString)>>);
+
+impl Hints {
+    pub fn set(&self, key: CString, value: CString) {
+        let mut entries = self.0.borrow_mut();
+        match entries.iter_mut().find(|(known, _)| *known == key) {
+            Some(entry) => entry.1 = value,
+            None => entries.push((key, value)),
+        }
+    }
+
+    pub fn of<const N: usize>(entries: [(&str, String); N]) -> Self {
+        let text = |text: &str| CString::new(text).unwrap_or_default();
+        Self(RefCell::new(entries.iter().map(|(key, value)| (text(key), text(value))).collect()))
+    }
+}
+
+/// A message that a matching probe has taken.
+pub(crate) struct Claimed {
+    pub comm: Rc<tresse_mpi::Comm>,
+    pub arrival: Cell<Option<Arrival>>,
+}

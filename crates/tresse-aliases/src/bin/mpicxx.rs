@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    tresse_aliases::become_tresse(env!("CARGO_BIN_NAME"))
+}

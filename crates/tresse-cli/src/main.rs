@@ -1,0 +1,84 @@
+//! The `tresse` command: it starts jobs and compiles programs. It knows nothing of the engine's inside.
+//!
+//! Read `run.rs` for a job's life, and `runtime.rs` for how the libraries get to where programs find them.
+
+mod compile;
+mod run;
+mod runtime;
+
+use anyhow::{Result, bail};
+use compile::Language;
+use std::ffi::OsString;
+use std::io::Write;
+use std::{path::Path, process::ExitCode};
+
+const USAGE: &str = "\
+Tresse runs programs that were built for Open MPI, MPICH or the standard MPI ABI.
+
+usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec, mpirun)
+       tresse cc ARGUMENT...                          compile C (also mpicc)
+       tresse c++ ARGUMENT...                         compile C++ (also mpicxx)
+       tresse fort ARGUMENT...                        compile Fortran (also mpifort)
+       tresse --version
+
+`tresse run --help` lists the launcher's flags. `-show` makes a compiler print its command instead.";
+
+const VERSION: &str = concat!("Tresse ", env!("CARGO_PKG_VERSION"));
+
+/// An error that ends the command with a status of its own.
+#[derive(Debug)]
+struct Status(u8, String);
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Status {}
+
+/// Prints a line of the command's own. A closed stream is no reason to fail.
+fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("tresse: {message}\n").as_bytes());
+}
+
+fn print(text: &str) -> Result<u8> {
+    let _ = writeln!(std::io::stdout(), "{text}");
+    Ok(0)
+}
+
+/// `None` if there is no such command.
+fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
+    Some(match command {
+        "run" | "mpiexec" | "mpirun" => run::run(arguments),
+        "cc" | "mpicc" => compile::compile(Language::C, arguments),
+        "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),
+        "fort" | "mpifort" | "mpif90" | "mpif77" => compile::compile(Language::Fortran, arguments),
+        "--version" | "-V" => print(VERSION),
+        "--help" | "-h" | "help" => print(USAGE),
+        _ => return None,
+    })
+}
+
+fn execute(arguments: &[OsString]) -> Result<u8> {
+    let name =
+        arguments.first().and_then(|path| Path::new(path).file_name()?.to_str()).filter(|name| name.starts_with("mpi"));
+    if let Some(result) = name.and_then(|name| dispatch(name, &arguments[1..])) {
+        return result;
+    }
+    let Some(command) = arguments.get(1).map(|command| command.to_string_lossy()) else {
+        bail!("no command was given\n\n{USAGE}")
+    };
+    dispatch(&command, &arguments[2..])
+        .unwrap_or_else(|| bail!("{command:?} is not a command; `tresse --help` lists them"))
+}
+
+fn main() -> ExitCode {
+    execute(&std::env::args_os().collect::<Vec<_>>()).map_or_else(
+        |error| {
+            say(format_args!("{error:#}"));
+            error.downcast_ref().map_or(2, |Status(status, _)| *status).into()
+        },
+        ExitCode::from,
+    )
+}

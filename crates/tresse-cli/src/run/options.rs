@@ -1,0 +1,241 @@
+//! The launcher's command line. It speaks the dialects of both Open MPI and Hydra, in which a long flag may have one
+//! dash and two values, and `:` starts another program; no argument-parsing crate does.
+
+use super::placement::{Binding, Unit};
+use anyhow::{Context, Result, bail, ensure};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::{path::PathBuf, time::Duration};
+use tresse_boot::MAX_RANKS_PER_HOST;
+
+/// Flags that ask for what Tresse does anyway, each with the number of its values.
+const NEEDLESS: [(&str, usize); 15] = [
+    ("allow-run-as-root", 0),
+    ("oversubscribe", 0),
+    ("use-hwthread-cpus", 0),
+    ("genvall", 0),
+    ("envall", 0),
+    ("genvlist", 1),
+    ("envlist", 1),
+    ("rank-by", 1),
+    ("localonly", 0),
+    ("quiet", 0),
+    ("q", 0),
+    ("verbose", 0),
+    ("v", 0),
+    ("prefix", 1),
+    ("noprefix", 0),
+];
+
+/// Flags that tune another MPI's insides.
+const FOREIGN: [(&str, usize); 16] = [
+    ("mca", 2),
+    ("gmca", 2),
+    ("omca", 2),
+    ("prtemca", 2),
+    ("pmixmca", 2),
+    ("gpmixmca", 2),
+    ("tune", 1),
+    ("am", 1),
+    ("launcher", 1),
+    ("bootstrap", 1),
+    ("demux", 1),
+    ("rmk", 1),
+    ("iface", 1),
+    ("topolib", 1),
+    ("membind", 1),
+    ("disable-auto-cleanup", 0),
+];
+
+pub enum Request {
+    Job(Options),
+    Help,
+    Version,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub programs: Vec<Program>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub binding: Binding,
+    pub report_bindings: bool,
+    pub tag_output: bool,
+    pub timeout: Option<Duration>,
+    pub input_rank: Option<usize>,
+    pub ignored: Vec<String>,
+    /// The slots that a list of hosts gave.
+    slots: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Program {
+    pub ranks: usize,
+    pub command: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub directory: Option<PathBuf>,
+}
+
+/// The values of one flag.
+struct Values<'a, 'b> {
+    flag: &'a str,
+    /// What followed `=` in the flag itself.
+    attached: Option<&'a OsStr>,
+    rest: &'b mut &'a [OsString],
+}
+
+fn split_at_equals(text: &OsStr) -> (&OsStr, Option<&OsStr>) {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+impl<'a> Values<'a, '_> {
+    fn next(&mut self) -> Result<&'a OsStr> {
+        let value = self.attached.take().or_else(|| self.rest.split_off_first().map(OsString::as_os_str));
+        value.with_context(|| format!("{} needs a value", self.flag))
+    }
+
+    fn text(&mut self) -> Result<String> {
+        Ok(self.next()?.to_string_lossy().into_owned())
+    }
+
+    fn count(&mut self) -> Result<usize> {
+        let text = self.text()?;
+        positive(&text).with_context(|| format!("{} is {text:?}, but must be a whole number from 1 up", self.flag))
+    }
+
+    /// `NAME=VALUE`, or a name that `value` then finds the value for.
+    fn variable(
+        &mut self,
+        value: fn(&mut Self, &OsStr) -> Result<Option<OsString>>,
+    ) -> Result<Option<(OsString, OsString)>> {
+        let (name, attached) = split_at_equals(self.next()?);
+        ensure!(!name.is_empty(), "{} needs a variable's name", self.flag);
+        Ok(attached
+            .map_or_else(|| value(self, name), |attached| Ok(Some(attached.into())))?
+            .map(|value| (name.into(), value)))
+    }
+}
+
+fn positive(text: &str) -> Option<usize> {
+    text.trim().parse().ok().filter(|count| *count > 0)
+}
+
+fn seconds(text: &str, source: &str) -> Result<Option<Duration>> {
+    let time = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Ok(Some(time.with_context(|| format!("{source} is {text:?}, but must be a number of seconds"))?)
+        .filter(|time| !time.is_zero()))
+}
+
+pub fn parse(mut arguments: &[OsString], cores: usize) -> Result<Request> {
+    let mut options = Options { input_rank: Some(0), ..Options::default() };
+    if let Some(text) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.is_empty() && !text.starts_with('-'))
+    {
+        options.timeout = seconds(&text, "MPIEXEC_TIMEOUT")?;
+    }
+    loop {
+        let mut program = Program::default();
+        while let Some(word) = arguments.first().filter(|word| word.as_bytes().starts_with(b"-")) {
+            arguments = &arguments[1..];
+            let (flag, attached) = split_at_equals(word);
+            let flag = flag.to_str().unwrap_or_default();
+            match flag.trim_start_matches('-') {
+                "" => break,
+                "h" | "help" => return Ok(Request::Help),
+                "V" | "version" => return Ok(Request::Version),
+                name => options.apply(name, &mut program, Values { flag, attached, rest: &mut arguments })?,
+            }
+        }
+        let end = arguments.iter().position(|word| word == ":");
+        program.command = arguments[..end.unwrap_or(arguments.len())].to_vec();
+        ensure!(!program.command.is_empty(), "no program was given; try `tresse run -n 2 ./program`");
+        if program.ranks == 0 {
+            program.ranks =
+                if end.is_some() || !options.programs.is_empty() { 1 } else { options.slots.unwrap_or(cores) };
+        }
+        options.programs.push(program);
+        let Some(end) = end else { break };
+        arguments = &arguments[end + 1..];
+    }
+    let ranks = options.programs.iter().fold(0_usize, |ranks, program| ranks.saturating_add(program.ranks));
+    ensure!(
+        ranks <= MAX_RANKS_PER_HOST,
+        "{ranks} ranks were asked for, but one host takes at most {MAX_RANKS_PER_HOST}"
+    );
+    ensure!(
+        options.input_rank.is_none_or(|rank| rank < ranks),
+        "--stdin names a rank that a job of {ranks} does not have"
+    );
+    Ok(Request::Job(options))
+}
+
+impl Options {
+    fn apply(&mut self, name: &str, program: &mut Program, mut values: Values) -> Result<()> {
+        let following = |values: &mut Values, _: &OsStr| Ok(Some(values.next()?.to_owned()));
+        match name {
+            "n" | "np" | "c" => program.ranks = values.count()?,
+            "N" | "ppn" | "npernode" | "perhost" => self.slots = Some(values.count()?),
+            "x" => {
+                let variable = values.variable(|_, name| Ok(std::env::var_os(name)))?;
+                if self.programs.is_empty() { &mut self.variables } else { &mut program.variables }.extend(variable);
+            }
+            "env" => program.variables.extend(values.variable(following)?),
+            "genv" => self.variables.extend(values.variable(following)?),
+            "wdir" | "wd" => program.directory = Some(values.next()?.into()),
+            "bind-to" => self.binding.unit = Some(Unit::named(&values.text()?)?),
+            "map-by" => self.map_by(&values.text()?)?,
+            "cpus-per-proc" | "cpus-per-rank" => self.binding.per_rank = Some(values.count()?),
+            "report-bindings" => self.report_bindings = true,
+            "tag-output" | "prepend-rank" | "l" => self.tag_output = true,
+            "timeout" => self.timeout = seconds(&values.text()?, values.flag)?,
+            "stdin" => {
+                let text = values.text()?;
+                let rank =
+                    || text.parse().ok().with_context(|| format!("--stdin is {text:?}, but must be a rank or none"));
+                self.input_rank = (text != "none").then(rank).transpose()?;
+            }
+            "H" | "host" | "hosts" => self.only_this_host(&values.text()?)?,
+            _ => {
+                let value_count =
+                    |flags: &[(&str, usize)]| flags.iter().find(|(known, _)| *known == name).map(|(_, count)| *count);
+                let Some(count) = value_count(&NEEDLESS).or(value_count(&FOREIGN)) else {
+                    bail!("{} is not a flag of `tresse run`; `tresse run --help` lists them", values.flag)
+                };
+                let words: Vec<String> = (0..count).map(|_| values.text()).collect::<Result<_>>()?;
+                self.ignored.extend(
+                    value_count(&FOREIGN).map(|_| format!("{} {}", values.flag, words.join(" ")).trim_end().to_owned()),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// On one host only the count of cores for each rank, and of ranks for the host, makes a difference.
+    fn map_by(&mut self, text: &str) -> Result<()> {
+        let lower = text.to_lowercase();
+        let parts: Vec<&str> = lower.split([':', ',']).collect();
+        if let ["ppr", count, "node", ..] = parts[..] {
+            self.slots = positive(count);
+        }
+        if let Some(count) = parts.iter().find_map(|part| part.strip_prefix("pe=")) {
+            self.binding.per_rank =
+                Some(positive(count).with_context(|| format!("--map-by {text} needs a number from 1 up after PE="))?);
+        }
+        Ok(())
+    }
+
+    fn only_this_host(&mut self, list: &str) -> Result<()> {
+        let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let mut total = 0_usize;
+        for (host, slots) in list.split(',').map(|entry| entry.split_once(':').unwrap_or((entry, "1"))) {
+            ensure!(
+                ["localhost", "127.0.0.1", &own].contains(&host),
+                "{host} is another host, and Tresse runs a job on one host only"
+            );
+            total = total.saturating_add(
+                positive(slots).with_context(|| format!("{slots:?} is not a number of slots for {host}"))?,
+            );
+        }
+        self.slots.get_or_insert(total);
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Starts ranks: finds their programs, and gives them their variables, processors and streams.
+
+use super::options::{Options, Program};
+use super::{placement::Place, signals};
+use crate::{Status, runtime::Runtime};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{self, Resource, Rlimit, Signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::{ffi::OsStrExt, process::CommandExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+use tresse_boot::Job;
+
+/// What wrapper scripts written for other launchers read.
+const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMI_RANK", "MPI_LOCALRANKID"];
+const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"];
+
+pub struct Spawner<'a> {
+    options: &'a Options,
+    executables: Vec<PathBuf>,
+    redirector: PathBuf,
+    /// As it was before the launcher raised it for its pipes.
+    descriptor_limit: Rlimit,
+}
+
+/// The value that a program's ranks will have for a variable.
+fn variable(options: &Options, program: &Program, name: &str) -> Option<OsString> {
+    let set = options.variables.iter().chain(&program.variables).rfind(|(known, _)| known == name);
+    set.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
+}
+
+/// Like other launchers, it also looks in the ranks' directory and in its own.
+fn find_executable(options: &Options, program: &Program) -> Result<PathBuf> {
+    if let Some(directory) = &program.directory {
+        let status = fs::metadata(directory).with_context(|| format!("cannot start in {}", directory.display()))?;
+        ensure!(status.is_dir(), "cannot start in {}: it is not a directory", directory.display());
+    }
+    let name = Path::new(&program.command[0]);
+    let path = variable(options, program, "PATH").filter(|_| !name.as_os_str().as_bytes().contains(&b'/'));
+    let directories = path.iter().flat_map(env::split_paths).chain(program.directory.clone()).chain([PathBuf::new()]);
+    let found: Vec<PathBuf> =
+        directories.map(|directory| directory.join(name)).filter(|candidate| candidate.exists()).collect();
+    match found.iter().find(|path| path.is_file() && rustix::fs::access(*path, rustix::fs::Access::EXEC_OK).is_ok()) {
+        Some(executable) => Ok(std::path::absolute(executable)?),
+        None if found.is_empty() => {
+            Err(Status(127, format!("cannot run {}: no such program; check its path", name.display())).into())
+        }
+        None => Err(Status(126, format!("cannot run {}: it is not an executable file", name.display())).into()),
+    }
+}
+
+impl<'a> Spawner<'a> {
+    pub fn new(options: &'a Options, runtime: &Runtime) -> Result<Self> {
+        let executables =
+            options.programs.iter().map(|program| find_executable(options, program)).collect::<Result<_>>()?;
+        let descriptor_limit = process::getrlimit(Resource::Nofile);
+        // If it cannot be raised, running out is reported when a rank is started.
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
+        Ok(Self { options, executables, redirector: runtime.redirector(), descriptor_limit })
+    }
+
+    /// Other tools' audit libraries stay; that of an enclosing job goes.
+    fn audit_list(&self, program: &Program) -> Result<OsString> {
+        let given = variable(self.options, program, "LD_AUDIT").unwrap_or_default();
+        let others = env::split_paths(&given)
+            .filter(|other| other.file_name().is_some_and(|name| Some(name) != self.redirector.file_name()));
+        Ok(env::join_paths([self.redirector.clone()].into_iter().chain(others))?)
+    }
+
+    /// The first rank founds the process `group` that the others join.
+    pub fn start(&self, job: &Job, rank: usize, program: usize, place: Place, group: Option<u32>) -> Result<Child> {
+        let (executable, program) = (&self.executables[program], &self.options.programs[program]);
+        let size: usize = self.options.programs.iter().map(|program| program.ranks).sum();
+        let input = match self.options.input_rank == Some(rank) {
+            // Only the foreground process group may read a terminal, and the ranks have their own.
+            true if io::stdin().is_terminal() => Stdio::piped(),
+            true => Stdio::inherit(),
+            false => Stdio::null(),
+        };
+        let mut command = Command::new(executable);
+        // Some programs find their own files by this name, so it must lead to them from where they start.
+        let leads_there = program.directory.is_none()
+            && std::path::absolute(&program.command[0]).is_ok_and(|path| path == *executable);
+        command
+            .arg0(if leads_there && program.command[0].as_bytes().contains(&b'/') {
+                &program.command[0]
+            } else {
+                executable.as_os_str()
+            })
+            .args(&program.command[1..])
+            .envs(RANK_VARIABLES.map(|name| (name, rank.to_string())))
+            .envs(SIZE_VARIABLES.map(|name| (name, size.to_string())))
+            .envs(self.options.variables.iter().chain(&program.variables).cloned())
+            .envs(job.variables(rank))
+            .env("LD_AUDIT", self.audit_list(program)?)
+            .process_group(group.unwrap_or(0) as i32)
+            .stdin(input)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if let Some(directory) = &program.directory {
+            command.current_dir(directory).env("PWD", std::path::absolute(directory)?);
+        }
+        self.prepare_process(&mut command, place);
+        let child = command.spawn().map_err(|cause| {
+            let hint = match cause.raw_os_error() {
+                Some(libc::EMFILE) => "; raise `ulimit -n`",
+                Some(libc::EAGAIN) => "; raise `ulimit -u`",
+                Some(libc::ENOENT) => "; is its interpreter installed?",
+                _ => "",
+            };
+            Status(126, format!("cannot run {} as rank {rank}: {cause}{hint}", executable.display()))
+        })?;
+        if group.is_none() {
+            job.tie_group(child.id()).context("cannot tie the ranks to the launcher")?;
+        }
+        Ok(child)
+    }
+
+    fn prepare_process(&self, command: &mut Command, place: Place) {
+        let mask = place.map(|processors| {
+            let mut mask = CpuSet::new();
+            processors.into_iter().for_each(|number| mask.set(number));
+            mask
+        });
+        let descriptor_limit = self.descriptor_limit;
+        let prepare = move || {
+            signals::restore();
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            // A sandbox may forbid these two, and the rank runs just as well without.
+            let _ = process::setrlimit(Resource::Nofile, descriptor_limit);
+            let _ = mask.as_ref().map(|mask| sched_setaffinity(None, mask));
+            Ok(())
+        };
+        // SAFETY: the closure makes only system calls, which are safe between `fork` and `exec`.
+        unsafe { command.pre_exec(prepare) };
+    }
+}

@@ -1,0 +1,163 @@
+//! Follows the ranks until all have ended, and ends them all when one fails.
+
+use super::signals::{self, Signals};
+use crate::Status;
+use anyhow::Result;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+use tresse_boot::{Job, Stage, exit_status};
+
+/// How often the roster is read, for what no exit of a child reveals.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// From asking the others to end after a failure, to killing them.
+const GRACE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// From passing on a signal that should end them, to killing them: time to write a checkpoint.
+const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(10);
+
+struct Rank {
+    child: Child,
+    exit: Option<ExitStatus>,
+    /// Its MPI program was found dead at the last check, inside a script that is still running.
+    suspected: bool,
+}
+
+struct Supervisor<'a> {
+    job: &'a Job,
+    ranks: Vec<Rank>,
+    /// The first one. Its message is empty if the rank has explained itself.
+    failure: Option<Status>,
+    /// Set once the job is ending.
+    kill_at: Option<Instant>,
+}
+
+/// Returns the job's failure, if it had one.
+pub fn follow(job: &Job, children: Vec<Child>, signals: &Signals, timeout: Option<Duration>) -> Result<Option<Status>> {
+    let ranks = children.into_iter().map(|child| Rank { child, exit: None, suspected: false }).collect();
+    let mut supervisor = Supervisor { job, ranks, failure: None, kill_at: None };
+    let (start, mut checked) = (Instant::now(), Instant::now());
+    while supervisor.ranks.iter().any(|rank| rank.exit.is_none()) {
+        match signals.next(CHECK_INTERVAL) {
+            Some(libc::SIGCHLD) => supervisor.reap()?,
+            Some(signal) => supervisor.pass_on(signal),
+            None => {}
+        }
+        if checked.elapsed() >= CHECK_INTERVAL {
+            checked = Instant::now();
+            supervisor.check_roster();
+        }
+        if let Some(timeout) = timeout.filter(|timeout| start.elapsed() >= *timeout) {
+            supervisor
+                .end(Status(124, format!("the job was ended after its time limit of {} s", timeout.as_secs_f64())));
+        }
+        if supervisor.kill_at.is_some_and(|time| Instant::now() >= time) {
+            supervisor.send(libc::SIGKILL);
+        }
+    }
+    // A script may have hidden how its MPI program ended.
+    (0..supervisor.ranks.len()).for_each(|rank| supervisor.judge_program(rank));
+    Ok(supervisor.failure)
+}
+
+fn is_running(process: u32) -> bool {
+    let Some(pid) = rustix::process::Pid::from_raw(process as i32) else { return false };
+    let is_zombie = || {
+        std::fs::read_to_string(format!("/proc/{process}/stat"))
+            .is_ok_and(|status| status.rsplit(") ").next().is_some_and(|rest| rest.starts_with('Z')))
+    };
+    rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH) && !is_zombie()
+}
+
+impl Supervisor<'_> {
+    /// Reaches the ranks' process group, and any rank that has left it.
+    fn send(&self, signal: i32) {
+        let group = self.ranks[0].child.id() as i32;
+        signals::send(-group, signal);
+        for rank in self.ranks.iter().filter(|rank| rank.exit.is_none()) {
+            let pid = rustix::process::Pid::from_child(&rank.child);
+            if rustix::process::getpgid(Some(pid)).is_ok_and(|own| own.as_raw_nonzero().get() != group) {
+                signals::send(rank.child.id() as i32, signal);
+            }
+        }
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        self.send(signal);
+        if signal == libc::SIGTSTP {
+            signals::send(std::process::id() as i32, libc::SIGSTOP);
+        } else if signals::ENDING.contains(&signal) {
+            // A second signal does not wait.
+            self.kill_at =
+                Some(Instant::now() + if self.kill_at.is_some() { Duration::ZERO } else { GRACE_AFTER_SIGNAL });
+        }
+    }
+
+    fn end(&mut self, failure: Status) {
+        self.failure.get_or_insert(failure);
+        if self.kill_at.is_none() {
+            self.kill_at = Some(Instant::now() + GRACE_AFTER_FAILURE);
+            self.send(libc::SIGTERM);
+        }
+    }
+
+    fn reap(&mut self) -> Result<()> {
+        for rank in 0..self.ranks.len() {
+            if self.ranks[rank].exit.is_none()
+                && let Some(exit) = self.ranks[rank].child.try_wait()?
+            {
+                self.ranks[rank].exit = Some(exit);
+                self.judge_exit(rank, exit);
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_exit(&mut self, rank: usize, exit: ExitStatus) {
+        let failure = match (exit.signal(), exit.code().unwrap_or(0)) {
+            (Some(signal), _) => {
+                Status(128 + signal as u8, format!("rank {rank} was killed by {}", signals::describe(signal)))
+            }
+            (None, 0) => return self.judge_program(rank),
+            (None, code) => Status(code as u8, format!("rank {rank} exited with status {code}")),
+        };
+        match self.job.stage(rank) {
+            Stage::Aborted { .. } | Stage::Failed { .. } => self.judge_program(rank),
+            // Nobody waits for it any more, so the others may finish their work.
+            Stage::Finalized if exit.signal().is_none() => _ = self.failure.get_or_insert(failure),
+            _ => self.end(failure),
+        }
+    }
+
+    /// Judges by what the rank's MPI program last said.
+    fn judge_program(&mut self, rank: usize) {
+        match self.job.stage(rank) {
+            Stage::Aborted { code } => {
+                self.end(Status(exit_status(code), format!("rank {rank} called MPI_Abort with code {code}")))
+            }
+            Stage::Failed { code } => self.end(Status(exit_status(code), String::new())),
+            Stage::Running { process } if !is_running(process) => {
+                self.end(Status(1, format!("rank {rank} ended without calling MPI_Finalize")))
+            }
+            _ => {}
+        }
+    }
+
+    fn check_roster(&mut self) {
+        let uses_mpi = (0..self.ranks.len()).any(|rank| self.job.stage(rank) != Stage::Outside);
+        for rank in 0..self.ranks.len() {
+            let Rank { child, exit, suspected } = &mut self.ranks[rank];
+            match self.job.stage(rank) {
+                Stage::Outside if uses_mpi && exit.is_some() => {
+                    self.end(Status(
+                        1,
+                        format!("rank {rank} exited without calling MPI_Init, and the others wait for it"),
+                    ));
+                }
+                Stage::Running { process } if process == child.id() => {}
+                // The script gets one more interval in which to exit with the program's own status.
+                Stage::Running { process } if !*suspected => *suspected = !is_running(process),
+                _ => self.judge_program(rank),
+            }
+        }
+    }
+}

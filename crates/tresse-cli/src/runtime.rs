@@ -1,0 +1,91 @@
+//! The libraries and headers that the command carries, unpacked once for each release into the user's cache.
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io::Write};
+
+include!(concat!(env!("OUT_DIR"), "/carried.rs"));
+
+/// The loader ignores longer names in `LD_AUDIT`.
+const LONGEST_AUDIT_PATH: usize = 254;
+
+pub struct Runtime {
+    root: PathBuf,
+}
+
+impl Runtime {
+    /// Finds the files, unpacking them into the first place that will have them.
+    pub fn locate() -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        if let Some(chosen) = variable("TRESSE_CACHE_DIR") {
+            return Self::unpack(&chosen, false)
+                .with_context(|| format!("cannot use TRESSE_CACHE_DIR, {}", chosen.display()));
+        }
+        let own = variable("XDG_CACHE_HOME")
+            .or_else(|| Some(variable("HOME")?.join(".cache")))
+            .map(|cache| (cache.join("tresse"), false));
+        let private = format!("tresse-{}", rustix::process::geteuid().as_raw());
+        let shared = [env::temp_dir(), "/var/tmp".into()].map(|directory| (directory.join(&private), true));
+        let mut causes = Vec::new();
+        for (place, is_in_shared_directory) in own.into_iter().chain(shared) {
+            match Self::unpack(&place, is_in_shared_directory) {
+                Ok(runtime) => return Ok(runtime),
+                Err(cause) => causes.push(format!("{} ({cause})", place.display())),
+            }
+        }
+        bail!("cannot unpack the libraries in {}; set TRESSE_CACHE_DIR to a writable directory", causes.join(" or "))
+    }
+
+    fn unpack(place: &Path, is_in_shared_directory: bool) -> Result<Self> {
+        let runtime =
+            Self { root: std::path::absolute(place)?.join(format!("{}-{DIGEST}", env!("CARGO_PKG_VERSION"))) };
+        let path = runtime.redirector();
+        ensure!(
+            !path.as_os_str().as_bytes().iter().any(|byte| b":,".contains(byte)),
+            "the loader cannot take a path with a colon or a comma"
+        );
+        ensure!(path.as_os_str().len() <= LONGEST_AUDIT_PATH, "the path is too long for the loader");
+        fs::DirBuilder::new().recursive(true).mode(if is_in_shared_directory { 0o700 } else { 0o755 }).create(place)?;
+        let status = fs::symlink_metadata(place)?;
+        let is_private =
+            status.is_dir() && status.uid() == rustix::process::geteuid().as_raw() && status.mode() & 0o022 == 0;
+        ensure!(is_private || !is_in_shared_directory, "another user could change it");
+        ensure!(!statvfs(place)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
+        for (name, content) in FILES {
+            let path = runtime.root.join(name);
+            if !fs::metadata(&path).is_ok_and(|found| found.len() == content.len() as u64) {
+                write_whole(&path, content)?;
+            }
+        }
+        match std::os::unix::fs::symlink("libmpi_abi.so.1", runtime.libraries().join("libmpi_abi.so")) {
+            Err(error) if !runtime.libraries().join("libmpi_abi.so").exists() => Err(error.into()),
+            _ => Ok(runtime),
+        }
+    }
+
+    pub fn libraries(&self) -> PathBuf {
+        self.root.join("lib")
+    }
+
+    pub fn headers(&self) -> PathBuf {
+        self.root.join("include")
+    }
+
+    /// The library for `LD_AUDIT`.
+    pub fn redirector(&self) -> PathBuf {
+        self.libraries().join("libtresse_redirect.so")
+    }
+}
+
+/// Other jobs may be doing the same, so the file appears whole or not at all.
+fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
+    let directory = path.parent().context("a carried file lies in a directory")?;
+    fs::create_dir_all(directory)?;
+    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(directory)?;
+    file.write_all(content)?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! `libmpi.so.12`, with its Fortran library: the ABI of MPICH and its family, whose handles are integers.
+#![allow(non_upper_case_globals, reason = "the ABI names the symbols")]
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use tresse_front::fortran::{Dialect, member};
+use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks, integer_handle};
+use tresse_standard::{Handle, Status};
+
+pub enum Mpich {}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct MpichStatus {
+    bytes_low: u32,
+    /// The high bits of the bytes, above a bit that says whether it was cancelled.
+    bytes_high_and_cancelled: u32,
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+}
+
+common_blocks!(mpipriv1_: 7, mpipriv2_: 6, mpiprivc_: 1, mpifcmb5_: 1, mpifcmb9_: 1, mpifcmba_: 1);
+
+// These constants are variables that programs read.
+#[unsafe(no_mangle)]
+pub static MPI_UNWEIGHTED: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpifcmb5_, 0));
+#[unsafe(no_mangle)]
+pub static MPI_WEIGHTS_EMPTY: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpifcmb9_, 0));
+#[unsafe(no_mangle)]
+pub static MPI_F_STATUS_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpipriv1_, 2));
+#[unsafe(no_mangle)]
+pub static MPI_F_STATUSES_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpipriv2_, 0));
+#[unsafe(no_mangle)]
+pub static MPI_T_PVAR_ALL_HANDLES: AtomicPtr<c_void> = AtomicPtr::new(without_provenance_mut(1));
+
+impl Abi for Mpich {
+    type Handle = c_int;
+    type File = usize;
+    type Status = MpichStatus;
+
+    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+    #[inline(always)]
+    fn sentinels() -> Sentinels {
+        Sentinels {
+            bottom: null_mut(),
+            in_place: without_provenance_mut(usize::MAX),
+            buffer_automatic: Some(without_provenance_mut(usize::MAX - 1)),
+            status_ignore: without_provenance_mut(1),
+            statuses_ignore: without_provenance_mut(1),
+            unweighted: member(&raw mut mpifcmb5_, 0),
+            weights_empty: member(&raw mut mpifcmb9_, 0),
+        }
+    }
+
+    #[inline(always)]
+    fn handle_in(kind: Kind, handle: c_int) -> Handle {
+        integer_handle::inward::<Self>(kind, handle)
+    }
+
+    #[inline(always)]
+    fn handle_out(_: Kind, handle: Handle) -> c_int {
+        integer_handle::outward::<Self>(handle)
+    }
+
+    fn file_in(file: usize) -> Handle {
+        Self::handle_in(Kind::File, file as c_int)
+    }
+
+    fn file_out(file: Handle) -> usize {
+        Self::handle_out(Kind::File, file) as u32 as usize
+    }
+
+    fn status_in(MpichStatus { bytes_low, bytes_high_and_cancelled: high, source, tag, error }: MpichStatus) -> Status {
+        let bytes = u64::from(high >> 1) << 32 | u64::from(bytes_low);
+        Status { source, tag, error, bytes, cancelled: (high & 1) as c_int, unused: [0; 2] }
+    }
+
+    fn status_out(Status { source, tag, error, bytes, cancelled, .. }: Status) -> MpichStatus {
+        let bytes_high_and_cancelled = ((bytes >> 32) as u32) << 1 | u32::from(cancelled != 0);
+        MpichStatus { bytes_low: bytes as u32, bytes_high_and_cancelled, source, tag, error }
+    }
+}
+
+impl Dialect for Mpich {
+    const FORTRAN_KEY_OFFSET: c_int = 1;
+
+    fn fortran_sentinels() -> Sentinels {
+        Sentinels {
+            bottom: member(&raw mut mpipriv1_, 0),
+            in_place: member(&raw mut mpipriv1_, 1),
+            buffer_automatic: Some(member(&raw mut mpifcmba_, 0)),
+            status_ignore: MPI_F_STATUS_IGNORE.load(Relaxed),
+            statuses_ignore: MPI_F_STATUSES_IGNORE.load(Relaxed),
+            ..Self::sentinels()
+        }
+    }
+}
+
+#[allow(non_snake_case, clippy::missing_safety_doc, reason = "generated")]
+mod exports {
+    use super::Mpich as This;
+    use tresse_front::export;
+
+    include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+    export!(tresse_front::special::duplicate => MPIR_Dup_fn);
+}

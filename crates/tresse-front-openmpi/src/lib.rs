@@ -1,0 +1,148 @@
+//! `libmpi.so.40`, with its Fortran and C++ libraries: the ABI of Open MPI 4 and 5, whose handles are pointers.
+//!
+//! A predefined handle is the address of an exported object, which here holds the standard handle. Any other is the
+//! standard handle itself, shifted and made odd so that it is no object's address.
+#![allow(non_upper_case_globals, reason = "the ABI names the symbols")]
+
+#[allow(non_snake_case, reason = "the ABI names the symbols")]
+mod cxx;
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null_mut, without_provenance, without_provenance_mut};
+use std::sync::atomic::AtomicPtr;
+use tresse_front::fortran::{Dialect, member};
+use tresse_front::{Abi, Constants, Kind, PREDEFINED_END, Sentinels, common_blocks};
+use tresse_standard::{self as standard, Handle, Status};
+
+pub enum OpenMpi {}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Pointer(*const Handle);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OpenMpiStatus {
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+    cancelled: c_int,
+    bytes: u64,
+}
+
+#[repr(C, align(32))]
+pub struct Object<const WORDS: usize>([usize; WORDS]);
+
+impl<const WORDS: usize> Object<WORDS> {
+    const fn new(handle: usize) -> Self {
+        let mut words = [0; WORDS];
+        words[0] = handle;
+        Self(words)
+    }
+}
+
+/// Each object's address, by standard handle. The loader fills it in, so it points to an executable's own copies.
+pub struct Objects([*const Handle; PREDEFINED_END]);
+
+// SAFETY: neither the table nor the objects are ever written.
+unsafe impl Sync for Objects {}
+
+common_blocks!(
+    mpi_fortran_bottom_: 1,
+    mpi_fortran_in_place_: 1,
+    mpi_fortran_argv_null_: 1,
+    mpi_fortran_argvs_null_: 1,
+    mpi_fortran_errcodes_ignore_: 1,
+    mpi_fortran_status_ignore_: 6,
+    mpi_fortran_statuses_ignore_: 6,
+    mpi_fortran_unweighted_: 1,
+    mpi_fortran_weights_empty_: 1,
+);
+
+#[unsafe(no_mangle)]
+pub static MPI_F_STATUS_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpi_fortran_status_ignore_, 0));
+#[unsafe(no_mangle)]
+pub static MPI_F_STATUSES_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpi_fortran_statuses_ignore_, 0));
+
+impl Abi for OpenMpi {
+    type Handle = Pointer;
+    type File = Pointer;
+    type Status = OpenMpiStatus;
+
+    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+    #[inline(always)]
+    fn sentinels() -> Sentinels {
+        Sentinels {
+            bottom: null_mut(),
+            in_place: without_provenance_mut(1),
+            buffer_automatic: None,
+            status_ignore: null_mut(),
+            statuses_ignore: null_mut(),
+            unweighted: without_provenance_mut(2),
+            weights_empty: without_provenance_mut(3),
+        }
+    }
+
+    #[inline(always)]
+    fn handle_in(_: Kind, Pointer(pointer): Pointer) -> Handle {
+        match pointer.addr() {
+            odd if odd % 2 == 1 => Handle(odd >> 1),
+            low @ ..0x10000 => Handle::invalid(low as u32),
+            // SAFETY: the program passes a handle, and an even one is the address of an object.
+            _ => unsafe { pointer.read_unaligned() },
+        }
+    }
+
+    #[inline(always)]
+    fn handle_out(_: Kind, handle: Handle) -> Pointer {
+        Pointer(match exports::OBJECTS.0.get(handle.0) {
+            Some(object) if object.is_null() => exports::OBJECTS.0[standard::DATATYPE_NULL.0],
+            Some(object) => *object,
+            None => without_provenance(handle.0 << 1 | 1),
+        })
+    }
+
+    fn file_in(file: Pointer) -> Handle {
+        Self::handle_in(Kind::File, file)
+    }
+
+    fn file_out(file: Handle) -> Pointer {
+        Self::handle_out(Kind::File, file)
+    }
+
+    fn status_in(OpenMpiStatus { source, tag, error, cancelled, bytes }: OpenMpiStatus) -> Status {
+        Status { source, tag, error, bytes, cancelled, unused: [0; 2] }
+    }
+
+    fn status_out(Status { source, tag, error, bytes, cancelled, .. }: Status) -> OpenMpiStatus {
+        OpenMpiStatus { source, tag, error, cancelled, bytes }
+    }
+}
+
+impl Dialect for OpenMpi {
+    fn fortran_sentinels() -> Sentinels {
+        Sentinels {
+            bottom: member(&raw mut mpi_fortran_bottom_, 0),
+            in_place: member(&raw mut mpi_fortran_in_place_, 0),
+            buffer_automatic: None,
+            status_ignore: member(&raw mut mpi_fortran_status_ignore_, 0),
+            statuses_ignore: member(&raw mut mpi_fortran_statuses_ignore_, 0),
+            unweighted: member(&raw mut mpi_fortran_unweighted_, 0),
+            weights_empty: member(&raw mut mpi_fortran_weights_empty_, 0),
+        }
+    }
+}
+
+#[allow(non_snake_case, clippy::missing_safety_doc, reason = "generated")]
+mod exports {
+    use super::{Object, Objects, OpenMpi as This};
+    use tresse_front::{export, special};
+
+    include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+    export!(special::duplicate => OMPI_C_MPI_DUP_FN OMPI_C_MPI_COMM_DUP_FN OMPI_C_MPI_TYPE_DUP_FN OMPI_C_MPI_WIN_DUP_FN);
+    export!(special::copy_nothing => OMPI_C_MPI_NULL_COPY_FN OMPI_C_MPI_COMM_NULL_COPY_FN);
+    export!(special::copy_nothing => OMPI_C_MPI_TYPE_NULL_COPY_FN OMPI_C_MPI_WIN_NULL_COPY_FN);
+    export!(special::delete_nothing => OMPI_C_MPI_NULL_DELETE_FN OMPI_C_MPI_COMM_NULL_DELETE_FN);
+    export!(special::delete_nothing => OMPI_C_MPI_TYPE_NULL_DELETE_FN OMPI_C_MPI_WIN_NULL_DELETE_FN);
+}

@@ -1,0 +1,6 @@
+use tresse_spec::emit;
+
+fn main() {
+    emit::write("functions.rs", &emit::front_functions());
+    emit::write("bindings.rs", &emit::fortran_bindings());
+}

@@ -1,0 +1,94 @@
+//! What tells one ABI from another.
+
+use std::ffi::{c_int, c_void};
+use tresse_standard::{Handle, Status};
+
+/// The kinds of handle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Comm,
+    Datatype,
+    Errhandler,
+    File,
+    Group,
+    Info,
+    Message,
+    Op,
+    Request,
+    Session,
+    Win,
+}
+
+/// Each value in this ABI, beside the standard's.
+pub type Pairs = &'static [(c_int, c_int)];
+
+pub struct Constants {
+    pub amode: Pairs,
+    pub assert: Pairs,
+    pub combiner: Pairs,
+    pub comparison: Pairs,
+    pub darg: Pairs,
+    pub distribution: Pairs,
+    pub error: Pairs,
+    pub keyval: Pairs,
+    pub lock_type: Pairs,
+    pub order: Pairs,
+    pub rank: Pairs,
+    pub split_type: Pairs,
+    pub tag: Pairs,
+    pub thread_level: Pairs,
+    pub topology: Pairs,
+    pub typeclass: Pairs,
+    pub whence: Pairs,
+    pub limits: &'static [(&'static str, usize)],
+    /// By [`Kind`], the predefined handles as Fortran has them.
+    pub handles: [Pairs; 11],
+}
+
+impl Constants {
+    pub const fn limit(&self, name: &str) -> usize {
+        let mut index = 0;
+        while !self.limits[index].0.eq_ignore_ascii_case(name) {
+            index += 1;
+        }
+        self.limits[index].1
+    }
+}
+
+/// Addresses that stand for something else.
+#[derive(Clone, Copy)]
+pub struct Sentinels {
+    pub bottom: *mut c_void,
+    pub in_place: *mut c_void,
+    pub buffer_automatic: Option<*mut c_void>,
+    pub status_ignore: *mut c_void,
+    pub statuses_ignore: *mut c_void,
+    pub unweighted: *mut c_void,
+    pub weights_empty: *mut c_void,
+}
+
+pub trait Abi: Sized + 'static {
+    type Handle: Copy;
+    /// MPICH's is a pointer, unlike its other handles.
+    type File: Copy;
+    type Status: Copy;
+
+    const CONSTANTS: Constants;
+    /// Attribute and request callbacks take all by reference, and return their error in a last argument.
+    const IS_FORTRAN: bool = false;
+    /// Added to the predefined attribute keys in `CONSTANTS`.
+    const KEY_OFFSET: c_int = 0;
+
+    fn sentinels() -> Sentinels;
+    fn handle_in(kind: Kind, handle: Self::Handle) -> Handle;
+    fn handle_out(kind: Kind, handle: Handle) -> Self::Handle;
+    fn file_in(file: Self::File) -> Handle;
+    fn file_out(file: Handle) -> Self::File;
+    /// Changes the layout only. The source, tag and error keep this ABI's values.
+    fn status_in(status: Self::Status) -> Status;
+    fn status_out(status: Status) -> Self::Status;
+
+    fn is_in_place(buffer: *mut c_void) -> bool {
+        buffer == Self::sentinels().in_place
+    }
+}

@@ -1,0 +1,201 @@
+//! Fortran as one more ABI: integer handles, and sentinels that are the addresses of common blocks.
+
+use crate::value::{HandleKind, Outer, Value};
+use crate::{Abi, Constants, Kind, Sentinels, integer_handle};
+use std::ffi::{c_char, c_int, c_void};
+use std::{marker::PhantomData, slice};
+use tresse_standard::{self as standard, Handle, Status};
+
+/// What an ABI's Fortran side has that its C side does not.
+pub trait Dialect: Abi {
+    const FORTRAN_KEY_OFFSET: c_int = 0;
+
+    fn fortran_sentinels() -> Sentinels;
+
+    fn integer_in(kind: Kind, handle: c_int) -> Handle {
+        integer_handle::inward::<Self>(kind, handle)
+    }
+
+    fn integer_out(handle: Handle) -> c_int {
+        integer_handle::outward::<Self>(handle)
+    }
+}
+
+pub struct Fortran<A>(PhantomData<A>);
+
+impl<A: Dialect> Abi for Fortran<A> {
+    type Handle = c_int;
+    type File = c_int;
+    type Status = A::Status;
+
+    const CONSTANTS: Constants = A::CONSTANTS;
+    const IS_FORTRAN: bool = true;
+    const KEY_OFFSET: c_int = A::FORTRAN_KEY_OFFSET;
+
+    fn sentinels() -> Sentinels {
+        A::fortran_sentinels()
+    }
+
+    fn handle_in(kind: Kind, handle: c_int) -> Handle {
+        A::integer_in(kind, handle)
+    }
+
+    fn handle_out(_: Kind, handle: Handle) -> c_int {
+        A::integer_out(handle)
+    }
+
+    fn file_in(file: c_int) -> Handle {
+        A::integer_in(Kind::File, file)
+    }
+
+    fn file_out(file: Handle) -> c_int {
+        A::integer_out(file)
+    }
+
+    fn status_in(status: A::Status) -> Status {
+        A::status_in(status)
+    }
+
+    fn status_out(status: Status) -> A::Status {
+        A::status_out(status)
+    }
+}
+
+#[repr(C, align(32))]
+pub struct CommonBlock<const INTEGERS: usize>(pub [c_int; INTEGERS]);
+
+/// The address of one integer of a common block.
+pub const fn member<const INTEGERS: usize>(block: *mut CommonBlock<INTEGERS>, index: usize) -> *mut c_void {
+    block.cast::<c_int>().wrapping_add(index).cast()
+}
+
+pub extern "C" fn to_integer<A: Dialect, V: Value<A, Inner = Handle>>(handle: Outer<A, V>) -> c_int {
+    A::integer_out(V::inward(handle))
+}
+
+pub extern "C" fn from_integer<A: Dialect, V: Value<A, Inner = Handle> + HandleKind>(handle: c_int) -> Outer<A, V> {
+    V::outward(A::integer_in(V::KIND, handle))
+}
+
+/// A status has the same bytes in both languages.
+pub unsafe extern "C" fn copy_status<A: Abi>(from: *const A::Status, to: *mut A::Status) -> c_int {
+    // SAFETY: the program passes two statuses.
+    unsafe { to.write_unaligned(from.read_unaligned()) };
+    standard::SUCCESS
+}
+
+pub extern "C" fn size_of_kind<const BYTES: c_int>(_: Ignored, size: &mut c_int, error: &mut c_int) {
+    (*size, *error) = (BYTES, standard::SUCCESS);
+}
+
+type Ignored = *const c_void;
+
+pub extern "C" fn duplicate<T: Copy>(
+    _: Ignored,
+    _: Ignored,
+    _: Ignored,
+    value: &T,
+    copy: &mut T,
+    flag: &mut c_int,
+    error: &mut c_int,
+) {
+    (*copy, *flag, *error) = (*value, 1, standard::SUCCESS);
+}
+
+pub extern "C" fn copy_nothing<T>(
+    _: Ignored,
+    _: Ignored,
+    _: Ignored,
+    _: *const T,
+    _: Ignored,
+    flag: &mut c_int,
+    error: &mut c_int,
+) {
+    (*flag, *error) = (0, standard::SUCCESS);
+}
+
+pub extern "C" fn delete_nothing<T>(_: Ignored, _: Ignored, _: *const T, _: Ignored, error: &mut c_int) {
+    *error = standard::SUCCESS;
+}
+
+/// Stands in for a string that is padded with blanks.
+pub(crate) struct Padded<'a> {
+    outer: &'a mut [u8],
+    inner: Vec<u8>,
+}
+
+impl Padded<'_> {
+    /// No C string holds this byte first and nothing after it, so it shows that the output was left alone.
+    const UNSET: u8 = 0xff;
+
+    pub unsafe fn input(text: *const c_char, len: usize) -> Self {
+        // SAFETY: the compiler passes the string's length.
+        let text = if len == 0 { &[] } else { unsafe { slice::from_raw_parts(text.cast::<u8>(), len) } };
+        Self { outer: &mut [], inner: [text.trim_ascii(), &[0]].concat() }
+    }
+
+    pub unsafe fn output(text: *mut c_char, len: usize) -> Self {
+        let mut inner = vec![0; len.max(standard::MAX_LIBRARY_VERSION_STRING as usize) + 1];
+        inner[0] = Self::UNSET;
+        // SAFETY: the compiler passes the string's length.
+        Self { outer: if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(text.cast(), len) } }, inner }
+    }
+
+    pub fn as_ptr(&mut self) -> *mut c_char {
+        self.inner.as_mut_ptr().cast()
+    }
+
+    pub fn finish(self) {
+        if self.inner[..2] != [Self::UNSET, 0] {
+            let text = self.inner.iter().take_while(|byte| **byte != 0).chain(std::iter::repeat(&b' '));
+            self.outer.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
+        }
+    }
+}
+
+/// Stands in for a string's length, which in C counts the terminator.
+pub(crate) struct WithoutNul<'a>(&'a mut c_int, c_int);
+
+impl WithoutNul<'_> {
+    pub unsafe fn new(length: *mut c_int) -> Self {
+        // SAFETY: Fortran always passes a variable.
+        let outer = unsafe { &mut *length };
+        let inner = if *outer > 0 { outer.saturating_add(1) } else { *outer };
+        Self(outer, inner)
+    }
+
+    pub fn as_ptr(&mut self) -> *mut c_int {
+        &mut self.1
+    }
+
+    pub fn finish(self) {
+        *self.0 = (self.1 - 1).max(0);
+    }
+}
+
+/// Stands in for an attribute value that is a default integer.
+pub(crate) struct Narrow<'a>(&'a mut c_int, *mut c_void);
+
+impl Narrow<'_> {
+    pub unsafe fn new(value: *mut c_int) -> Self {
+        // SAFETY: Fortran always passes a variable.
+        let outer = unsafe { &mut *value };
+        let inner = *outer as isize as *mut c_void;
+        Self(outer, inner)
+    }
+
+    pub fn as_ptr(&mut self) -> *mut *mut c_void {
+        &mut self.1
+    }
+
+    pub fn finish(self) {
+        *self.0 = self.1 as c_int;
+    }
+}
+
+/// A negative count, or a negative index, is `MPI_UNDEFINED`.
+pub(crate) unsafe fn count_from_one(indices: *mut c_int, count: c_int) {
+    // SAFETY: the call has just written that many.
+    let indices = unsafe { slice::from_raw_parts_mut(indices, count.max(0) as usize) };
+    indices.iter_mut().filter(|index| **index >= 0).for_each(|index| *index += 1);
+}

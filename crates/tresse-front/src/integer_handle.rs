@@ -1,0 +1,70 @@
+//! Handles that are integers: MPICH's, and those of Fortran in every ABI.
+
+use crate::{Abi, Kind};
+use std::{ffi::c_int, marker::PhantomData};
+use tresse_standard::Handle;
+
+/// Marks a handle that is not predefined. No ABI's predefined handles have both bits.
+const DYNAMIC: u32 = 0xc000_0000;
+const SLOTS: usize = 256;
+
+/// Where a predefined handle stands in the table of its kind. Building the tables checks that no two collide.
+#[inline]
+const fn slot(handle: c_int) -> usize {
+    (handle as u32).wrapping_add((handle as u32 >> 30) * 80) as usize % SLOTS
+}
+
+struct Tables<A>(PhantomData<A>);
+
+impl<A: Abi> Tables<A> {
+    /// By kind and slot, each handle and its standard value.
+    const INWARD: &'static [[(c_int, c_int); SLOTS]; 11] = &{
+        let mut tables = [[(-1, 0); SLOTS]; 11];
+        let mut kind = 0;
+        while kind < tables.len() {
+            let mut pairs = A::CONSTANTS.handles[kind];
+            while let [pair, rest @ ..] = pairs {
+                assert!(tables[kind][slot(pair.0)].1 == 0, "two predefined handles share a slot");
+                tables[kind][slot(pair.0)] = *pair;
+                pairs = rest;
+            }
+            kind += 1;
+        }
+        tables
+    };
+
+    /// By standard value. One that this ABI lacks is a datatype, and becomes the null one.
+    const OUTWARD: &'static [c_int; Handle::PREDEFINED_END] = &{
+        let mut table = [A::CONSTANTS.handles[Kind::Datatype as usize][0].0; Handle::PREDEFINED_END];
+        let mut kinds: &[_] = &A::CONSTANTS.handles;
+        while let [pairs, other_kinds @ ..] = kinds {
+            let mut pairs = *pairs;
+            while let [(own, standard), rest @ ..] = pairs {
+                table[*standard as usize] = *own;
+                pairs = rest;
+            }
+            kinds = other_kinds;
+        }
+        table
+    };
+}
+
+#[inline(always)]
+pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
+    if handle as u32 >= DYNAMIC + Handle::PREDEFINED_END as u32 {
+        return Handle((handle as u32 - DYNAMIC) as usize);
+    }
+    match Tables::<A>::INWARD[kind as usize][slot(handle)] {
+        (own, standard) if own == handle => Handle(standard as usize),
+        _ => Handle::invalid(handle as u32),
+    }
+}
+
+#[inline(always)]
+pub fn outward<A: Abi>(handle: Handle) -> c_int {
+    match Tables::<A>::OUTWARD.get(handle.0) {
+        Some(own) => *own,
+        None if handle.0 < Handle::DYNAMIC_END => (handle.0 as u32 | DYNAMIC) as c_int,
+        None => handle.0 as c_int,
+    }
+}

@@ -1,0 +1,64 @@
+//! Translates the calls of any MPI ABI, in C and Fortran, onto the standard ABI. It knows nothing of the engine.
+//!
+//! Read [`Abi`] first: it is all that tells one ABI from another. `value.rs` translates one value of each kind,
+//! `argument.rs` what is passed by pointer, and the generated [`functions`] put those together.
+//!
+//! Every `unsafe fn` here has the contract that the MPI standard gives to the call which it serves.
+#![expect(clippy::missing_safety_doc, reason = "stated once, above")]
+
+mod abi;
+mod argument;
+pub mod fortran;
+mod import;
+pub mod integer_handle;
+pub mod special;
+mod trampoline;
+pub mod value;
+
+pub use abi::{Abi, Constants, Kind, Sentinels};
+
+pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
+
+#[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod functions {
+    use crate::value::{self, Outer, Value};
+    use crate::{Abi, argument::*, import::*};
+    use std::ffi::{c_char, c_int, c_void};
+    use tresse_standard::{Callback, Handle, Status};
+
+    include!(concat!(env!("OUT_DIR"), "/functions.rs"));
+}
+
+#[allow(non_snake_case, unused_variables, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod bindings {
+    use crate::value::{self, Outer};
+    use crate::{Abi, fortran::*, functions, special};
+    use std::ffi::{c_char, c_int, c_void};
+    use tresse_standard::Callback;
+
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
+
+/// Exports a function under each of some names.
+#[macro_export]
+macro_rules! export {
+    ($function:path => $($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp {}", sym $function);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("b {}", sym $function);
+        }
+    )+};
+}
+
+/// Defines Fortran common blocks, each with its size in integers. A program that has one too lends its own.
+#[macro_export]
+macro_rules! common_blocks {
+    ($($name:ident: $integers:literal),+ $(,)?) => {$(
+        #[unsafe(no_mangle)]
+        pub static mut $name: $crate::fortran::CommonBlock<$integers> = $crate::fortran::CommonBlock([0; $integers]);
+    )+};
+}

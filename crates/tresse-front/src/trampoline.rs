@@ -1,0 +1,67 @@
+//! Callbacks that get a handle but carry no state of their own: each distinct function of the program is given one of a
+//! fixed set of standard functions, which translates and calls it.
+
+use crate::Abi;
+use crate::value::{self, Value};
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, OnceLock};
+use tresse_standard::{Callback, Handle};
+
+type Word = *mut c_void;
+/// Translates the arguments and calls the program's function.
+type Caller = unsafe fn(Callback, [Word; 4]);
+type Trampoline = unsafe extern "C" fn(Word, Word, Word, Word);
+
+static TARGETS: [OnceLock<(Callback, Caller)>; 256] = [const { OnceLock::new() }; 256];
+
+/// Serves callbacks of fewer arguments too: the C convention lets it pass on registers that hold nothing.
+unsafe extern "C" fn trampoline<const ROW: usize, const COLUMN: usize>(a: Word, b: Word, c: Word, d: Word) {
+    if let Some((function, caller)) = TARGETS[ROW * 16 + COLUMN].get() {
+        // SAFETY: the two were registered together.
+        unsafe { caller(*function, [a, b, c, d]) }
+    }
+}
+
+macro_rules! grid {
+    ($($index:literal)*) => { grid!(@rows [$($index)*] $($index)*) };
+    (@rows $columns:tt $($row:literal)*) => { [$(grid!(@row $row $columns)),*] };
+    (@row $row:literal [$($column:literal)*]) => { [$(trampoline::<$row, $column>),*] };
+}
+
+static TRAMPOLINES: [[Trampoline; 16]; 16] = grid!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+
+/// Null, which the callee refuses with words that name the limit, if all trampolines are taken.
+fn register(function: Callback, caller: Caller) -> Callback {
+    static REGISTERING: Mutex<()> = Mutex::new(());
+    if function == Callback::NOTHING {
+        return function;
+    }
+    let _alone = REGISTERING.lock();
+    let is_it = |(known, by): &(Callback, Caller)| *known == function && std::ptr::fn_addr_eq(*by, caller);
+    let index = TARGETS.iter().position(|target| is_it(target.get_or_init(|| (function, caller))));
+    index.map_or(Callback::NOTHING, |index| Callback(TRAMPOLINES.as_flattened()[index] as usize))
+}
+
+pub(crate) fn user_function<A: Abi>(function: Callback) -> Callback {
+    // SAFETY: the standard gives a user function these arguments.
+    register(function, |function, [first, second, count, datatype]| unsafe {
+        let mut datatype = <value::Datatype as Value<A>>::outward(*datatype.cast::<Handle>());
+        function.function::<unsafe extern "C" fn(Word, Word, Word, *mut A::Handle)>()(
+            first,
+            second,
+            count,
+            &mut datatype,
+        );
+    })
+}
+
+pub(crate) fn comm_handler<A: Abi>(function: Callback) -> Callback {
+    // SAFETY: the standard gives an error handler these two arguments; the nulls end the peers' optional ones.
+    register(function, |function, [comm, code, ..]| unsafe {
+        let mut comm = <value::Comm as Value<A>>::outward(*comm.cast::<Handle>());
+        let mut code = <value::Error as Value<A>>::outward(*code.cast::<c_int>());
+        function.function::<unsafe extern "C" fn(*mut A::Handle, *mut c_int, ...)>()(
+            &mut comm, &mut code, 0_usize, 0_usize,
+        );
+    })
+}

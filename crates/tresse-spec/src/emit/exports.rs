@@ -1,0 +1,121 @@
+//! The symbols of one ABI's library. `This` must name the ABI where they are included.
+
+use super::front::entry_path;
+use super::{join, lines};
+use crate::kind::{HANDLES, camel_case};
+use crate::{Abi, functions, handles};
+
+/// What `MPI_SIZEOF` takes: each kind's name in Open MPI's symbols and in MPICH's, and its size.
+const SIZED_KINDS: [(&str, &str, u8); 12] = [
+    ("character", "ch", 1),
+    ("logical", "l", 4),
+    ("int8", "i1", 1),
+    ("int16", "i2", 2),
+    ("int32", "i", 4),
+    ("int64", "i8", 8),
+    ("real32", "r", 4),
+    ("real64", "d", 8),
+    ("real128", "", 16),
+    ("complex32", "cx", 8),
+    ("complex64", "", 16),
+    ("complex128", "", 32),
+];
+
+pub fn exports(abi: Abi) -> String {
+    let c_names = |name: &str| format!("MPI_{name} PMPI_{name}");
+    let mut exports = Vec::new();
+    for function in functions() {
+        exports.push(format!(
+            "export!(tresse_front::{}::<This> => {});",
+            entry_path(&function),
+            c_names(&function.name)
+        ));
+        if function.in_fortran() {
+            exports.push(format!(
+                "export!(tresse_front::bindings::{}::<This> => {});",
+                function.name,
+                fortran_names(&function.name)
+            ));
+        }
+    }
+    for (kind, word) in HANDLES {
+        for (function, suffixes) in [("to_integer", ["toint", "c2f"]), ("from_integer", ["fromint", "f2c"])] {
+            let names = join(suffixes.map(|suffix| c_names(&format!("{word}_{suffix}"))), " ");
+            exports.push(format!(
+                "export!(tresse_front::fortran::{function}::<This, tresse_front::value::{}> => {names});",
+                camel_case(kind)
+            ));
+        }
+    }
+    exports.push(format!(
+        "export!(tresse_front::fortran::copy_status::<This> => {} {});",
+        c_names("Status_c2f"),
+        c_names("Status_f2c")
+    ));
+    exports.push(format!("export!(tresse_front::bindings::Alloc_mem::<This> => {});", fortran_names("Alloc_mem_cptr")));
+    for (function, suffix) in
+        [("duplicate", "dup_fn"), ("copy_nothing", "null_copy_fn"), ("delete_nothing", "null_delete_fn")]
+    {
+        let names = join(["comm", "type", "win"].map(|owner| fortran_names(&format!("{owner}_{suffix}"))), " ");
+        exports.push(format!("export!(tresse_front::fortran::{function}::<isize> => {names});"));
+        exports.push(format!("export!(tresse_front::fortran::{function}::<i32> => {});", fortran_names(suffix)));
+    }
+    for (kind, in_mpich, bytes) in SIZED_KINDS {
+        let ranks = std::iter::once("scalar".to_owned()).chain((1..=15).map(|rank| format!("r{rank}")));
+        let names = match abi {
+            Abi::Standard => format!("mpi_sizeof_{kind}_"),
+            Abi::OpenMpi => {
+                join(ranks.map(|rank| format!("mpi_sizeof_{kind}_{rank}_ pmpi_sizeof_{kind}_{rank}_")), " ")
+            }
+            Abi::Mpich if in_mpich.is_empty() => continue,
+            Abi::Mpich => format!("__mpi_sizeofs_MOD_mpi_sizeof_{in_mpich} __mpi_sizeofs_MOD_mpi_sizeof_{in_mpich}v"),
+        };
+        exports.push(format!("export!(tresse_front::fortran::size_of_kind::<{bytes}> => {names});"));
+    }
+    if abi == Abi::OpenMpi {
+        exports.push(open_mpi_objects());
+    }
+    lines(exports)
+}
+
+/// The spellings that Fortran compilers give to a name, and to its profiling twin.
+fn fortran_names(name: &str) -> String {
+    let lower = name.to_lowercase();
+    join(
+        ["mpi", "pmpi"].map(|prefix| {
+            format!(
+                "{prefix}_{lower}_ {prefix}_{lower}__ {prefix}_{lower} {}_{}",
+                prefix.to_uppercase(),
+                name.to_uppercase()
+            )
+        }),
+        " ",
+    )
+}
+
+/// Executables copy these objects, so each has the size that Open MPI gives to its kind. It holds its standard handle.
+fn open_mpi_objects() -> String {
+    let mut objects = Vec::new();
+    let mut addresses = Vec::new();
+    for handle in handles() {
+        let Some((symbol, _)) = handle.open_mpi else { continue };
+        let bytes = match handle.kind {
+            "op" => 2048,
+            "file" => 1536,
+            "errhandler" => 1024,
+            "comm" | "datatype" | "win" | "session" => 512,
+            _ => 256,
+        };
+        objects.push(format!(
+            "#[unsafe(no_mangle)]\npub static mut {symbol}: Object<{}> = Object::new({});",
+            bytes / 8,
+            handle.standard
+        ));
+        addresses.push(format!("addresses[{}] = (&raw const {symbol}).cast();", handle.standard));
+    }
+    format!(
+        "{}pub static OBJECTS: Objects = {{\nlet mut addresses = [std::ptr::null(); tresse_front::PREDEFINED_END];\n{}Objects(addresses)\n}};",
+        lines(objects),
+        lines(addresses)
+    )
+}

@@ -1,0 +1,120 @@
+//! The functions of any ABI, as translations onto the standard one.
+
+use super::waist::standard_signature;
+use super::{join, lines};
+use crate::table::{Direction, Parameter};
+use crate::{Function, functions};
+
+pub fn front_functions() -> String {
+    let functions = functions();
+    format!(
+        "pub mod waist {{\nuse super::*;\n{}}}\n{}",
+        lines(functions.iter().map(import)),
+        lines(functions.iter().map(translation))
+    )
+}
+
+/// The standard function, looked up at its first call.
+fn import(function: &Function) -> String {
+    let (name, signature) = (&function.name, standard_signature(function));
+    let arguments = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    format!(
+        "#[inline(always)]\npub unsafe fn {name}{signature} {{\nstatic ENTRY: Import = Import::new(c\"PMPI_{name}\");\n\
+         unsafe {{ std::mem::transmute::<*mut c_void, unsafe extern \"C\" fn{signature}>(ENTRY.address())({arguments}) }}\n}}"
+    )
+}
+
+/// The type of one value in the ABI `abi`.
+pub(super) fn outer_type(parameter: &Parameter, abi: &str) -> String {
+    match parameter.kind.translator() {
+        Some(translator) => format!("Outer<{abi}, {translator}>"),
+        None if parameter.is("status") => format!("<{abi} as Abi>::Status"),
+        None => parameter.kind.rust.to_owned(),
+    }
+}
+
+/// An expression for the length of an array that is translated.
+fn length(parameter: &Parameter, length: &str) -> String {
+    match length {
+        "peers" if parameter.name == "sendtypes" => {
+            "if A::is_in_place(sendbuf_) { 0 } else { peer_counts::<A>(comm_).peers }".into()
+        }
+        "peers" | "sources" | "destinations" => format!("peer_counts::<A>(comm_).{length}"),
+        name => format!("{name}_.max(0) as usize"),
+    }
+}
+
+/// What is set up before the call to stand in for a parameter, if anything must be.
+fn stand_in(parameter: &Parameter) -> Option<String> {
+    let (name, way) = (parameter.identifier(), format!("Way::{:?}", parameter.direction));
+    Some(match (parameter.kind.translator(), parameter.length) {
+        (_, Some(limit)) if parameter.is("string") && !limit.is_empty() => {
+            format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
+        }
+        (_, Some("")) => return None,
+        (_, Some(len)) if parameter.is("status") => {
+            format!("Statuses::<A>::new({name}, {}, &mut {name}room)", length(parameter, len))
+        }
+        (_, None) if parameter.is("status") => format!("OneStatus::<A>::new({name} as *mut _, {way})"),
+        (Some(translator), Some(len)) => format!(
+            "Many::<A, {translator}>::new({name} as *mut _, {}, {way}, &mut {name}room)",
+            length(parameter, len)
+        ),
+        (Some(translator), None) if parameter.is_indirect() => format!("One::<A, {translator}>::new({name}, {way})"),
+        _ => return None,
+    })
+}
+
+fn translation(function: &Function) -> String {
+    let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
+    let mut last_text = String::new();
+    for parameter in &function.parameters {
+        let name = parameter.identifier();
+        match (stand_in(parameter), parameter.kind.translator()) {
+            (Some(stand_in), _) => {
+                if parameter.length.is_some() && !parameter.is("string") {
+                    before.push(format!("let mut {name}room = Room::default();"));
+                }
+                before.push(format!("let mut {name}inner = {stand_in};"));
+                arguments.push(format!("{name}inner.as_ptr()"));
+                if parameter.direction != Direction::In {
+                    after.push(format!("{name}inner.finish(code);"));
+                }
+                last_text = name;
+            }
+            (None, Some(translator)) if !parameter.is_indirect() => {
+                arguments.push(format!("<{translator} as Value<A>>::inward({name})"))
+            }
+            (None, Some(_)) if !function.built => arguments.push(format!("{name}.cast()")),
+            (None, _) => {
+                if parameter.is("length") {
+                    after.push(format!("{last_text}inner.correct_length({name}, code);"));
+                }
+                arguments.push(name);
+            }
+        }
+    }
+    let declared = function
+        .parameters
+        .iter()
+        .map(|parameter| format!("{}: {}", parameter.identifier(), parameter.rust_type(&outer_type(parameter, "A"))));
+    format!(
+        "pub unsafe extern \"C\" fn {name}<A: Abi>({}) -> {} {{\nunsafe {{\n{}let code = waist::{name}({});\n{}{}\n}}\n}}",
+        join(declared, ", "),
+        function.rust_return(),
+        lines(before),
+        arguments.join(", "),
+        lines(after),
+        if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" },
+        name = function.name,
+    )
+}
+
+/// The path of the function that serves `function` in any ABI.
+pub(super) fn entry_path(function: &Function) -> String {
+    if function.has("special") {
+        format!("special::{}", function.name.to_lowercase())
+    } else {
+        format!("functions::{}", function.name)
+    }
+}

@@ -1,0 +1,105 @@
+//! The entry points of the standard ABI on Tresse's engine.
+//!
+//! Each turns its C arguments into whatever types its body asks for, and stores what the body returns in the
+//! scalar outputs, in order. A buffer goes together with the counts and datatypes that follow it.
+
+use super::{join, lines};
+use crate::table::{Direction, Form, Parameter};
+use crate::{Function, functions};
+
+pub fn waist_entries() -> String {
+    lines(functions().iter().map(entry))
+}
+
+pub(super) fn standard_signature(function: &Function) -> String {
+    let declared =
+        |parameter: &Parameter| format!("{}: {}", parameter.identifier(), parameter.rust_type(parameter.kind.rust));
+    format!("({}) -> {}", join(function.parameters.iter().map(declared), ", "), function.rust_return())
+}
+
+fn entry(function: &Function) -> String {
+    let name = &function.name;
+    let comm =
+        function.parameters.iter().find(|parameter| parameter.is("comm") && parameter.direction != Direction::Out);
+    let comm = match comm {
+        Some(comm) if comm.is_indirect() => format!("{}.as_ref().copied().unwrap_or(COMM_NULL)", comm.identifier()),
+        Some(comm) => comm.identifier(),
+        None => "COMM_NULL".to_owned(),
+    };
+    let work = match function.returns() {
+        Some(_) => format!(
+            "calls::{}::{}({})",
+            function.module,
+            function.body,
+            join(function.parameters.iter().map(Parameter::identifier), ", ")
+        ),
+        None if !function.built => format!("unbuilt(\"MPI_{name}\", {comm})"),
+        None => format!(
+            "enter(\"MPI_{name}\", {comm}, {}, move |library| {{\n{}}})",
+            function.has("anytime"),
+            body(function)
+        ),
+    };
+    format!(
+        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{name}{} {{\nunsafe {{ {work} }}\n}}",
+        standard_signature(function)
+    )
+}
+
+/// How many parameters from the first on describe one piece of data.
+fn group_length(parameters: &[Parameter]) -> usize {
+    let kinds: Vec<_> =
+        parameters.iter().take(4).map(|parameter| (parameter.kind.name, parameter.length.is_some())).collect();
+    match kinds[..] {
+        [("buffer", _), ("count", false), ("datatype", _), ..] => 3,
+        [("buffer", _), ("count", true), (_, true), ("datatype", _)] => 4,
+        _ => 1,
+    }
+}
+
+fn body(function: &Function) -> String {
+    let is_result = |parameter: &Parameter| {
+        // What a call that completes requests has found must be stored even if one of them has failed.
+        let is_stored_early = function.module == "request" && !parameter.is("request");
+        !is_stored_early
+            && parameter.direction == Direction::Out
+            && parameter.is_indirect()
+            && parameter.length.is_none()
+            && !parameter.is("status")
+    };
+    let (results, mut inputs): (Vec<Parameter>, Vec<Parameter>) =
+        function.parameters.iter().partition(|parameter| is_result(parameter));
+    if function.form == Some(Form::Persistent) {
+        // A persistent collective's hints change nothing.
+        inputs.pop();
+    }
+    let mut statements: Vec<String> = results
+        .iter()
+        .map(|result| format!("let {} = Output::new({0}, \"{}\")?;", result.identifier(), result.name))
+        .collect();
+    let (mut arguments, mut rest) = (Vec::new(), &inputs[..]);
+    while let Some(first) = rest.first() {
+        let group = rest.split_off(..group_length(rest)).unwrap_or_default();
+        let raw = join(group.iter().map(Parameter::identifier), ", ");
+        let taken = format!("Take::take(({raw}), \"{}\", library)?", first.name);
+        if function.form.is_some() && first.is("comm") {
+            statements.push(format!("let comm = {taken};"));
+            arguments.push("&comm".to_owned());
+        } else {
+            arguments.push(taken);
+        }
+    }
+    let call = format!("calls::{}::{}(library, {})?", function.module, function.body, arguments.join(", "));
+    let call = match function.form {
+        None => call,
+        Some(Form::Blocking) => format!("{{ let work = {call}; comm.run(&work)? }}"),
+        Some(Form::Immediate) => format!("requests::immediate(library, &comm, {call})?"),
+        Some(Form::Persistent) => format!("requests::persistent_collective(library, &comm, {call})?"),
+    };
+    statements
+        .push(format!("let ({}) = {call};", join(results.iter().map(|result| format!("new_{}", result.name)), ", ")));
+    statements.extend(
+        results.iter().map(|result| format!("Give::give(new_{}, {}, library)?;", result.name, result.identifier())),
+    );
+    lines(statements) + "Ok(())\n"
+}

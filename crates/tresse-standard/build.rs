@@ -1,0 +1,3 @@
+fn main() {
+    tresse_spec::emit::write("constants.rs", &tresse_spec::emit::standard_constants());
+}
