@@ -6,7 +6,7 @@ mod data;
 mod result;
 
 pub(crate) use array::{Array, Integers, Numbers, Text, Width};
-pub(crate) use data::{Address, Data, Varied};
+pub(crate) use data::{Address, Data, Varied, plain_buffer};
 pub(crate) use result::{Give, Output};
 
 use crate::prelude::*;

@@ -39,6 +39,23 @@ pub(crate) fn enter(
             body(library)
         },
     );
+    conclude(name, comm, result)
+}
+
+/// The library, if it is running and needs no lock.
+#[inline(always)]
+pub(crate) fn unguarded() -> Option<&'static Library> {
+    LIBRARY.0.is_unguarded.get().then_some(&LIBRARY.0)
+}
+
+/// The communicator of the last shortcut, if it is this one. Only an unguarded library remembers any.
+#[inline(always)]
+pub(crate) fn recent_comm(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
+    LIBRARY.0.recent_comm.get().filter(|(known, _)| *known == handle).map(|(_, comm)| comm)
+}
+
+#[inline(always)]
+pub(crate) fn conclude(name: &'static str, comm: Handle, result: Result<()>) -> c_int {
     match result {
         Ok(()) => standard::SUCCESS,
         Err(error) => raise(name, comm, error),
@@ -83,6 +100,10 @@ fn raise(name: &'static str, comm: Handle, error: Error) -> c_int {
 
 /// Reports a fatal error and ends the job.
 pub(crate) fn die(library: &Library, report: &str, code: c_int) -> ! {
+    if library.membership.get().is_none() {
+        // Before MPI_Init too, the launcher should learn that the rank has explained itself.
+        let _ = tresse_boot::Membership::join().map(|member| library.membership.set(member));
+    }
     let rank = library.membership.get().map(|member| format!("rank {}: ", member.rank)).unwrap_or_default();
     crate::callback::flush_c_output();
     if library.membership.get().is_some_and(|member| !member.is_first_to_fail()) {

@@ -13,6 +13,7 @@ mod library;
 mod objects;
 mod predefined;
 mod requests;
+mod shortcut;
 mod table;
 
 #[allow(non_snake_case, unused_parens, unused_unsafe, unused_variables, reason = "generated")]
@@ -20,7 +21,7 @@ mod table;
 mod entries {
     use crate::argument::{Give, Output, Take};
     use crate::entry::{enter, unbuilt};
-    use crate::{calls, requests};
+    use crate::{calls, requests, shortcut};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{COMM_NULL, Callback, Handle, Status};
 

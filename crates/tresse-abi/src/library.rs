@@ -9,6 +9,7 @@ use crate::table::{Kind, Table};
 use std::cell::OnceCell;
 use std::thread::ThreadId;
 use tresse_boot::Membership;
+use tresse_layout::Kernel;
 use tresse_mpi::{ContextId, Mpi};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,12 @@ pub(crate) enum Phase {
 
 pub(crate) struct Library {
     pub phase: Cell<Phase>,
+    /// Running, with the lock waived.
+    pub is_unguarded: Cell<bool>,
+    /// The predefined operation and datatype that a reduction last used, and their kernel.
+    last_kernel: Cell<Option<(Handle, Handle, Kernel)>>,
+    /// Forgotten whenever a communicator is freed.
+    pub recent_comm: Cell<Option<(Handle, &'static tresse_mpi::Comm)>>,
     pub mpi: Cell<Option<&'static Mpi>>,
     pub membership: OnceCell<Membership>,
     /// The level that was granted, and the thread that asked.
@@ -45,6 +52,9 @@ impl Library {
     pub const fn new() -> Self {
         Self {
             phase: Cell::new(Phase::Untouched),
+            is_unguarded: Cell::new(false),
+            last_kernel: Cell::new(None),
+            recent_comm: Cell::new(None),
             mpi: Cell::new(None),
             membership: OnceCell::new(),
             threads: Cell::new(None),
@@ -66,6 +76,22 @@ impl Library {
     #[inline(always)]
     pub fn mpi(&self) -> &'static Mpi {
         self.mpi.get().expect("only calls that need MPI_Init ask")
+    }
+
+    /// The kernel of a predefined operation on a predefined datatype.
+    #[inline(always)]
+    pub fn kernel(&self, op: Handle, datatype: Handle) -> Option<Kernel> {
+        match self.last_kernel.get() {
+            Some((last_op, last_datatype, kernel)) if (last_op, last_datatype) == (op, datatype) => Some(kernel),
+            _ => self.find_kernel(op, datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn find_kernel(&self, op: Handle, datatype: Handle) -> Option<Kernel> {
+        let Operation::Builtin(operator) = **self.operations.peek(op)? else { return None };
+        let layout = &self.datatypes.peek(datatype).filter(|datatype| datatype.is_predefined())?.layout;
+        Kernel::new(operator, layout).inspect(|kernel| self.last_kernel.set(Some((op, datatype, *kernel))))
     }
 
     /// The communicator whose handler gets an error. The standard gives one that has none to `MPI_COMM_SELF`; older

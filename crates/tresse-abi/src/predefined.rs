@@ -7,7 +7,7 @@ use standard::*;
 use std::ffi::CString;
 use tresse_layout::{Datatype, Operator, Primitive, Primitive::*};
 
-const ELEMENTS: [(Primitive, &[Handle]); 29] = [
+const ELEMENTS: &[(Primitive, &[Handle])] = &[
     (Signed(1), &[CHAR, SIGNED_CHAR, INT8_T, INTEGER1, CHARACTER]),
     (Signed(2), &[SHORT, INT16_T, INTEGER2]),
     (Signed(4), &[INT, INT32_T, INTEGER, INTEGER4]),
@@ -30,11 +30,9 @@ const ELEMENTS: [(Primitive, &[Handle]); 29] = [
     (Complex(8), &[C_DOUBLE_COMPLEX, CXX_DOUBLE_COMPLEX, DOUBLE_COMPLEX, COMPLEX16]),
     (Complex(16), &[COMPLEX32]),
     (LongDoubleComplex, &[C_LONG_DOUBLE_COMPLEX, CXX_LONG_DOUBLE_COMPLEX]),
-    (Logical(1), &[C_BOOL, CXX_BOOL]),
-    (Logical(1), &[LOGICAL1]),
+    (Logical(1), &[C_BOOL, CXX_BOOL, LOGICAL1]),
     (Logical(2), &[LOGICAL2]),
-    (Logical(4), &[LOGICAL]),
-    (Logical(4), &[LOGICAL4]),
+    (Logical(4), &[LOGICAL, LOGICAL4]),
     (Logical(8), &[LOGICAL8]),
     (Logical(16), &[LOGICAL16]),
 ];
@@ -66,6 +64,23 @@ const OPERATORS: [(Handle, Operator); 12] = [
     (MINLOC, Operator::MinimumLocation),
     (MAXLOC, Operator::MaximumLocation),
 ];
+
+/// The size of a predefined datatype that is one element, and 0 for any other handle.
+#[inline(always)]
+pub(crate) fn element_size(datatype: Handle) -> usize {
+    const SIZES: &[u8; Handle::PREDEFINED_END] = &{
+        let (mut sizes, mut elements) = ([0; Handle::PREDEFINED_END], ELEMENTS);
+        while let [(element, handles), other_elements @ ..] = elements {
+            let mut handles = *handles;
+            while let [handle, rest @ ..] = handles {
+                (sizes[handle.0], handles) = (element.size() as u8, rest);
+            }
+            elements = other_elements;
+        }
+        sizes
+    };
+    SIZES.get(datatype.0).map_or(0, |size| usize::from(*size))
+}
 
 pub(crate) fn name_of(handle: Handle) -> CString {
     CString::new(predefined_name(handle).unwrap_or_default()).unwrap_or_default()

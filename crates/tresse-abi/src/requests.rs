@@ -81,20 +81,19 @@ pub(crate) fn describe_nothing(status: Option<&mut Status>) {
 }
 
 #[inline(always)]
+fn describe_outcome(&Outcome { selector, len, room, status: ended, .. }: &Outcome, status: &mut Status) {
+    if ended == tresse_mpi::Status::Received {
+        describe(Some(status), selector.source as i32, selector.tag as i32, len.min(room));
+    } else {
+        describe_nothing(Some(status));
+        status.cancelled = (ended == tresse_mpi::Status::Cancelled).into();
+    }
+}
+
+#[inline(always)]
 pub(crate) fn report(outcome: &Outcome, status: Option<&mut Status>) -> Result<()> {
     if let Some(status) = status {
-        match outcome.status {
-            tresse_mpi::Status::Received => describe(
-                Some(status),
-                outcome.selector.source as i32,
-                outcome.selector.tag as i32,
-                outcome.len.min(outcome.room),
-            ),
-            other => {
-                describe_nothing(Some(status));
-                status.cancelled = (other == tresse_mpi::Status::Cancelled).into();
-            }
-        }
+        describe_outcome(outcome, status);
     }
     Mpi::check_fit(outcome)
 }
@@ -173,6 +172,32 @@ pub(crate) fn complete(library: &Library, handle: &mut Handle, status: Option<&m
         }
         None => complete_other(library, handle, status),
     }
+}
+
+/// Completes plain sends and receives for as long as they have ended well, and returns how many that was.
+/// `statuses` may be empty.
+#[inline(always)]
+pub(crate) fn complete_ended(library: &Library, handles: &mut [Handle], statuses: &mut [Status]) -> usize {
+    #[inline(always)]
+    fn each(library: &Library, handles: &mut [Handle], mut note: impl FnMut(usize, Option<&Outcome>)) -> usize {
+        let mut harvest = library.mpi().harvest();
+        for (index, handle) in handles.iter_mut().enumerate() {
+            match as_transfer(*handle) {
+                Some(id) if harvest.take(id, |outcome| note(index, Some(outcome))) => {}
+                None if *handle == SENT => note(index, None),
+                _ => return index,
+            }
+            *handle = standard::REQUEST_NULL;
+        }
+        handles.len()
+    }
+    if statuses.is_empty() {
+        return each(library, handles, |_, _| ());
+    }
+    each(library, handles, |index, outcome| match outcome {
+        Some(outcome) => describe_outcome(outcome, &mut statuses[index]),
+        None => describe_nothing(Some(&mut statuses[index])),
+    })
 }
 
 /// What the request has started goes on.

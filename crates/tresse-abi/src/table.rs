@@ -142,17 +142,25 @@ impl<T> Table<T> {
     }
 
     #[inline(always)]
+    fn shared(&self, handle: Handle) -> Option<&Shared<T>> {
+        // SAFETY: the callers use the result before anything can change the slots.
+        let slot = unsafe { &*self.slots.get() }.get(handle.0 % CAPACITY)?;
+        slot.object.as_ref().filter(|_| slot.handle as usize == handle.0)
+    }
+
+    /// For a shortcut, during which nothing is freed.
+    #[inline(always)]
+    pub fn peek(&self, handle: Handle) -> Option<&Object<T>> {
+        self.shared(handle).map(|object| &**object)
+    }
+
+    #[inline(always)]
     pub fn get(&self, handle: Handle) -> Result<Ref<T>> {
-        // SAFETY: nothing changes the slots during this method.
-        let slot =
-            unsafe { &*self.slots.get() }.get(handle.0 % CAPACITY).filter(|slot| slot.handle as usize == handle.0);
-        let Some(object) = slot.and_then(|slot| slot.object.as_ref()) else { return Err(refuse(self.kind, handle)) };
+        let Some(object) = self.shared(handle) else { return Err(refuse(self.kind, handle)) };
         let counted = LOCK.is_needed();
         // SAFETY: the uncounted copy is never dropped, and the table holds the object for as long as `Ref` requires.
-        Ok(Ref {
-            object: ManuallyDrop::new(if counted { object.clone() } else { unsafe { std::ptr::read(object) } }),
-            counted,
-        })
+        let uncounted = || unsafe { std::ptr::read(object) };
+        Ok(Ref { object: ManuallyDrop::new(if counted { object.clone() } else { uncounted() }), counted })
     }
 
     pub fn find(&self, wanted: impl Fn(&T) -> bool) -> Option<Shared<T>> {
@@ -182,7 +190,8 @@ impl<T> Table<T> {
             if index == slots.len() {
                 slots.push(Slot { handle: index as u32, holders: 0, object: None });
             }
-            let handle = (slots[index].handle as usize + CAPACITY) % (1 << KIND_SHIFT) | (kind as usize) << KIND_SHIFT;
+            let handle =
+                (slots[index].handle as usize + CAPACITY) % (1 << KIND_SHIFT) + ((kind as usize) << KIND_SHIFT);
             object.handle.set(Handle(handle));
             slots[index] = Slot { handle: handle as u32, holders: 1, object: Some(object.clone()) };
             Ok(Handle(handle))

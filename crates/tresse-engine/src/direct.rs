@@ -12,12 +12,14 @@ use std::ops::Range;
 use tresse_rail::{Peer, Rail};
 
 /// Below this, two copies through the rail cost less than a system call.
-pub(crate) const LEAST_BYTES: usize = 64 << 10;
+pub(crate) const LEAST_BYTES: usize = crate::EAGER_LIMIT;
 const LONGEST_CHUNK: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Copies {
     tasks: VecDeque<Task>,
+    /// This rank's own offers that are still open.
+    pub offers: usize,
 }
 
 enum Task {
@@ -63,9 +65,9 @@ impl Copies {
     }
 }
 
-/// The chunks of a message, which both sides work out alike. There are at least two, one for each.
-fn chunks(len: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
-    let size = len.div_ceil(len.div_ceil(2 * LONGEST_CHUNK) * 2).next_multiple_of(4096);
+/// The chunks of a message, which both sides work out alike. Their number is a multiple of the number of `copiers`.
+fn chunks(len: usize, copiers: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
+    let size = len.div_ceil(len.div_ceil(copiers * LONGEST_CHUNK) * copiers).next_multiple_of(4096);
     (0..len).step_by(size).map(move |start| start..len.min(start + size))
 }
 
@@ -80,6 +82,7 @@ impl<R: Rail> Engine<R> {
                 }
                 Task::Write { to, send, receive, address, len } => self.write_share(to, send, receive, address, len),
                 Task::Release(send) => {
+                    self.state.copies.offers -= 1;
                     if let Some((_, Some(tickets))) = self.state.operations[send].offered {
                         self.rail.close_tickets(tickets);
                     }
@@ -90,9 +93,11 @@ impl<R: Rail> Engine<R> {
         busy
     }
 
-    fn accept(&mut self, from: Peer, offer: Offer, receive: OperationId) {
+    fn accept(&mut self, from: Peer, mut offer: Offer, receive: OperationId) {
         let operation = &mut self.state.operations[receive];
         let (send, len) = (offer.send, operation.pending);
+        // In an exchange the sender has reading of its own to do, and one system call each is cheaper than two.
+        offer.tickets.take_if(|_| self.state.copies.offers > 0 && len <= LONGEST_CHUNK);
         let source = offer.address.filter(|_| len > LEAST_BYTES && self.rail.reaches(from));
         match source.and_then(|source| Some((source, self.rail.expose(&operation.buffer.slice(0, len))?))) {
             Some((source, address)) => {
@@ -115,8 +120,9 @@ impl<R: Rail> Engine<R> {
     }
 
     fn read_share(&mut self, from: Peer, offer: Offer, receive: OperationId, address: u64, len: usize) {
-        let (send, count, mut read) = (offer.send, chunks(len).len(), 0);
-        for chunk in chunks(len) {
+        let chunks = chunks(len, if offer.tickets.is_some() { 2 } else { 1 });
+        let (send, count, mut read) = (offer.send, chunks.len(), 0);
+        for chunk in chunks {
             if offer.tickets.is_some_and(|tickets| self.rail.draw(Some(from), tickets) as usize >= count) {
                 break;
             }
@@ -135,8 +141,8 @@ impl<R: Rail> Engine<R> {
         let Some((_, Some(tickets))) = self.state.operations[send].offered.filter(|_| self.rail.reaches(to)) else {
             return;
         };
-        let (count, mut written) = (chunks(len).len(), 0);
-        for chunk in chunks(len).rev() {
+        let (count, mut written) = (chunks(len, 2).len(), 0);
+        for chunk in chunks(len, 2).rev() {
             if self.rail.draw(None, tickets) as usize >= count {
                 break;
             }

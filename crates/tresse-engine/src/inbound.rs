@@ -41,20 +41,33 @@ pub(crate) enum Assembly {
 }
 
 impl Sink for State {
+    /// A whole message for the oldest receive of its context, which has room for it in one run.
     #[inline(always)]
+    fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict> {
+        let Envelope { context, selector } = Envelope::if_eager(header)?;
+        let posted = &mut self.contexts.get(context)?.posted;
+        self.operations.try_fill(posted.oldest_for(selector)?, selector, payload)?;
+        Some(after_match(posted.drop_oldest()))
+    }
+
+    #[inline(never)]
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict {
         let Some(envelope) = Envelope::if_eager(header) else { return self.deliver_other(from, header, payload) };
         let Some(context) = self.contexts.get(envelope.context) else { return Verdict::Next };
         let Some(receive) = context.posted.take(envelope.selector) else { return self.keep(from, envelope, payload) };
-        // What follows would have no receive yet, and is better left on the rail than copied aside.
-        let verdict = if context.posted.is_empty() { Verdict::Enough } else { Verdict::Next };
+        let verdict = after_match(context.posted.is_empty());
         self.fill(receive, envelope.selector, payload);
         verdict
     }
 }
 
+/// What follows the last match would have no receive yet, and is better left on the rail than copied aside.
+#[inline(always)]
+fn after_match(was_last: bool) -> Verdict {
+    if was_last { Verdict::Enough } else { Verdict::Next }
+}
+
 impl State {
-    #[inline(never)]
     fn keep(&mut self, from: Peer, envelope: Envelope, payload: &[u8]) -> Verdict {
         let Some(mut body) = self.flow.admit(from, payload.len()) else { return Verdict::Hold };
         body.extend_from_slice(payload);

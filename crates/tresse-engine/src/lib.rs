@@ -78,6 +78,12 @@ impl<R: Rail> Engine<R> {
         self.state.operations.outcome(id).ok_or(UnknownOperation)
     }
 
+    /// Forgets an operation that has ended, if `wanted` says so, and returns whether it did.
+    #[inline(always)]
+    pub fn take_if(&mut self, id: OperationId, wanted: impl FnOnce(&Outcome) -> bool) -> bool {
+        self.state.operations.take_if(id, wanted)
+    }
+
     /// Gives up an operation's identity. One that has not ended goes on, and is forgotten when it does.
     #[inline]
     pub fn release(&mut self, id: OperationId) {

@@ -4,8 +4,12 @@
 //! that search fails, the queue moves into a hash index, once for each entry. All in the index is older than the queue.
 
 mod chains;
+mod fifo;
+mod posted_index;
 
 use chains::Chains;
+use fifo::Fifo;
+use posted_index::PostedIndex;
 use std::collections::VecDeque;
 
 /// As a source or a tag, matches any.
@@ -20,11 +24,18 @@ pub struct Selector {
     pub tag: u32,
 }
 
+impl std::hash::Hash for Selector {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(u64::from(self.source) << 32 | u64::from(self.tag));
+    }
+}
+
 impl Selector {
     pub const ANY: Self = Self { source: ANY, tag: ANY };
 
     #[inline]
-    fn accepts(self, message: Self) -> bool {
+    pub(crate) fn accepts(self, message: Self) -> bool {
         self == message
             || ((self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY))
     }
@@ -42,21 +53,14 @@ impl Selector {
 
 /// Receives that wait for a message.
 pub(crate) struct Posted<T> {
-    recent: VecDeque<(Selector, T)>,
+    recent: Fifo<(Selector, T)>,
     /// Never empty.
     index: Option<Box<PostedIndex<T>>>,
 }
 
-struct PostedIndex<T> {
-    /// Each receive with its age, which decides between the classes.
-    chains: Chains<(u64, T), 1>,
-    by_class: [usize; 4],
-    next_age: u64,
-}
-
-impl<T> Default for Posted<T> {
+impl<T: Copy> Default for Posted<T> {
     fn default() -> Self {
-        Self { recent: VecDeque::new(), index: None }
+        Self { recent: Fifo::new(), index: None }
     }
 }
 
@@ -66,28 +70,37 @@ impl<T: Copy + PartialEq> Posted<T> {
         self.recent.is_empty() && self.index.is_none()
     }
 
-    #[inline]
-    pub fn push(&mut self, selector: Selector, receive: T) {
-        self.recent.push_back((selector, receive));
+    #[inline(always)]
+    pub fn try_push(&mut self, selector: Selector, receive: T) -> Option<()> {
+        self.recent.try_push((selector, receive))
     }
 
     #[inline(always)]
-    pub fn take(&mut self, message: Selector) -> Option<T> {
-        match self.recent.front() {
-            Some(&(selector, receive)) if self.index.is_none() && selector.accepts(message) => {
-                self.recent.pop_front();
-                Some(receive)
-            }
-            _ => self.search(message),
-        }
+    pub fn push(&mut self, selector: Selector, receive: T) {
+        self.recent.push((selector, receive));
     }
 
-    #[inline(never)]
-    fn search(&mut self, message: Selector) -> Option<T> {
+    /// The oldest receive, if it accepts the message. [`Posted::drop_oldest`] takes it.
+    #[inline(always)]
+    pub fn oldest_for(&self, message: Selector) -> Option<T> {
+        self.recent
+            .front()
+            .filter(|(selector, _)| self.index.is_none() && selector.accepts(message))
+            .map(|(_, receive)| *receive)
+    }
+
+    /// Returns whether none is left.
+    #[inline(always)]
+    pub fn drop_oldest(&mut self) -> bool {
+        self.recent.drop_front();
+        self.recent.is_empty()
+    }
+
+    pub fn take(&mut self, message: Selector) -> Option<T> {
         self.take_indexed(message).or_else(|| {
-            match self.recent.iter().take(SEARCHED).position(|(selector, _)| selector.accepts(message)) {
-                Some(at) => self.recent.remove(at).map(|(_, receive)| receive),
-                None if self.recent.len() <= SEARCHED => None,
+            match self.recent.as_slice().iter().take(SEARCHED).position(|(selector, _)| selector.accepts(message)) {
+                Some(at) => Some(self.recent.remove(at).1),
+                None if self.recent.as_slice().len() <= SEARCHED => None,
                 None => {
                     self.index_recent();
                     self.take_indexed(message)
@@ -97,43 +110,28 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     fn index_recent(&mut self) {
-        let fresh = || Box::new(PostedIndex { chains: Chains::default(), by_class: [0; 4], next_age: 0 });
-        let index = self.index.get_or_insert_with(fresh);
-        index.chains.reserve(self.recent.len());
-        for (selector, receive) in self.recent.drain(..) {
-            index.chains.push([selector], (index.next_age, receive));
-            index.by_class[selector.class()] += 1;
-            index.next_age += 1;
-        }
+        self.index.get_or_insert_with(|| Box::new(PostedIndex::new())).extend(self.recent.as_slice());
+        self.recent.clear();
     }
 
     fn take_indexed(&mut self, message: Selector) -> Option<T> {
-        let index = self.index.as_ref()?;
-        let present = message.acceptors().into_iter().filter(|selector| index.by_class[selector.class()] > 0);
-        let firsts = present.filter_map(|selector| Some((selector, index.chains.iter(selector).next()?)));
-        let (selector, (node, _)) = firsts.min_by_key(|(_, (_, (age, _)))| *age)?;
-        self.remove_indexed(selector, node)
-    }
-
-    fn remove_indexed(&mut self, selector: Selector, node: u32) -> Option<T> {
-        let index = self.index.as_mut()?;
-        index.by_class[selector.class()] -= 1;
-        let (_, receive) = index.chains.remove(node);
-        self.index.take_if(|index| index.chains.is_empty());
-        Some(receive)
+        let receive = self.index.as_mut()?.take(message);
+        self.index.take_if(|index| index.is_empty());
+        receive
     }
 
     /// Takes back a receive, and returns whether it was still waiting.
     pub fn cancel(&mut self, selector: Selector, receive: T) -> bool {
-        if self.recent.len() > SEARCHED {
+        if self.recent.as_slice().len() > SEARCHED {
             self.index_recent();
         }
-        if let Some(at) = self.recent.iter().position(|(_, waiting)| *waiting == receive) {
-            return self.recent.remove(at).is_some();
+        if let Some(at) = self.recent.as_slice().iter().position(|(_, waiting)| *waiting == receive) {
+            self.recent.remove(at);
+            return true;
         }
-        let found =
-            self.index.as_ref().and_then(|index| index.chains.iter(selector).find(|(_, entry)| entry.1 == receive));
-        found.map(|(node, _)| node).and_then(|node| self.remove_indexed(selector, node)).is_some()
+        let found = self.index.as_mut().is_some_and(|index| index.cancel(selector, receive));
+        self.index.take_if(|index| index.is_empty());
+        found
     }
 }
 
@@ -141,7 +139,7 @@ impl<T: Copy + PartialEq> Posted<T> {
 pub(crate) struct Unexpected<T> {
     recent: VecDeque<(Selector, T)>,
     /// Never empty. Each message is in the chain of each selector that accepts it.
-    index: Option<Box<Chains<T, 4>>>,
+    index: Option<Box<Chains<T>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -190,7 +188,7 @@ impl<T> Unexpected<T> {
     }
 
     fn find(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<Place> {
-        let indexed = |index: &Chains<T, 4>| {
+        let indexed = |index: &Chains<T>| {
             index.iter(selector).find(|(_, message)| wanted(message)).map(|(node, _)| Place::Indexed(node))
         };
         if let Some(place) = self.index.as_deref().and_then(indexed) {
@@ -202,7 +200,7 @@ impl<T> Unexpected<T> {
             None => {
                 let index = self.index.get_or_insert_default();
                 index.reserve(self.recent.len());
-                self.recent.drain(..).for_each(|(sent, message)| index.push(sent.acceptors(), message));
+                self.recent.drain(..).for_each(|(sent, message)| index.push(sent, message));
                 indexed(index)
             }
         }

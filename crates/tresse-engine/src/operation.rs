@@ -58,7 +58,7 @@ pub(crate) struct Operation {
     /// What must still happen. For a receive, bytes to come; for a send, reasons to keep its buffer.
     /// In a vacant place, the next vacant one.
     pub pending: usize,
-    /// Set for a send that was offered.
+    /// For a send, where it was offered, if it was.
     pub offered: Option<(Peer, Option<Tickets>)>,
     id: OperationId,
     life: Life,
@@ -83,13 +83,13 @@ impl Operations {
         if self.first_vacant >= self.table.len() {
             self.grow()?;
         }
-        let operation = &mut self.table[self.first_vacant];
-        self.first_vacant = operation.pending;
-        operation.outcome = Outcome { selector, context, status, len: 0, room: buffer.len() };
-        // A vacant place holds the empty buffer, which has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut operation.buffer, buffer));
-        (operation.pending, operation.life) = (0, Life::Active);
-        Ok(operation.id)
+        Ok(self.vacancy().ok_or(TooManyOperations)?.start(buffer, context, selector, status))
+    }
+
+    /// `None` if the table would have to grow.
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Option<Vacancy<'_>> {
+        Some(Vacancy { operation: self.table.get_mut(self.first_vacant)?, first_vacant: &mut self.first_vacant })
     }
 
     #[cold]
@@ -121,12 +121,40 @@ impl Operations {
         }
     }
 
+    #[inline(always)]
+    pub fn take_if(&mut self, id: OperationId, wanted: impl FnOnce(&Outcome) -> bool) -> bool {
+        let Some(operation) = self.table.get_mut(id.index()) else { return false };
+        let taken = operation.id == id && operation.life == Life::Ended && wanted(&operation.outcome);
+        if taken {
+            operation.vacate(&mut self.first_vacant);
+        }
+        taken
+    }
+
+    /// Ends a receive with a whole message, if that takes no more than one copy.
+    #[inline(always)]
+    pub fn try_fill(&mut self, id: OperationId, selector: Selector, message: &[u8]) -> Option<()> {
+        let operation = self.table.get_mut(id.index()).filter(|operation| operation.life == Life::Active)?;
+        operation.buffer.try_write_plainly(message)?;
+        (operation.outcome.selector, operation.outcome.len, operation.life) = (selector, message.len(), Life::Ended);
+        Some(())
+    }
+
+    /// Does the last work on an operation, and ends it.
+    #[inline(always)]
+    pub fn end_with(&mut self, id: OperationId, work: impl FnOnce(&mut Operation)) {
+        let operation = &mut self.table[id.index()];
+        let life = std::mem::replace(&mut operation.life, Life::Ended);
+        work(operation);
+        if life == Life::Released {
+            std::hint::cold_path();
+            operation.vacate(&mut self.first_vacant);
+        }
+    }
+
     #[inline]
     pub fn end(&mut self, id: OperationId) {
-        let operation = &mut self[id];
-        if std::mem::replace(&mut operation.life, Life::Ended) == Life::Released {
-            self.vacate(id);
-        }
+        self.end_with(id, |_| ());
     }
 
     /// Counts `amount` of what is pending as done, and ends the operation if that was all.
@@ -137,22 +165,47 @@ impl Operations {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: OperationId) {
-        match self[id].life {
-            Life::Ended => self.vacate(id),
-            Life::Active => self[id].life = Life::Released,
+        let operation = &mut self.table[id.index()];
+        match operation.life {
+            Life::Ended => operation.vacate(&mut self.first_vacant),
+            Life::Active => operation.life = Life::Released,
             Life::Vacant | Life::Released => {}
         }
     }
+}
 
-    #[inline]
-    fn vacate(&mut self, id: OperationId) {
-        let next = std::mem::replace(&mut self.first_vacant, id.index());
-        let operation = &mut self[id];
-        operation.id = OperationId((id.0 + MAX_OPERATIONS as u32) % (1 << (INDEX_BITS + GENERATION_BITS)));
-        (operation.pending, operation.life, operation.offered) = (next, Life::Vacant, None);
-        operation.buffer = Buffer::EMPTY;
+/// The place that the next operation will have.
+pub(crate) struct Vacancy<'a> {
+    operation: &'a mut Operation,
+    first_vacant: &'a mut usize,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    pub fn id(&self) -> OperationId {
+        self.operation.id
+    }
+
+    #[inline(always)]
+    pub fn start(self, buffer: Buffer, context: ContextId, selector: Selector, status: Status) -> OperationId {
+        let Self { operation, first_vacant } = self;
+        *first_vacant = operation.pending;
+        operation.outcome = Outcome { selector, context, status, len: 0, room: buffer.len() };
+        // A vacant place's buffer has nothing to drop.
+        std::mem::forget(std::mem::replace(&mut operation.buffer, buffer));
+        operation.life = Life::Active;
+        operation.id
+    }
+}
+
+impl Operation {
+    #[inline(always)]
+    fn vacate(&mut self, first_vacant: &mut usize) {
+        (self.pending, self.life) = (std::mem::replace(first_vacant, self.id.index()), Life::Vacant);
+        self.id.0 = (self.id.0 + MAX_OPERATIONS as u32) % (1 << (INDEX_BITS + GENERATION_BITS));
+        self.buffer.let_go();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Starting receives, and looking at messages that wait.
 
+use crate::frame::Envelope;
 use crate::inbound::Body;
 use crate::{Arrival, ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
@@ -21,6 +22,46 @@ impl<R: Rail> Engine<R> {
             self.match_or_post(context, selector, receive);
         }
         Ok(receive)
+    }
+
+    /// Starts a receive, if no message waits in its context and no table has to grow.
+    #[inline(always)]
+    pub fn try_post(&mut self, context: ContextId, selector: Selector, buffer: Buffer) -> Option<OperationId> {
+        let queues = self.state.contexts.own(context);
+        let place = self.state.operations.vacancy().filter(|_| queues.unexpected.is_empty())?;
+        queues.posted.try_push(selector, place.id())?;
+        Some(place.start(buffer, context, selector, Status::Received))
+    }
+
+    /// Whether a receive in this context would get the next message that fits it, with nothing else to be done first.
+    #[inline(always)]
+    pub fn is_clear(&mut self, context: ContextId) -> bool {
+        let queues = self.state.contexts.own(context);
+        queues.unexpected.is_empty() && queues.posted.is_empty() && self.is_quiet()
+    }
+
+    /// Receives straight from the rail, with no operation, while [`Engine::is_clear`] holds. Returns the message's
+    /// selector and length; `Some(None)` if something else has arrived, and `None` if nothing has.
+    #[inline(always)]
+    pub fn intercept(
+        &mut self,
+        context: ContextId,
+        wanted: Selector,
+        buffer: &Buffer,
+    ) -> Option<Option<(Selector, usize)>> {
+        let mut received = None;
+        self.rail.offer_one(
+            #[inline(always)]
+            |header, payload| {
+                let envelope = Envelope::if_eager(header)
+                    .filter(|envelope| envelope.context == context && wanted.accepts(envelope.selector));
+                received = envelope.and_then(|envelope| {
+                    buffer.try_write_plainly(payload).map(|()| (envelope.selector, payload.len()))
+                });
+                received.is_some()
+            },
+        )?;
+        Some(received)
     }
 
     #[inline(never)]
@@ -74,9 +115,13 @@ impl crate::State {
     /// Ends a receive with a whole message.
     #[inline(always)]
     pub(crate) fn fill(&mut self, receive: OperationId, selector: Selector, message: &[u8]) {
-        let operation = &mut self.operations[receive];
-        (operation.outcome.selector, operation.outcome.len) = (selector, message.len());
-        operation.buffer.write(0, &message[..message.len().min(operation.buffer.len())]);
-        self.operations.end(receive);
+        self.operations.end_with(
+            receive,
+            #[inline(always)]
+            |operation| {
+                (operation.outcome.selector, operation.outcome.len) = (selector, message.len());
+                operation.buffer.write(0, &message[..message.len().min(operation.buffer.len())]);
+            },
+        );
     }
 }

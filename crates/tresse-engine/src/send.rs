@@ -7,7 +7,9 @@ use tresse_layout::Buffer;
 use tresse_rail::{Peer, Rail};
 
 /// A standard send of up to this many bytes does not wait for its receive.
-pub const EAGER_LIMIT: usize = 128 << 10;
+pub const EAGER_LIMIT: usize = 48 << 10;
+/// Nor does one of up to this many, where the rail says that frames are quicker.
+const FRAMES_LIMIT: usize = 128 << 10;
 
 /// A context of a peer.
 #[derive(Clone, Copy, Debug)]
@@ -21,9 +23,15 @@ impl<R: Rail> Engine<R> {
     #[inline(always)]
     pub fn try_send(&mut self, to: Destination, selector: Selector, buffer: &Buffer) -> bool {
         let header = Envelope { context: to.context, selector }.eager_header();
-        buffer.len() <= self.rail.frame_capacity()
-            && !self.state.backlog.blocks(to.peer)
-            && self.rail.try_send(to.peer, header, buffer.len(), |bytes| buffer.read(0, bytes))
+        (buffer.len() <= 64 || buffer.len() < self.rail.frame_capacity())
+            && self.state.backlog.is_empty()
+            && self.rail.try_send_quickly(
+                to.peer,
+                header,
+                buffer.len(),
+                #[inline(always)]
+                |bytes| buffer.read(0, bytes),
+            )
     }
 
     /// Starts a send. A synchronous one ends only once its receive has started.
@@ -37,11 +45,12 @@ impl<R: Rail> Engine<R> {
         let (envelope, len) = (Envelope { context: to.context, selector }, buffer.len());
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
         let operation = &mut self.state.operations[send];
-        operation.pending = 1;
-        let job = if synchronous || len > EAGER_LIMIT {
+        (operation.pending, operation.offered) = (1, None);
+        let job = if synchronous || len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer)) {
             let address = (len > direct::LEAST_BYTES).then(|| self.rail.expose(&operation.buffer)).flatten();
             let tickets = address.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
+            self.state.copies.offers += 1;
             Job::Control(Control::Offer(envelope, Offer { send, len, address, tickets }))
         } else {
             Job::Eager { send, envelope, sent: 0 }

@@ -61,8 +61,8 @@ impl Abi for Mpich {
     }
 
     #[inline(always)]
-    fn handle_out(_: Kind, handle: Handle) -> c_int {
-        integer_handle::outward::<Self>(handle)
+    fn handle_out(kind: Kind, handle: Handle) -> c_int {
+        integer_handle::outward::<Self>(kind, handle)
     }
 
     fn file_in(file: usize) -> Handle {

@@ -73,7 +73,7 @@ impl Dialect for Standard {
         Handle(handle as u32 as usize)
     }
 
-    fn integer_out(handle: Handle) -> c_int {
+    fn integer_out(_: Kind, handle: Handle) -> c_int {
         handle.0 as c_int
     }
 }

@@ -22,8 +22,8 @@ pub(crate) struct One<A: Abi, V: Value<A>> {
 impl<A: Abi, V: Value<A>> One<A, V> {
     #[inline(always)]
     pub unsafe fn new(outer: *mut V::Outer, way: Way) -> Self {
-        // SAFETY: the program passes a valid pointer, or null.
         let inner =
+            // SAFETY: the program passes a valid pointer, or null.
             if way == Way::Out || outer.is_null() { V::UNSET } else { V::inward(unsafe { outer.read_unaligned() }) };
         Self { outer, inner }
     }
@@ -80,8 +80,8 @@ pub(crate) struct Many<'a, A: Abi, V: Value<A>> {
 impl<'a, A: Abi, V: Value<A>> Many<'a, A, V> {
     #[inline(always)]
     pub unsafe fn new(outer: *mut V::Outer, len: usize, way: Way, room: &'a mut Room<V::Inner>) -> Self {
-        // SAFETY: the program passes that many values.
         let value =
+            // SAFETY: the program passes that many values.
             |index| if way == Way::Out { V::UNSET } else { V::inward(unsafe { outer.add(index).read_unaligned() }) };
         Self { outer, inner: room.fill(if outer.is_null() { 0 } else { len }, value), way }
     }
@@ -93,11 +93,12 @@ impl<'a, A: Abi, V: Value<A>> Many<'a, A, V> {
 
     #[inline(always)]
     pub unsafe fn finish(&mut self, _code: c_int) {
-        for (index, inner) in
-            self.inner.iter().enumerate().filter(|(_, inner)| self.way != Way::Out || **inner != V::UNSET)
-        {
-            // SAFETY: as in `new`.
-            unsafe { self.outer.add(index).write_unaligned(V::outward(*inner)) }
+        let (outer, way) = (self.outer, self.way);
+        for (index, inner) in self.inner.iter().enumerate() {
+            if way != Way::Out || *inner != V::UNSET {
+                // SAFETY: as in `new`.
+                unsafe { outer.add(index).write_unaligned(V::outward(*inner)) }
+            }
         }
     }
 }
@@ -146,11 +147,8 @@ impl<A: Abi> OneStatus<A> {
         let mut this = Self { outer: unless_ignored::<A>(outer), inner: MaybeUninit::uninit() };
         if !this.outer.is_null() {
             // SAFETY: the program passes a valid status.
-            this.inner.write(if way == Way::Out {
-                UNSET_STATUS
-            } else {
-                status_in::<A>(unsafe { outer.read_unaligned() })
-            });
+            let read = || status_in::<A>(unsafe { outer.read_unaligned() });
+            this.inner.write(if way == Way::Out { UNSET_STATUS } else { read() });
         }
         this
     }

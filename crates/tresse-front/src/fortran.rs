@@ -16,8 +16,8 @@ pub trait Dialect: Abi {
         integer_handle::inward::<Self>(kind, handle)
     }
 
-    fn integer_out(handle: Handle) -> c_int {
-        integer_handle::outward::<Self>(handle)
+    fn integer_out(kind: Kind, handle: Handle) -> c_int {
+        integer_handle::outward::<Self>(kind, handle)
     }
 }
 
@@ -40,8 +40,8 @@ impl<A: Dialect> Abi for Fortran<A> {
         A::integer_in(kind, handle)
     }
 
-    fn handle_out(_: Kind, handle: Handle) -> c_int {
-        A::integer_out(handle)
+    fn handle_out(kind: Kind, handle: Handle) -> c_int {
+        A::integer_out(kind, handle)
     }
 
     fn file_in(file: c_int) -> Handle {
@@ -49,7 +49,7 @@ impl<A: Dialect> Abi for Fortran<A> {
     }
 
     fn file_out(file: Handle) -> c_int {
-        A::integer_out(file)
+        A::integer_out(Kind::File, file)
     }
 
     fn status_in(status: A::Status) -> Status {
@@ -69,8 +69,8 @@ pub const fn member<const INTEGERS: usize>(block: *mut CommonBlock<INTEGERS>, in
     block.cast::<c_int>().wrapping_add(index).cast()
 }
 
-pub extern "C" fn to_integer<A: Dialect, V: Value<A, Inner = Handle>>(handle: Outer<A, V>) -> c_int {
-    A::integer_out(V::inward(handle))
+pub extern "C" fn to_integer<A: Dialect, V: Value<A, Inner = Handle> + HandleKind>(handle: Outer<A, V>) -> c_int {
+    A::integer_out(V::KIND, V::inward(handle))
 }
 
 pub extern "C" fn from_integer<A: Dialect, V: Value<A, Inner = Handle> + HandleKind>(handle: c_int) -> Outer<A, V> {

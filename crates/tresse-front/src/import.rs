@@ -1,42 +1,36 @@
 //! Finds the functions of the library behind the waist.
 
+use crate::functions::NAMES;
 use crate::{Abi, Kind};
 use std::ffi::{CStr, CString, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_standard::{Handle, PeerCounts};
 
 const ENGINE: &str = "libtresse.so";
+const PEER_COUNTS: usize = NAMES.len();
 
-pub(crate) struct Import {
-    address: AtomicPtr<c_void>,
-    name: &'static CStr,
+/// Filled as the library is loaded, before anything can call it.
+static ENTRIES: [AtomicPtr<c_void>; NAMES.len() + 1] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+
+#[inline(always)]
+pub(crate) fn entry(index: usize) -> *mut c_void {
+    ENTRIES[index].load(Relaxed)
 }
 
-impl Import {
-    pub const fn new(name: &'static CStr) -> Self {
-        Self { address: AtomicPtr::new(std::ptr::null_mut()), name }
-    }
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = import_all;
 
-    #[inline(always)]
-    pub fn address(&self) -> *mut c_void {
-        let address = self.address.load(Acquire);
-        if address.is_null() { self.look_up() } else { address }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_up(&self) -> *mut c_void {
-        static LIBRARY: OnceLock<usize> = OnceLock::new();
+extern "C" fn import_all() {
+    let engine = open_engine();
+    for (entry, name) in ENTRIES.iter().zip(NAMES.iter().chain(&[c"tresse_peer_counts"])) {
         // SAFETY: the library is open, and the name is a C string.
-        let address = unsafe { libc::dlsym(*LIBRARY.get_or_init(open_engine) as *mut c_void, self.name.as_ptr()) };
-        self.address.store(or_exit(address), Release);
-        address
+        entry.store(or_exit(unsafe { libc::dlsym(engine, name.as_ptr()) }), Relaxed);
     }
 }
 
 /// The engine lies beside this library. It is opened privately, since both have the same names for their functions.
-fn open_engine() -> usize {
+fn open_engine() -> *mut c_void {
     // SAFETY: `dladdr` fills the zeroed struct for an address of this library, whose name outlives the call.
     unsafe {
         let mut this: libc::Dl_info = std::mem::zeroed();
@@ -44,7 +38,7 @@ fn open_engine() -> usize {
         let own_path = CStr::from_ptr(this.dli_fname).to_bytes();
         let directory = &own_path[..own_path.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1)];
         let path = CString::new([directory, ENGINE.as_bytes()].concat()).unwrap_or_default();
-        or_exit(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE)) as usize
+        or_exit(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE))
     }
 }
 
@@ -59,10 +53,9 @@ fn or_exit(found: *mut c_void) -> *mut c_void {
 }
 
 pub(crate) fn peer_counts<A: Abi>(comm: A::Handle) -> PeerCounts {
-    static ENTRY: Import = Import::new(c"tresse_peer_counts");
     // SAFETY: that is the function's type, and it accepts any handle.
     unsafe {
-        std::mem::transmute::<*mut c_void, extern "C" fn(Handle) -> PeerCounts>(ENTRY.address())(A::handle_in(
+        std::mem::transmute::<*mut c_void, extern "C" fn(Handle) -> PeerCounts>(entry(PEER_COUNTS))(A::handle_in(
             Kind::Comm,
             comm,
         ))

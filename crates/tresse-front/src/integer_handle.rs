@@ -1,17 +1,26 @@
 //! Handles that are integers: MPICH's, and those of Fortran in every ABI.
 
 use crate::{Abi, Kind};
+use std::hint::select_unpredictable;
 use std::{ffi::c_int, marker::PhantomData};
-use tresse_standard::Handle;
+use tresse_standard::{Handle, REQUEST_NULL};
 
 /// Marks a handle that is not predefined. No ABI's predefined handles have both bits.
 const DYNAMIC: u32 = 0xc000_0000;
 const SLOTS: usize = 256;
 
 /// Where a predefined handle stands in the table of its kind. Building the tables checks that no two collide.
+/// MPICH's commonest, those whose top bits are 01, stand at their low byte.
 #[inline]
 const fn slot(handle: c_int) -> usize {
-    (handle as u32).wrapping_add((handle as u32 >> 30) * 80) as usize % SLOTS
+    (handle as u32).wrapping_add((handle as u32 >> 30 ^ 1) * 80) as usize % SLOTS
+}
+
+/// A handle of no kind.
+const INVALID_REQUEST: u32 = Handle::DYNAMIC_END as u32 - 1;
+
+const fn null_request<A: Abi>() -> c_int {
+    const { A::CONSTANTS.handles[Kind::Request as usize][0].0 }
 }
 
 struct Tables<A>(PhantomData<A>);
@@ -51,9 +60,21 @@ impl<A: Abi> Tables<A> {
 
 #[inline(always)]
 pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
+    if kind == Kind::Request {
+        // Requests come in arrays, and without branches those are translated a vector at a time.
+        let is_dynamic = handle as u32 >= DYNAMIC + Handle::PREDEFINED_END as u32;
+        let other = select_unpredictable(handle == null_request::<A>(), REQUEST_NULL.0 as u32, INVALID_REQUEST);
+        return Handle(select_unpredictable(is_dynamic, handle as u32 & !DYNAMIC, other) as usize);
+    }
+    let (own, standard) = Tables::<A>::INWARD[kind as usize][handle as usize % SLOTS];
+    if own == handle {
+        return Handle(standard as u32 as usize);
+    }
+    std::hint::cold_path();
     if handle as u32 >= DYNAMIC + Handle::PREDEFINED_END as u32 {
         return Handle((handle as u32 - DYNAMIC) as usize);
     }
+    std::hint::cold_path();
     match Tables::<A>::INWARD[kind as usize][slot(handle)] {
         (own, standard) if own == handle => Handle(standard as usize),
         _ => Handle::invalid(handle as u32),
@@ -61,10 +82,20 @@ pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
 }
 
 #[inline(always)]
-pub fn outward<A: Abi>(handle: Handle) -> c_int {
+pub fn outward<A: Abi>(kind: Kind, handle: Handle) -> c_int {
+    if kind == Kind::Request {
+        return select_unpredictable(
+            handle.0 as u32 == REQUEST_NULL.0 as u32,
+            null_request::<A>(),
+            (handle.0 as u32 | DYNAMIC) as c_int,
+        );
+    }
     match Tables::<A>::OUTWARD.get(handle.0) {
         Some(own) => *own,
         None if handle.0 < Handle::DYNAMIC_END => (handle.0 as u32 | DYNAMIC) as c_int,
-        None => handle.0 as c_int,
+        None => {
+            std::hint::cold_path();
+            handle.0 as c_int
+        }
     }
 }

@@ -211,8 +211,8 @@ unsafe extern "C" fn query_request<A: Abi>(request: &Generalized, status: &mut S
     unsafe {
         write_status::<A>(&mut own, *status);
         match A::IS_FORTRAN {
-            true => request.query.function::<unsafe extern "C" fn(&usize, &mut A::Status, &mut c_int)>()(
-                &request.state,
+            true => request.query.function::<unsafe extern "C" fn(usize, &mut A::Status, &mut c_int)>()(
+                request.state,
                 &mut own,
                 &mut code,
             ),
@@ -234,7 +234,7 @@ unsafe extern "C" fn free_request<A: Abi>(request: Box<Generalized>) -> c_int {
     unsafe {
         match A::IS_FORTRAN {
             _ if request.free == Callback::NOTHING => {}
-            true => request.free.function::<unsafe extern "C" fn(&usize, &mut c_int)>()(&request.state, &mut code),
+            true => request.free.function::<unsafe extern "C" fn(usize, &mut c_int)>()(request.state, &mut code),
             false => code = request.free.function::<unsafe extern "C" fn(usize) -> c_int>()(request.state),
         }
     }
@@ -246,8 +246,8 @@ unsafe extern "C" fn cancel_request<A: Abi>(request: &Generalized, complete: c_i
     // SAFETY: the standard gives the callback these arguments.
     unsafe {
         match A::IS_FORTRAN {
-            true => request.cancel.function::<unsafe extern "C" fn(&usize, &c_int, &mut c_int)>()(
-                &request.state,
+            true => request.cancel.function::<unsafe extern "C" fn(usize, &c_int, &mut c_int)>()(
+                request.state,
                 &complete,
                 &mut code,
             ),

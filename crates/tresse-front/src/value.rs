@@ -3,6 +3,7 @@
 use crate::abi::Pairs;
 use crate::{Abi, Kind, trampoline};
 use std::ffi::{c_int, c_void};
+use std::hint::cold_path;
 use tresse_standard::{self as standard, Callback, Handle};
 
 pub trait Value<A: Abi> {
@@ -102,10 +103,10 @@ fn code_out(pairs: Pairs, value: c_int) -> c_int {
 #[inline(always)]
 fn negative_in(pairs: Pairs, own: c_int) -> c_int {
     if own >= 0 {
-        own
-    } else {
-        find_in(pairs, own).unwrap_or(if own >= standard::ROOT { standard::disguised(own) } else { own })
+        return own;
     }
+    cold_path();
+    find_in(pairs, own).unwrap_or(if own >= standard::ROOT { standard::disguised(own) } else { own })
 }
 
 #[inline(always)]
@@ -159,6 +160,11 @@ fn error_out<A: Abi>(code: c_int) -> c_int {
 #[inline(always)]
 fn buffer_in<A: Abi>(buffer: *mut c_void) -> *mut c_void {
     let sentinels = A::sentinels();
+    // In C all sentinels are within two of null.
+    if !A::IS_FORTRAN && buffer.addr().wrapping_add(2) > 4 {
+        return buffer;
+    }
+    cold_path();
     match buffer {
         _ if buffer == sentinels.in_place => standard::IN_PLACE,
         _ if buffer == sentinels.bottom => std::ptr::null_mut(),

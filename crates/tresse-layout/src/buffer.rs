@@ -33,14 +33,14 @@ impl Buffer {
 
     /// # Safety
     /// `len` bytes at `address` must stay valid, for whatever is done with the buffer, while it or a clone lives.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn contiguous(address: *mut u8, len: usize) -> Self {
         Self { address, len, backing: None }
     }
 
     /// # Safety
     /// As for [`Buffer::contiguous`], for `count` copies of `datatype` at `address`. Their size must not overflow.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn typed(address: *mut u8, count: usize, datatype: &Rc<Datatype>) -> Self {
         let len = count * datatype.size();
         match datatype.contiguous_offset(count) {
@@ -79,6 +79,16 @@ impl Buffer {
         Self::scratch(bytes.len()).inspect(|buffer| buffer.write(0, bytes))
     }
 
+    /// Makes the buffer empty, and lets go of what it holds.
+    #[inline(always)]
+    pub fn let_go(&mut self) {
+        self.len = 0;
+        if self.backing.is_some() {
+            std::hint::cold_path();
+            self.backing = None;
+        }
+    }
+
     /// A contiguous copy of the data.
     pub fn packed(&self) -> Result<Self, OutOfMemory> {
         Self::scratch(self.len).inspect(|copy| copy.copy_from(self))
@@ -90,34 +100,34 @@ impl Buffer {
         bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// Where the data starts, if it is one run.
-    #[inline]
+    #[inline(always)]
     pub fn address(&self) -> Option<*mut u8> {
         self.scattered().is_none().then_some(self.address)
     }
 
-    #[inline]
+    #[inline(always)]
     fn scattered(&self) -> Option<&(Rc<Datatype>, usize)> {
         self.backing.as_ref()?.scattered.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "a copy passes the end of its buffer");
     }
 
     /// `len` bytes of the stream, from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
         match self.scattered() {
@@ -131,17 +141,25 @@ impl Buffer {
     }
 
     /// Packs the stream from `offset` on into `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         // SAFETY: the slice is valid for writes.
         unsafe { self.transfer::<true>(offset, bytes.as_mut_ptr(), bytes.len()) }
     }
 
     /// Unpacks `bytes` into the stream from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the slice is valid for reads, and is only read.
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// Writes `bytes` at the start, if this is a program's contiguous memory and they fit.
+    #[inline(always)]
+    pub fn try_write_plainly(&self, bytes: &[u8]) -> Option<()> {
+        // SAFETY: this buffer is one run of at least that length.
+        (self.backing.is_none() && bytes.len() <= self.len)
+            .then(|| unsafe { copy(bytes.as_ptr(), self.address, bytes.len()) })
     }
 
     /// Copies all of `source` to the start of this buffer.

@@ -60,6 +60,8 @@ impl<const PACK: bool> Visitor for Mover<PACK> {
     }
 }
 
+const SHORT: usize = 64;
+
 /// `copy_from_slice`, for lengths that are mostly short.
 #[inline(always)]
 pub fn copy_short(from: &[u8], to: &mut [u8]) {
@@ -86,8 +88,10 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         if (8..=16).contains(&len) {
             both_ends!(u64)
+        } else if len > SHORT {
+            vector::copy(from, to, len)
         } else if len > 32 {
-            std::ptr::copy(from, to, len)
+            both_ends!([u128; 2])
         } else if len > 16 {
             both_ends!(u128)
         } else if len >= 4 {
@@ -103,6 +107,34 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "x86_64")]
 mod vector {
     use std::arch::x86_64::*;
+
+    /// For a frame's worth of bytes that another core has or will read, a plain loop beats the C library's copy.
+    #[inline]
+    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        let suits_loop =
+            (1 << 10..=8 << 10).contains(&len) && len.is_multiple_of(64) && from.addr().abs_diff(to.addr()) >= len;
+        // SAFETY: the caller vouches for both ranges, and the loop runs only with AVX2 and where they do not overlap.
+        unsafe {
+            if suits_loop && is_x86_feature_detected!("avx2") {
+                copy_lines(from, to, len)
+            } else {
+                std::ptr::copy(from, to, len)
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn copy_lines(from: *const u8, to: *mut u8, len: usize) {
+        for at in (0..len).step_by(64) {
+            // SAFETY: the line is within both ranges. The fence only keeps the compiler from calling `memcpy` instead.
+            unsafe {
+                let halves = [at, at + 32].map(|half| _mm256_loadu_si256(from.add(half).cast()));
+                _mm256_storeu_si256(to.add(at).cast(), halves[0]);
+                _mm256_storeu_si256(to.add(at + 32).cast(), halves[1]);
+                std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            }
+        }
+    }
 
     /// Moves as many leading blocks as a vector kernel can, and returns their number.
     /// Only packing has kernels: the gaps belong to the program, so unpacking must store block by block.
@@ -166,6 +198,8 @@ mod vector {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod vector {
+    pub use std::ptr::copy;
+
     /// This processor has no vector kernels: the unrolled loops move every block.
     pub unsafe fn strided<const PACK: bool>(_: *mut u8, _: *mut u8, _: usize, _: isize, _: usize) -> usize {
         0

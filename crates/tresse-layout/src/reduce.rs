@@ -61,6 +61,15 @@ impl Kernel {
         unsafe { (self.0)(out, out, next.as_ptr(), next.len()) }
     }
 
+    /// The same, where `next` is a contiguous buffer.
+    #[inline]
+    pub fn accumulate_buffer(self, total: &mut [u8], next: &Buffer) {
+        let (out, next) =
+            (total.as_mut_ptr(), next.address().filter(|_| next.len() == total.len()).expect("a packed operand"));
+        // SAFETY: both are that long.
+        unsafe { (self.0)(out, out, next, total.len()) }
+    }
+
     fn for_element(operator: Operator, element: Primitive) -> Option<Self> {
         macro_rules! integer {
             ($int:ty) => {
@@ -172,6 +181,10 @@ const LANES: usize = 16;
 #[inline(always)]
 unsafe fn apply<T: Copy>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize, combine: impl Fn(T, T) -> T) {
     let (out, left, right, count) = (out.cast::<T>(), left.cast::<T>(), right.cast::<T>(), bytes / size_of::<T>());
+    if count == 1 {
+        // SAFETY: all three hold one element.
+        return unsafe { out.write_unaligned(combine(left.read_unaligned(), right.read_unaligned())) };
+    }
     let mut done = 0;
     // SAFETY: all three hold `count` elements, and the wide form runs only where the processor has it.
     unsafe {

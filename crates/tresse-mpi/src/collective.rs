@@ -21,7 +21,7 @@ pub(crate) use team::Team;
 
 use crate::{Comm, Result, Task, Topology};
 use std::rc::Rc;
-use tresse_layout::Buffer;
+use tresse_layout::{Buffer, Kernel};
 
 /// A buffer for each rank.
 #[derive(Clone)]
@@ -133,12 +133,23 @@ impl Plan {
 }
 
 impl Comm {
-    #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        match self.routes()?.team.as_ref().and_then(|team| team.run(collective)) {
+        match self.team().and_then(|team| team.run(collective)) {
             Some(result) => result,
             None => self.run_with_messages(collective),
         }
+    }
+
+    /// A barrier, if it can be done on boards.
+    #[inline(always)]
+    pub fn try_barrier(&self) -> Option<Result<()>> {
+        self.team()?.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)
+    }
+
+    /// An allreduce, if it can be done on boards.
+    #[inline(always)]
+    pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Kernel) -> Option<Result<()>> {
+        self.team()?.try_all_reduce(send, receive, Some(kernel))
     }
 
     #[inline(never)]

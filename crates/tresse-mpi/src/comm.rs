@@ -75,9 +75,33 @@ impl Comm {
         self.topology.as_deref()
     }
 
+    #[inline(always)]
+    pub(crate) fn team(&self) -> Option<&Team> {
+        self.routes.get()?.team.as_ref()
+    }
+
     #[inline]
     pub(crate) fn routes(&self) -> Result<&Routes> {
         self.routes.get().ok_or_else(|| error!(COMM, "the communicator is used before its MPI_Comm_idup has completed"))
+    }
+
+    /// Sends at once, if the rank exists and that can be done.
+    #[inline(always)]
+    pub fn try_send(&self, rank: u32, tag: u32, buffer: &Buffer) -> bool {
+        let Some(to) = self.routes.get().and_then(|routes| routes.targets.get(rank as usize)) else { return false };
+        self.mpi.engine().try_send(*to, Selector { source: self.rank, tag }, buffer)
+    }
+
+    /// Receives a short message that is about to come, and returns its sender, tag and length. Only for one thread.
+    #[inline(always)]
+    pub fn try_receive(&self, selector: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
+        self.mpi.intercept(self.context(), selector, buffer)
+    }
+
+    /// Starts a receive, if no message waits and there is room for it.
+    #[inline(always)]
+    pub fn try_post(&self, selector: Selector, buffer: Buffer) -> Option<OperationId> {
+        self.mpi.engine().try_post(self.context(), selector, buffer)
     }
 
     /// Starts a send. `None` says that it is already done.

@@ -20,7 +20,7 @@ pub use comm::Comm;
 pub use error::{Class, Error, Result};
 pub use group::{Comparison, Group};
 pub use lock::{Held, Lock};
-pub use process::{Mpi, Start};
+pub use process::{Harvest, Mpi, Start};
 pub use task::Task;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 pub use tresse_engine::{ANY, Arrival, ContextId, OperationId, Outcome, Peer, Selector, Status};

@@ -1,17 +1,20 @@
 //! The state of one rank, and how it waits.
 
 use crate::task::Tasks;
-use crate::{Error, Lock, OperationId, Outcome, Peer, Result, Status, error, require};
+use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, error};
 use std::cell::{Cell, RefCell, RefMut};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 use tresse_config::Settings;
 use tresse_engine::Engine;
+use tresse_layout::Buffer;
 use tresse_rail::shm::{self, Boards, Idle, Pause, SharedMemory, Sleeper};
 
 /// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
 /// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
 const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
+
+const INTERCEPT_SPINS: u32 = 200;
 
 pub struct Start<'a> {
     pub rank: u32,
@@ -137,7 +140,7 @@ impl Mpi {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn step(&self, idle: &mut Idle) {
         if self.progress() {
             *idle = Idle::default();
@@ -145,6 +148,22 @@ impl Mpi {
             let pause = self.sleeper.next(idle);
             self.lock.let_go(|| self.sleeper.pause(pause));
         }
+    }
+
+    /// A blocking receive of a message that comes within microseconds, while nothing else is going on.
+    #[inline(always)]
+    pub(crate) fn intercept(&self, context: ContextId, wanted: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
+        let mut engine = self.engine();
+        if !engine.is_clear(context) || !self.tasks.is_empty() {
+            return None;
+        }
+        for _ in 0..if self.sleeper.shares_core() { 1 } else { INTERCEPT_SPINS } {
+            if let Some(received) = engine.intercept(context, wanted, buffer) {
+                return received;
+            }
+            std::hint::spin_loop();
+        }
+        None
     }
 
     /// How an operation ended, if it has.
@@ -171,12 +190,18 @@ impl Mpi {
         let mut engine = self.engine();
         if !matches!(engine.outcome(id), Ok(Some(_))) {
             drop(engine);
-            engine = self.wait_until(|| Some(self.engine()).filter(|engine| !matches!(engine.outcome(id), Ok(None))));
+            self.wait_for(id);
+            engine = self.engine();
         }
         let Ok(Some(outcome)) = engine.outcome(id) else { return Err(unknown_operation()) };
         let result = ended(outcome);
         engine.release(id);
         result
+    }
+
+    #[inline(never)]
+    fn wait_for(&self, id: OperationId) {
+        self.wait_until(|| (!matches!(self.engine().outcome(id), Ok(None))).then_some(()));
     }
 
     #[inline]
@@ -187,26 +212,41 @@ impl Mpi {
         Some(outcome)
     }
 
+    #[inline(always)]
+    pub fn harvest(&self) -> Harvest<'_> {
+        Harvest(self.engine())
+    }
+
     pub fn cancel(&self, id: OperationId) {
         self.engine().cancel(id);
         self.rouse();
     }
 
     /// An error if the operation was a receive whose message did not fit.
-    #[inline]
-    pub fn check_fit(&Outcome { len, room, selector, context, status }: &Outcome) -> Result<()> {
-        let fit = || {
-            require!(
-                len <= room || status != Status::Received,
-                TRUNCATE,
-                "a message of {len} bytes from rank {} with tag {} does not fit in the buffer of {room} bytes",
-                selector.source,
-                selector.tag
-            );
-            Ok(())
-        };
-        fit().map_err(|error: Error| error.in_context(context))
+    #[inline(always)]
+    pub fn check_fit(outcome: &Outcome) -> Result<()> {
+        if outcome.len <= outcome.room { Ok(()) } else { Err(truncated(outcome)) }
     }
+}
+
+/// Takes many operations that have ended, in a row. Nothing else may be done while it lives.
+pub struct Harvest<'a>(RefMut<'a, Engine<SharedMemory>>);
+
+impl Harvest<'_> {
+    /// If the operation has ended without error, shows `ended` how, forgets it, and returns `true`.
+    #[inline(always)]
+    pub fn take(&mut self, id: OperationId, ended: impl FnOnce(&Outcome)) -> bool {
+        self.0.take_if(id, |outcome| (outcome.len <= outcome.room).then(|| ended(outcome)).is_some())
+    }
+}
+
+#[cold]
+fn truncated(&Outcome { len, room, selector: Selector { source, tag }, context, .. }: &Outcome) -> Error {
+    error!(
+        TRUNCATE,
+        "a message of {len} bytes from rank {source} with tag {tag} does not fit in the buffer of {room} bytes"
+    )
+    .in_context(context)
 }
 
 fn unknown_operation() -> Error {

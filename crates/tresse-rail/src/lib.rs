@@ -34,6 +34,9 @@ pub enum Verdict {
 
 /// Takes the frames that a poll finds.
 pub trait Sink {
+    /// Takes a short frame if that needs no call and no allocation. Any other goes to `deliver`.
+    fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict>;
+
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict;
 }
 
@@ -49,11 +52,25 @@ pub trait Rail {
     /// Frames to one peer arrive in order.
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
+    /// As `try_send`, but it may also refuse because sending would take some setting up.
+    fn try_send_quickly(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.try_send(to, header, len, fill)
+    }
+
+    /// Offers `take` one frame that has arrived. `None` if there is none; `Some(false)` if a poll is needed, because
+    /// the frame was not taken or for any other reason.
+    fn offer_one(&mut self, _take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
+        Some(false)
+    }
+
     /// Offers what has arrived, and returns whether any of it was taken.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// The address by which a peer may copy to or from `buffer`, if it can have one.
     fn expose(&mut self, buffer: &Buffer) -> Option<u64>;
+
+    /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy.
+    fn prefers_frames(&self, peer: Peer) -> bool;
 
     /// Whether direct copies with `peer` can work.
     fn reaches(&mut self, peer: Peer) -> bool;

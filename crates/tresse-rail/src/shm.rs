@@ -2,6 +2,7 @@
 
 mod board;
 mod direct;
+mod distance;
 mod huge_pages;
 mod idle;
 pub mod ring;
@@ -37,9 +38,33 @@ pub struct SharedMemory {
     mailbox: &'static Mailbox,
     outgoing: Vec<Option<Box<Outgoing>>>,
     watched: Vec<Incoming>,
+    next_turn: usize,
+    warming: Warming,
+    /// Where a frame for a far peer is put together.
+    staging: Box<[u8]>,
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     free_tickets: Vec<Tickets>,
+}
+
+/// A rank that has sent some bytes will likely send as many again. While it is idle it fetches their place in the ring.
+struct Warming {
+    peer: Peer,
+    done: u32,
+    wanted: u32,
+}
+
+impl Warming {
+    const STEP: u32 = 1 << 10;
+    const MOST: u32 = 64 << 10;
+
+    #[inline(always)]
+    fn note_sent(&mut self, peer: Peer, len: usize) {
+        if len > ring::INLINE_CAPACITY {
+            let so_far = if self.peer == peer && self.done == 0 { self.wanted } else { 0 };
+            *self = Self { peer, done: 0, wanted: Self::MOST.min(so_far + len as u32) };
+        }
+    }
 }
 
 struct Outgoing {
@@ -51,6 +76,9 @@ struct Outgoing {
 struct Incoming {
     ring: Consumer<RingMemory>,
     from: Peer,
+    /// Among the watched rings, which form a circle, the next one's index.
+    next: usize,
+    distance: distance::Distance,
 }
 
 impl SharedMemory {
@@ -63,6 +91,9 @@ impl SharedMemory {
             mailbox: segment.mailbox(me),
             outgoing: (0..ranks).map(|_| None).collect(),
             watched: Vec::new(),
+            next_turn: 0,
+            staging: vec![0; FRAME_CAPACITY].into(),
+            warming: Warming { peer: me, done: 0, wanted: 0 },
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),
             free_tickets: (0..TICKET_COUNTERS as u32).rev().map(Tickets).collect(),
@@ -78,6 +109,19 @@ impl SharedMemory {
         Sleeper::new(self.segment, self.me, crowded)
     }
 
+    #[inline(always)]
+    fn use_idle_time(&mut self) {
+        #[inline(never)]
+        fn warm(Warming { peer, done, wanted }: &mut Warming, outgoing: &[Option<Box<Outgoing>>]) {
+            let step = *done..(*done + Warming::STEP).min(*wanted);
+            *done = step.end;
+            outgoing[peer.index()].iter().for_each(|outgoing| outgoing.ring.expect_payload(step.clone()));
+        }
+        if self.warming.done < self.warming.wanted {
+            warm(&mut self.warming, &self.outgoing);
+        }
+    }
+
     #[cold]
     fn answer_bells(&mut self, sink: &mut impl Sink) -> bool {
         let mut taken = false;
@@ -85,9 +129,11 @@ impl SharedMemory {
             for bit in set_bits(self.mailbox.bells[word].swap(0, SeqCst)) {
                 let from = Peer((word * 64 + bit) as u32);
                 let memory = self.segment.ring(from, self.me);
-                let fresh = || Incoming { ring: Consumer::new(memory), from };
+                let fresh = || Incoming { ring: Consumer::new(memory), from, next: 0, distance: Default::default() };
                 let turn = if self.watched.len() < WATCHED_RINGS || memory.watched().load(Relaxed) {
                     if !memory.watched().swap(true, Relaxed) {
+                        let index = self.watched.len();
+                        self.watched.last_mut().into_iter().for_each(|last| last.next = index);
                         self.watched.push(fresh());
                     }
                     continue;
@@ -120,20 +166,42 @@ struct Turn {
 impl Incoming {
     #[inline(always)]
     fn take_turn(&mut self, segment: Segment, sink: &mut impl Sink) -> Turn {
-        let mut turn = Turn { taken: false, emptied: false };
+        if !self.ring.has_frame() {
+            return Turn { taken: false, emptied: true };
+        }
+        let last = self.take_short(sink);
+        let mut turn = Turn { taken: last.is_some(), emptied: false };
+        if last != Some(Verdict::Enough) {
+            self.take_any(sink, &mut turn);
+        }
+        if turn.taken && self.ring.return_room() {
+            idle::wake(segment, segment.mailbox(self.from));
+        }
+        turn
+    }
+
+    #[inline(never)]
+    fn take_short(&mut self, sink: &mut impl Sink) -> Option<Verdict> {
+        self.ring.receive_short(
+            #[inline(always)]
+            |header, payload| sink.deliver_quickly(header, payload),
+        )
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, sink: &mut impl Sink, turn: &mut Turn) {
         for _ in 0..FRAMES_PER_TURN {
-            let from = self.from;
-            let verdict = self.ring.receive(|header, payload| sink.deliver(from, header, payload));
+            let (from, far) = (self.from, self.ring.memory().far());
+            let verdict = self.ring.receive(|header, payload| match payload.len() {
+                FRAME_CAPACITY => self.distance.read(far, FRAME_CAPACITY, || sink.deliver(from, header, payload)),
+                _ => sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)),
+            });
             turn.emptied = verdict.is_none();
             turn.taken |= matches!(verdict, Some(Verdict::Next | Verdict::Enough));
             if verdict != Some(Verdict::Next) {
                 break;
             }
         }
-        if turn.taken && self.ring.return_room() {
-            idle::wake(segment, segment.mailbox(self.from));
-        }
-        turn
     }
 }
 
@@ -163,14 +231,66 @@ impl Rail for SharedMemory {
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
+        let is_far = len == FRAME_CAPACITY && outgoing.ring.memory().far().load(Relaxed);
+        let fill = |payload: &mut [u8]| {
+            if !is_far {
+                return fill(payload);
+            }
+            fill(&mut self.staging);
+            distance::write_past_caches(&self.staging, payload);
+        };
         if !outgoing.ring.try_send(header, len, fill) {
             return false;
         }
+
         if !outgoing.watched {
             outgoing.announce(self.me);
         }
         idle::wake(self.segment, outgoing.mailbox);
+        self.warming.note_sent(to, if is_far { 0 } else { len });
         true
+    }
+
+    #[inline(always)]
+    fn try_send_quickly(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
+        let sent = outgoing.watched && outgoing.ring.try_send(header, len, fill);
+        if sent {
+            self.warming.note_sent(to, len);
+            idle::wake(self.segment, outgoing.mailbox);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn offer_one(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
+        if self.mailbox.bell_summary.load(Relaxed) != 0 {
+            return Some(false);
+        }
+        // A busy ring cannot starve the others, since the look starts after the ring that was served last.
+        let first = self.next_turn;
+        let mut index = first;
+        let incoming = loop {
+            let Some(incoming) = self.watched.get_mut(index) else { return Some(false) };
+            let has_frame = incoming.ring.has_frame();
+            index = incoming.next;
+            if has_frame {
+                break incoming;
+            }
+            if index == first {
+                self.use_idle_time();
+                return None;
+            }
+        };
+        self.next_turn = index;
+        let taken = incoming.ring.receive(
+            #[inline(always)]
+            |header, payload| if take(header, payload) { Verdict::Enough } else { Verdict::Hold },
+        );
+        if incoming.ring.return_room() {
+            idle::wake(self.segment, self.segment.mailbox(incoming.from));
+        }
+        Some(taken == Some(Verdict::Enough))
     }
 
     #[inline(always)]
@@ -179,6 +299,9 @@ impl Rail for SharedMemory {
         for incoming in &mut self.watched {
             taken |= incoming.take_turn(self.segment, sink).taken;
         }
+        if !taken {
+            self.use_idle_time();
+        }
         taken
     }
 
@@ -186,11 +309,18 @@ impl Rail for SharedMemory {
         self.direct.expose(buffer)
     }
 
+    fn prefers_frames(&self, peer: Peer) -> bool {
+        self.outgoing[peer.index()].as_ref().is_none_or(|outgoing| !outgoing.ring.memory().far().load(Relaxed))
+    }
+
     fn reaches(&mut self, peer: Peer) -> bool {
         self.direct.reaches(peer)
     }
 
     fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
+        if let Some(incoming) = self.watched.iter_mut().find(|incoming| incoming.from == from) {
+            incoming.distance.note_use(incoming.ring.memory().far());
+        }
         self.direct.copy(direct::Way::Read, from, address, into)
     }
 

@@ -48,10 +48,10 @@ impl Memory for Model {
         BYTES as u32
     }
     fn load_stamp(&self, cell: u32, order: Ordering) -> u32 {
-        self.0.stamps[cell as usize].load(order)
+        self.0.stamps[cell as usize % CELLS].load(order)
     }
     fn store_stamp(&self, cell: u32, stamp: u32, order: Ordering) {
-        self.0.stamps[cell as usize].store(stamp, order);
+        self.0.stamps[cell as usize % CELLS].store(stamp, order);
     }
     fn load_returned(&self, order: Ordering) -> u64 {
         self.0.returned.load(order)
@@ -62,12 +62,12 @@ impl Memory for Model {
     unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut Body, &mut [u8])) {
         self.lines(at, len).iter().for_each(|line| line.with_mut(|_| ()));
         // SAFETY: loom fails the test if the access is not exclusive.
-        self.0.bodies[cell as usize]
+        self.0.bodies[cell as usize % CELLS]
             .with_mut(|body| unsafe { fill(&mut *body, &mut (&mut *self.0.bytes.get())[at as usize..][..len]) });
     }
     unsafe fn body(&self, cell: u32) -> &Body {
         // SAFETY: loom fails the test if a write is not ordered with this read.
-        self.0.bodies[cell as usize].with(|body| unsafe { &*body })
+        self.0.bodies[cell as usize % CELLS].with(|body| unsafe { &*body })
     }
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
         self.lines(at, len).iter().for_each(|line| line.with(|_| ()));
@@ -94,7 +94,9 @@ fn check_frames_of(lens: &'static [usize]) {
                 assert_eq!((header, payload), ([number as u32; 4], &vec![number as u8; *len][..]));
                 Verdict::Next
             };
-            while consumer.receive(check).is_none() {
+            let mut once = Some(check);
+            let mut check_short = |header, payload: &[u8]| once.take().map(|check| check(header, payload));
+            while consumer.receive_short(&mut check_short).or_else(|| consumer.receive(check)).is_none() {
                 loom::thread::yield_now();
             }
             consumer.return_room();

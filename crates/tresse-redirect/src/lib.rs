@@ -18,6 +18,8 @@ const LIBRARIES: [(&str, &str, &[&str]); 3] = [
     ),
 ];
 
+const ENGINE: &str = "libtresse.so";
+
 fn after<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.iter().zip(prefix.bytes()).all(|(a, b)| *a == b).then_some(rest)
@@ -32,6 +34,10 @@ fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
 /// Debian's `libmpi_mpifh-gfortran.so.40`, and more numbers after it.
 fn replacement(path: &[u8]) -> Option<&'static str> {
     let name = split_path(path).1;
+    // A library that was found through a link believes itself to be there, and looks for the engine beside it.
+    if after(name, ENGINE).is_some() {
+        return Some(ENGINE);
+    }
     let (stem, version) = name.split_at_checked(name.iter().position(|byte| *byte == b'.')?)?;
     let fits = |text, prefix, next| {
         after(text, prefix).is_some_and(|rest: &[u8]| rest.first().is_none_or(|byte| *byte == next))

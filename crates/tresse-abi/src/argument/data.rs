@@ -8,6 +8,22 @@ use tresse_mpi::Pieces;
 /// No program's data lies below this address.
 const NULL_PAGE: usize = 4096;
 
+/// The buffer, if it is of a predefined datatype without gaps and nothing is wrong with it.
+///
+/// # Safety
+/// The three must be a call's own arguments.
+#[inline(always)]
+pub(crate) unsafe fn plain_buffer(address: *mut c_void, count: c_int, datatype: Handle) -> Option<Buffer> {
+    let size = crate::predefined::element_size(datatype);
+    let len = i64::from(count) * size as i64;
+    if len <= 0 || address.addr() < NULL_PAGE {
+        std::hint::cold_path();
+        return (count == 0 && size > 0).then_some(Buffer::EMPTY);
+    }
+    // SAFETY: the program vouches for its buffer until the operation that uses it has completed.
+    Some(unsafe { Buffer::contiguous(address.cast(), len as usize) })
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Address {
     pointer: *mut u8,

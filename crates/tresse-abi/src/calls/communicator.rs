@@ -126,6 +126,7 @@ pub fn comm_free(library: &Library, handle: &mut Handle) -> Result<()> {
     require!(!comm.is_predefined(), COMM, "a predefined communicator cannot be freed");
     comm.attributes.clear(library, *handle)?;
     comm.attachment.flush(library)?;
+    library.recent_comm.set(None);
     library.comms.free(handle, standard::COMM_NULL)
 }
 

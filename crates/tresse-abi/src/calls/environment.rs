@@ -41,6 +41,7 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
     if level != standard::THREAD_MULTIPLE {
         // SAFETY: below that level, the standard has the program keep to one thread at a time in MPI.
         unsafe { LOCK.waive() };
+        library.is_unguarded.set(true);
     }
     Ok(level)
 }
@@ -52,6 +53,8 @@ pub fn finalize(library: &Library) -> Result<()> {
     // Messages that nobody waits for may still be on their way: their receivers have them once all are here.
     library.comms.get(standard::COMM_WORLD)?.run(&Collective::Barrier)?;
     library.phase.set(Phase::Finalized);
+    library.is_unguarded.set(false);
+    library.recent_comm.set(None);
     library.membership.get().inspect(|member| member.report(Stage::Finalized));
     Ok(())
 }

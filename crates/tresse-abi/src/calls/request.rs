@@ -169,12 +169,19 @@ pub fn waitall(
     mut statuses: Array<Status>,
 ) -> Result<()> {
     let mut reports = Reports::new(&mut statuses, count)?;
-    for (index, request) in requests.change(count)?.iter_mut().enumerate() {
-        reports.record(
-            index,
-            #[inline(always)]
-            |status| requests::complete(library, request, status),
-        );
+    let (requests, mut index) = (requests.change(count)?, 0);
+    while index < requests.len() {
+        if reports.error.is_none() {
+            index += requests::complete_ended(
+                library,
+                &mut requests[index..],
+                reports.statuses.get_mut(index..).unwrap_or_default(),
+            );
+        }
+        if let Some(request) = requests.get_mut(index) {
+            reports.record(index, |status| requests::complete(library, request, status));
+            index += 1;
+        }
     }
     reports.verdict()
 }

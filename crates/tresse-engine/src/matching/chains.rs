@@ -6,37 +6,33 @@ use std::collections::hash_map::Entry;
 
 const NONE: u32 = u32::MAX;
 
-/// An entry stands in `WAYS` queues, whose selectors must differ in class modulo `WAYS`.
-pub(super) struct Chains<T, const WAYS: usize> {
-    nodes: Vec<Node<T, WAYS>>,
+/// A message stands in the queue of each of the four selectors that accept it.
+pub(super) struct Chains<T> {
+    nodes: Vec<Node<T>>,
     vacant: Vec<u32>,
     /// The first and last node of each queue that has any.
-    ends: FxHashMap<u64, (u32, u32)>,
+    ends: FxHashMap<Selector, (u32, u32)>,
 }
 
-struct Node<T, const WAYS: usize> {
+struct Node<T> {
     value: Option<T>,
-    links: [Link; WAYS],
+    links: [Link; 4],
 }
 
 #[derive(Clone, Copy)]
 struct Link {
-    key: u64,
+    key: Selector,
     previous: u32,
     next: u32,
 }
 
-fn key(selector: Selector) -> u64 {
-    u64::from(selector.source) << 32 | u64::from(selector.tag)
-}
-
-impl<T, const WAYS: usize> Default for Chains<T, WAYS> {
+impl<T> Default for Chains<T> {
     fn default() -> Self {
         Self { nodes: Vec::new(), vacant: Vec::new(), ends: FxHashMap::default() }
     }
 }
 
-impl<T, const WAYS: usize> Chains<T, WAYS> {
+impl<T> Chains<T> {
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
@@ -46,11 +42,10 @@ impl<T, const WAYS: usize> Chains<T, WAYS> {
         self.ends.reserve(entries);
     }
 
-    /// `selectors` are in order of class.
-    pub fn push(&mut self, selectors: [Selector; WAYS], value: T) {
+    pub fn push(&mut self, message: Selector, value: T) {
         let node = self.vacant.pop().unwrap_or(self.nodes.len() as u32);
         let links = std::array::from_fn(|way| {
-            let key = key(selectors[way]);
+            let key = message.acceptors()[way];
             let previous = match self.ends.entry(key) {
                 Entry::Occupied(mut ends) => {
                     let last = std::mem::replace(&mut ends.get_mut().1, node);
@@ -76,9 +71,9 @@ impl<T, const WAYS: usize> Chains<T, WAYS> {
 
     /// The queue of one selector, oldest first.
     pub fn iter(&self, selector: Selector) -> impl Iterator<Item = (u32, &T)> {
-        let first = self.ends.get(&key(selector)).map(|ends| ends.0);
+        let first = self.ends.get(&selector).map(|ends| ends.0);
         let next = move |node: &u32| {
-            Some(self.nodes[*node as usize].links[selector.class() % WAYS].next).filter(|next| *next != NONE)
+            Some(self.nodes[*node as usize].links[selector.class()].next).filter(|next| *next != NONE)
         };
         std::iter::successors(first, next).map(|node| (node, self.get(node)))
     }

@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 use tresse_engine::EAGER_LIMIT;
 use tresse_layout::Buffer;
 
+/// Below this, slicing a reduce costs more in messages than it saves in arithmetic.
+const SHORTEST_SLICED: usize = 128 << 10;
+
 /// A tree over ranges of ranks, so that it keeps their order. A range is led by the root if that is in it, and
 /// otherwise by its first rank.
 struct Tree {
@@ -18,7 +21,7 @@ struct Tree {
 impl Tree {
     fn new(call: &Call, root: u32, len: usize) -> Self {
         // Small messages cost their sender little, so a wide tree is quickest.
-        let radix = if len <= EAGER_LIMIT / 8 { 8 } else { 2 };
+        let radix = if len <= EAGER_LIMIT / 4 { 8 } else { 2 };
         let leader = |start: u32, span: u32| if (start..start + span).contains(&root) { root } else { start };
         let (mut levels, mut span) = (SmallVec::new(), 1);
         while span < call.size() {
@@ -56,7 +59,7 @@ impl Call {
     pub(super) async fn reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction, root: u32) -> Result<()> {
         let (mut partial, len) = (packed(send)?, send.len());
         let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
-        if self.is_worth_slicing(len, reduction) && len > EAGER_LIMIT {
+        if self.is_worth_slicing(len, reduction) && len > SHORTEST_SLICED {
             self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
             partial = result;
         } else {

@@ -9,7 +9,7 @@ use tresse_layout::Buffer;
 
 const SHORTEST_SLICE: usize = 4 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
-const LONGEST_SLICE: usize = 64 << 10;
+const LONGEST_SLICE: usize = 256 << 10;
 
 /// One operand from each of some ranks, in their order.
 pub(super) struct Operands {

@@ -6,7 +6,7 @@
 use super::call::{check_fit, mismatch};
 use super::{Collective, Pieces, Reduction};
 use crate::{Mpi, Peer, Result};
-use smallvec::SmallVec;
+
 use std::cell::Cell;
 use tresse_layout::{Buffer, Kernel};
 use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId};
@@ -39,11 +39,9 @@ impl Team {
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Option<Result<()>> {
         match collective {
-            Collective::Barrier => Some(self.all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)),
-            Collective::AllReduce { send, receive, reduction: Reduction::Builtin { kernel, .. } }
-                if send.len() <= BOARD_CAPACITY && send.len() * self.members.len().min(FAN_IN) <= MOST_READ =>
-            {
-                Some(self.all_reduce(send, receive, Some(*kernel)))
+            Collective::Barrier => self.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None),
+            Collective::AllReduce { send, receive, reduction: Reduction::Builtin { kernel, .. } } => {
+                self.try_all_reduce(send, receive, Some(*kernel))
             }
             Collective::AllGather { send, receive: Pieces::Regular { whole, each } } if *each <= BOARD_CAPACITY => {
                 let mine = send.clone().unwrap_or_else(|| whole.slice(self.rank * each, *each));
@@ -68,6 +66,11 @@ impl Team {
     #[inline(always)]
     fn read(&self, member: usize) -> &'static [u8] {
         let (board, step) = (self.members[member].1, self.step.get());
+        board.read(step).unwrap_or_else(|| self.wait_for(board, step))
+    }
+
+    #[inline(never)]
+    fn wait_for(&self, board: &'static Board, step: u64) -> &'static [u8] {
         self.mpi.wait_until(|| board.read(step))
     }
 
@@ -91,24 +94,46 @@ impl Team {
         result
     }
 
+    /// With no kernel, it is a barrier.
     #[inline(always)]
-    fn all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>) -> Result<()> {
-        self.step.set(self.step.get() + 1);
+    pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>) -> Option<Result<()>> {
         let (size, len) = (self.members.len(), send.len());
-        if size > FAN_IN {
-            return self.all_reduce_by_tree(send, receive, kernel);
+        if len > BOARD_CAPACITY || len * size.min(FAN_IN) > MOST_READ {
+            return None;
         }
-        self.post(len, |notice| send.read(0, notice));
-        let (mut small, mut large);
-        let total: &mut [u8] = if len <= 64 {
-            small = [0; 64];
-            &mut small[..len]
-        } else {
-            large = [0; BOARD_CAPACITY];
-            &mut large[..len]
-        };
-        let mut result = Ok(());
-        for member in 0..size {
+        self.step.set(self.step.get() + 1);
+        Some(match size <= FAN_IN {
+            true if len <= 64 => self.all_reduce(send, receive, kernel, &mut [0; 64][..len]),
+            _ => self.all_reduce_more(send.clone(), receive.clone(), kernel),
+        })
+    }
+
+    #[inline(never)]
+    fn all_reduce_more(&self, send: Buffer, receive: Buffer, kernel: Option<Kernel>) -> Result<()> {
+        let total = &mut [0; BOARD_CAPACITY][..send.len()];
+        let algorithm = if self.members.len() <= FAN_IN { Self::all_reduce } else { Self::all_reduce_by_tree };
+        algorithm(self, &send, &receive, kernel, total)
+    }
+
+    /// This rank's own part is not read back from its board, whose line a reader may have taken away.
+    #[inline(always)]
+    fn all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>, total: &mut [u8]) -> Result<()> {
+        let (len, mut result) = (total.len(), Ok(()));
+        self.post(
+            len,
+            #[inline(always)]
+            |notice| send.read(0, notice),
+        );
+        let own = send.address().map(|_| send);
+        for member in 0..self.members.len() {
+            if let Some(own) = own.filter(|_| member == self.rank) {
+                match kernel {
+                    Some(_) if member == 0 => own.read(0, total),
+                    Some(kernel) => kernel.accumulate_buffer(total, own),
+                    None => {}
+                }
+                continue;
+            }
             match (self.read(member), kernel) {
                 (notice, _) if notice.len() != len => result = Err(mismatch(notice.len(), len)),
                 (notice, Some(_)) if member == 0 => tresse_layout::copy_short(notice, total),
@@ -121,11 +146,15 @@ impl Team {
     }
 
     /// Each rank adds up the ranges that it leads and posts that; all then read the post of rank 0.
-    #[inline(never)]
-    fn all_reduce_by_tree(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>) -> Result<()> {
-        let (size, len) = (self.members.len(), send.len());
-        let (mut total, mut result) = (SmallVec::<[u8; 64]>::from_elem(0, len), Ok(()));
-        send.read(0, &mut total);
+    fn all_reduce_by_tree(
+        &self,
+        send: &Buffer,
+        receive: &Buffer,
+        kernel: Option<Kernel>,
+        total: &mut [u8],
+    ) -> Result<()> {
+        let (size, len, mut result) = (self.members.len(), send.len(), Ok(()));
+        send.read(0, total);
         let mut fitting = |notice: &'static [u8]| {
             if notice.len() != len {
                 result = Err(mismatch(notice.len(), len));
@@ -135,10 +164,10 @@ impl Team {
         let spans = std::iter::successors(Some(1), |span| Some(span * FAN_IN));
         for span in spans.take_while(|span| *span < size && self.rank.is_multiple_of(span * FAN_IN)) {
             for child in (self.rank + span..size.min(self.rank + span * FAN_IN)).step_by(span) {
-                fitting(self.read(child)).zip(kernel).inspect(|(notice, kernel)| kernel.accumulate(&mut total, notice));
+                fitting(self.read(child)).zip(kernel).inspect(|(notice, kernel)| kernel.accumulate(total, notice));
             }
         }
-        self.post(len, |notice| notice.copy_from_slice(&total));
+        self.post(len, |notice| notice.copy_from_slice(total));
         fitting(self.read(0)).inspect(|notice| receive.write(0, notice));
         result
     }

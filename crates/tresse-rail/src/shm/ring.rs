@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 pub const INLINE_CAPACITY: usize = 40;
 const LINE: u32 = 64;
+/// A processor keeps few stores waiting, so in a stream the writer asks for each cell's line well before it needs it.
+const WRITE_AHEAD: u32 = 12;
 
 /// What a cell holds besides its stamp.
 #[derive(Clone, Copy)]
@@ -21,7 +23,8 @@ pub struct Body {
 }
 
 /// Where a ring lives: shared memory, or a model checker's stand-in for it. It starts as zeros.
-pub trait Memory {
+/// A cell's number is taken modulo the number of cells.
+pub trait Memory: Clone {
     /// A power of two, at least 4.
     fn cells(&self) -> u32;
     /// A power of two, at least four times the longest payload.
@@ -31,6 +34,12 @@ pub trait Memory {
     fn load_returned(&self, order: Ordering) -> u64;
     fn store_returned(&self, position: u64, order: Ordering);
 
+    /// Hints that the line of the ring's bytes at `at` will soon be written.
+    fn expect_payload(&self, _at: u32) {}
+
+    /// Hints that a cell will soon be written.
+    fn expect_write(&self, _cell: u32) {}
+
     /// Opens a cell and `len` of the ring's bytes from `at` on.
     ///
     /// # Safety
@@ -38,7 +47,7 @@ pub trait Memory {
     unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut Body, &mut [u8]));
 
     /// # Safety
-    /// The cell must be in range, and the writer must be done with it.
+    /// The writer must be done with the cell.
     unsafe fn body(&self, cell: u32) -> &Body;
 
     /// # Safety
@@ -89,31 +98,49 @@ impl<M: Memory> Producer<M> {
         let inline = len <= INLINE_CAPACITY;
         let (at, bytes) = if inline { (0, self.written.bytes) } else { self.written.place(len, self.memory.bytes()) };
         let next = Position { cells: self.written.cells.wrapping_add(1), bytes };
-        if !self.fits(next) {
+        if !self.fits(next, inline) {
+            std::hint::cold_path();
             let returned = self.memory.load_returned(Acquire);
             self.returned = Position { cells: (returned >> 32) as u32, bytes: returned as u32 };
-            if !self.fits(next) {
+            if !self.fits(next, inline) {
                 return false;
             }
         }
-        let cell = self.written.cells & (self.memory.cells() - 1);
+        let (cell, memory) = (self.written.cells, self.memory.clone());
+        self.written = next;
+        memory.expect_write(cell.wrapping_add(WRITE_AHEAD));
         // SAFETY: both are in range by construction, and `fits` says that the reader has returned them.
         unsafe {
-            self.memory.write(cell, at, if inline { 0 } else { len }, |body, bytes| {
-                // The payload goes first, so that the line which the reader watches is taken from it only once.
-                fill(if inline { &mut body.inline[..len] } else { bytes });
-                (body.len, body.header) = (len as u32, header);
-            });
+            memory.write(
+                cell,
+                at,
+                if inline { 0 } else { len },
+                #[inline(always)]
+                |body, bytes| {
+                    // The payload goes first, so that the line which the reader watches is taken from it only once.
+                    fill(if inline { &mut body.inline[..len] } else { bytes });
+                    (body.len, body.header) = (len as u32, header);
+                },
+            );
         }
-        self.memory.store_stamp(cell, next.cells, Release);
-        self.written = next;
+        memory.store_stamp(cell, next.cells, Release);
         true
     }
 
+    /// Asks for the lines of some bytes that are `ahead` of the next payload, so that writing them will wait for nothing.
+    pub fn expect_payload(&self, ahead: std::ops::Range<u32>) {
+        let end = Position { bytes: self.written.bytes.wrapping_add(ahead.end), ..self.written };
+        if self.fits(end, false) {
+            ahead
+                .step_by(LINE as usize)
+                .for_each(|offset| self.memory.expect_payload(self.written.bytes.wrapping_add(offset)));
+        }
+    }
+
     #[inline]
-    fn fits(&self, next: Position) -> bool {
+    fn fits(&self, next: Position, inline: bool) -> bool {
         next.cells.wrapping_sub(self.returned.cells) <= self.memory.cells()
-            && next.bytes.wrapping_sub(self.returned.bytes) <= self.memory.bytes()
+            && (inline || next.bytes.wrapping_sub(self.returned.bytes) <= self.memory.bytes())
     }
 }
 
@@ -129,10 +156,38 @@ impl<M: Memory> Consumer<M> {
         Self { memory, read: Position::default(), returned: Position::default() }
     }
 
+    pub fn memory(&self) -> &M {
+        &self.memory
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        self.memory.load_stamp(self.read.cells, Acquire) == self.read.cells.wrapping_add(1)
+    }
+
+    /// Offers frames that lie whole in their cells, for as long as `deliver` takes them and asks for the next.
+    /// Returns its last verdict, if it took any.
+    #[inline(always)]
+    pub fn receive_short(&mut self, mut deliver: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict> {
+        let (memory, mut cell, mut last) = (self.memory.clone(), self.read.cells, None);
+        while memory.load_stamp(cell, Acquire) == cell.wrapping_add(1) {
+            // SAFETY: the stamp says that the frame is written, and it is not returned before `deliver` ends.
+            let body = unsafe { memory.body(cell) };
+            let Some(payload) = body.inline.get(..body.len as usize) else { break };
+            let Some(verdict) = deliver(body.header, payload) else { break };
+            (cell, last) = (cell.wrapping_add(1), Some(verdict));
+            if verdict != Verdict::Next {
+                break;
+            }
+        }
+        self.read.cells = cell;
+        last
+    }
+
     /// Offers the next frame, if there is one.
     #[inline(always)]
     pub fn receive(&mut self, deliver: impl FnOnce(Header, &[u8]) -> Verdict) -> Option<Verdict> {
-        let cell = self.read.cells & (self.memory.cells() - 1);
+        let cell = self.read.cells;
         let mut next = Position { cells: self.read.cells.wrapping_add(1), ..self.read };
         if self.memory.load_stamp(cell, Acquire) != next.cells {
             return None;

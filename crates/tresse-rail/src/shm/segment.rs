@@ -66,6 +66,7 @@ struct Cell {
 struct RingControl {
     returned: Apart<AtomicU64>,
     watched: Apart<AtomicBool>,
+    far: Apart<AtomicBool>,
 }
 
 /// The mapping is never undone: peers may write to it for as long as they live.
@@ -165,6 +166,7 @@ impl Segment {
             cells,
             bytes: cells.wrapping_add(map.ring_cells).cast_mut().cast(),
             cell_count: map.ring_cells as u32,
+            cell_mask: map.ring_cells as u32 - 1,
             byte_count: map.ring_bytes as u32,
         }
     }
@@ -176,6 +178,7 @@ pub(super) struct RingMemory {
     cells: *const Cell,
     bytes: *mut u8,
     cell_count: u32,
+    cell_mask: u32,
     byte_count: u32,
 }
 
@@ -185,10 +188,15 @@ impl RingMemory {
         &self.control.watched
     }
 
+    /// The reader's advice that all but short messages be copied directly.
+    pub fn far(&self) -> &'static AtomicBool {
+        &self.control.far
+    }
+
     #[inline]
     fn cell(&self, cell: u32) -> &Cell {
         // SAFETY: the mask keeps the index among the ring's cells.
-        unsafe { &*self.cells.add((cell & (self.cell_count - 1)) as usize) }
+        unsafe { &*self.cells.add((cell & self.cell_mask) as usize) }
     }
 }
 
@@ -224,6 +232,16 @@ impl ring::Memory for RingMemory {
     }
 
     #[inline(always)]
+    fn expect_write(&self, cell: u32) {
+        prefetch_for_writing(ptr::from_ref(self.cell(cell)).addr());
+    }
+
+    #[inline(always)]
+    fn expect_payload(&self, at: u32) {
+        prefetch_for_writing(self.bytes.addr() + (at & (self.byte_count - 1)) as usize);
+    }
+
+    #[inline(always)]
     unsafe fn write(&self, cell: u32, at: u32, len: usize, fill: impl FnOnce(&mut ring::Body, &mut [u8])) {
         // SAFETY: the caller has both to itself.
         unsafe { fill(&mut *self.cell(cell).body.get(), slice::from_raw_parts_mut(self.bytes.add(at as usize), len)) }
@@ -239,5 +257,16 @@ impl ring::Memory for RingMemory {
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
         // SAFETY: the caller knows that the range is in the ring, and that the writer is done with it.
         unsafe { slice::from_raw_parts(self.bytes.add(at as usize), len) }
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(address: usize) {
+    // SAFETY: a prefetch changes nothing, and a processor that lacks this one takes it as no operation.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
     }
 }

@@ -42,6 +42,8 @@ fn binding(function: &Function) -> String {
                     stand_in(format!("Padded::{}({name}, {name}len)", if reads { "input" } else { "output" }), !reads);
             }
             "int" if parameter.name == "buflen" => argument = stand_in(format!("WithoutNul::new({name})"), true),
+            // Both peers give a request's callbacks the program's own variable, which they may change.
+            "pointer" if function.name == "Grequest_start" => {}
             "pointer" if narrow && !reads => argument = stand_in(format!("Narrow::new({name}.cast())"), true),
             "pointer" if narrow => (rust_type, argument) = ("*const c_int".into(), format!("*{name} as isize as _")),
             // Fortran has no use for the address of a detached buffer, and passes the buffer itself in its place.

@@ -7,20 +7,22 @@ use crate::{Function, functions};
 
 pub fn front_functions() -> String {
     let functions = functions();
+    let names = join(functions.iter().map(|function| format!("c\"PMPI_{}\"", function.name)), ", ");
+    let (imports, translations) =
+        (lines(functions.iter().enumerate().map(import)), lines(functions.iter().map(translation)));
     format!(
-        "pub mod waist {{\nuse super::*;\n{}}}\n{}",
-        lines(functions.iter().map(import)),
-        lines(functions.iter().map(translation))
+        "pub(crate) const NAMES: [&std::ffi::CStr; {}] = [{names}];\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}",
+        functions.len()
     )
 }
 
-/// The standard function, looked up at its first call.
-fn import(function: &Function) -> String {
+/// The standard function, by its place in `NAMES`.
+fn import((index, function): (usize, &Function)) -> String {
     let (name, signature) = (&function.name, standard_signature(function));
     let arguments = join(function.parameters.iter().map(Parameter::identifier), ", ");
     format!(
-        "#[inline(always)]\npub unsafe fn {name}{signature} {{\nstatic ENTRY: Import = Import::new(c\"PMPI_{name}\");\n\
-         unsafe {{ std::mem::transmute::<*mut c_void, unsafe extern \"C\" fn{signature}>(ENTRY.address())({arguments}) }}\n}}"
+        "#[inline(always)]\npub unsafe fn {name}{signature} {{\n\
+         unsafe {{ std::mem::transmute::<*mut c_void, unsafe extern \"C\" fn{signature}>(entry({index}))({arguments}) }}\n}}"
     )
 }
 

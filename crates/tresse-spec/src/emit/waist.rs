@@ -40,10 +40,17 @@ fn entry(function: &Function) -> String {
             body(function)
         ),
     };
-    format!(
-        "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{name}{} {{\nunsafe {{ {work} }}\n}}",
-        standard_signature(function)
-    )
+    let (signature, arguments) =
+        (standard_signature(function), join(function.parameters.iter().map(Parameter::identifier), ", "));
+    let work = match function.has("shortcut") && name.to_lowercase() == function.body {
+        true => format!(
+            "#[inline(never)]\nunsafe extern \"C\" fn in_full{signature} {{ unsafe {{ {work} }} }}\n\
+             match shortcut::{}({arguments}) {{ Some(code) => code, None => in_full({arguments}) }}",
+            function.body
+        ),
+        false => work,
+    };
+    format!("#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{name}{signature} {{\nunsafe {{ {work} }}\n}}")
 }
 
 /// How many parameters from the first on describe one piece of data.

@@ -1,0 +1,132 @@
+//! The commonest calls, with the commonest arguments, in as few instructions as can be.
+//!
+//! An entry point tries its shortcut first. One that finds anything unusual, such as threads, a derived datatype or a
+//! bad argument, returns `None` having done nothing, and the call's body then does it all.
+#![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
+
+use crate::argument::plain_buffer;
+use crate::entry::{self, unguarded};
+use crate::prelude::*;
+use crate::requests;
+use std::ffi::{c_int, c_void};
+use tresse_mpi::{ANY, Selector};
+
+/// The communicator, where no lock is needed.
+#[inline(always)]
+fn recent(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
+    entry::recent_comm(handle).or_else(|| {
+        std::hint::cold_path();
+        let library = unguarded()?;
+        let comm: &tresse_mpi::Comm = &library.comms.peek(handle)?.inner;
+        library.recent_comm.set(Some((handle, comm)));
+        Some(comm)
+    })
+}
+
+/// A longer message gains little from the shortcut, and knowing this bound makes it much shorter.
+const SHORT: usize = 32;
+
+#[inline(always)]
+pub unsafe fn send(
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    dest: c_int,
+    tag: c_int,
+    comm: Handle,
+) -> Option<c_int> {
+    let comm = recent(comm)?;
+    // SAFETY: the program's own arguments.
+    let buffer = unsafe { plain_buffer(address, count, datatype) }?;
+    (buffer.len() <= SHORT && tag >= 0 && comm.try_send(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
+}
+
+#[inline(always)]
+pub unsafe fn isend(
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    dest: c_int,
+    tag: c_int,
+    comm: Handle,
+    request: *mut Handle,
+) -> Option<c_int> {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let request = request.as_mut()?;
+        send(address, count, datatype, dest, tag, comm).inspect(|_| *request = requests::SENT)
+    }
+}
+
+#[inline(always)]
+fn selector(source: c_int, tag: c_int, comm: &tresse_mpi::Comm) -> Option<Selector> {
+    let wild = |given, wildcard| {
+        std::hint::cold_path();
+        (given == wildcard).then_some(ANY)
+    };
+    let source = if (source as u32 as usize) < comm.target_count() {
+        source as u32
+    } else {
+        wild(source, standard::ANY_SOURCE)?
+    };
+    Some(Selector { source, tag: if tag >= 0 { tag as u32 } else { wild(tag, standard::ANY_TAG)? } })
+}
+
+#[inline(always)]
+pub unsafe fn irecv(
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    source: c_int,
+    tag: c_int,
+    comm: Handle,
+    request: *mut Handle,
+) -> Option<c_int> {
+    // SAFETY: the program's own arguments.
+    let (comm, buffer, request) =
+        unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, request.as_mut()?) };
+    *request = requests::of_transfer(Some(comm.try_post(selector(source, tag, comm)?, buffer)?));
+    Some(standard::SUCCESS)
+}
+
+#[inline(always)]
+pub unsafe fn recv(
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    source: c_int,
+    tag: c_int,
+    comm: Handle,
+    status: *mut Status,
+) -> Option<c_int> {
+    // SAFETY: the program's own arguments.
+    let (comm, buffer, status) = unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, status.as_mut()) };
+    let (Selector { source, tag }, len) = comm.try_receive(selector(source, tag, comm)?, &buffer)?;
+    requests::describe(status, source as i32, tag as i32, len);
+    Some(standard::SUCCESS)
+}
+
+#[inline(always)]
+pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
+    unguarded()?.comms.peek(comm)?.try_barrier().map(|result| entry::conclude("MPI_Barrier", comm, result))
+}
+
+#[inline(always)]
+pub unsafe fn allreduce(
+    send: *mut c_void,
+    receive: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    op: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    let library = unguarded()?;
+    let (kernel, send) = (library.kernel(op, datatype)?, if send == standard::IN_PLACE { receive } else { send });
+    // SAFETY: the program's own arguments.
+    let (send, receive) = unsafe { (plain_buffer(send, count, datatype)?, plain_buffer(receive, count, datatype)?) };
+    library
+        .comms
+        .peek(comm)?
+        .try_all_reduce(&send, &receive, kernel)
+        .map(|result| entry::conclude("MPI_Allreduce", comm, result))
+}

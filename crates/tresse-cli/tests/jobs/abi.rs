@@ -1,0 +1,191 @@
+//! The tables against the peers' own headers and libraries, and the ways in which a binary can come by its MPI.
+
+use crate::harness::*;
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::{fs, process::Command};
+use tresse_spec::{Abi, constants, functions, handles};
+
+fn abi_of(toolchain: Toolchain) -> Abi {
+    match toolchain {
+        Toolchain::Tresse | Toolchain::MpichAbi => Abi::Standard,
+        Toolchain::Mpich4 | Toolchain::Mpich5 => Abi::Mpich,
+        Toolchain::OpenMpi4 | Toolchain::OpenMpi5 => Abi::OpenMpi,
+    }
+}
+
+fn preprocessed_header(toolchain: Toolchain) -> String {
+    let source = format!("{}/tests/programs/check.h", env!("CARGO_MANIFEST_DIR"));
+    succeed(toolchain.compiler("c").unwrap().args(["-E", "-dD", "-xc", &source]))
+}
+
+fn words(text: &str) -> BTreeSet<&str> {
+    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect()
+}
+
+fn own_library(name: &str) -> String {
+    let flags = succeed(&mut tresse(&["cc", "-showme:link"]));
+    format!("{}/{name}", flags.split_whitespace().next().unwrap().trim_start_matches("-L"))
+}
+
+/// Each exported name, with its size.
+fn symbols(library: &str) -> Vec<(String, String)> {
+    let listing = succeed(Command::new("nm").args(["-D", "--defined-only", "--format=posix", library]));
+    let symbol = |line: &str| {
+        (line.split(' ').next().unwrap().to_owned(), line.split(' ').nth(3).unwrap_or_default().to_owned())
+    };
+    listing.lines().map(symbol).collect()
+}
+
+#[test]
+fn constants_and_handles_have_the_values_of_the_peers_headers() {
+    for toolchain in Toolchain::installed() {
+        let (abi, header) = (abi_of(toolchain), preprocessed_header(toolchain));
+        let known = words(&header);
+        let mut checks = String::new();
+        let mut expect = |name: &str, condition: String| {
+            if known.contains(format!("MPI_{name}").as_str()) {
+                writeln!(checks, "CHECK({condition}); count++;").unwrap();
+            }
+        };
+        for constant in constants() {
+            constant.value(abi).inspect(|value| expect(constant.name, format!("MPI_{} == {value}", constant.name)));
+        }
+        for handle in handles() {
+            let name = handle.name;
+            match (abi, handle.open_mpi) {
+                // MPICH makes a type that it was built without equal to the null one.
+                (Abi::Mpich, _) => expect(
+                    name,
+                    format!("(unsigned)(long)MPI_{name} == {}u || (long)MPI_{name} == MPI_DATATYPE_NULL", handle.mpich),
+                ),
+                (Abi::Standard, _) => expect(name, format!("(long)MPI_{name} == {}", handle.standard)),
+                (Abi::OpenMpi, Some((symbol, _))) => expect(name, format!("(void *)MPI_{name} == &{symbol}")),
+                (Abi::OpenMpi, None) => {}
+            }
+        }
+        let source = format!("{SCRATCH}/constants-{toolchain:?}.c");
+        let header = format!("{}/tests/programs/check.h", env!("CARGO_MANIFEST_DIR"));
+        fs::write(&source, format!("#include \"{header}\"\nint main(void) {{ int count = 0; start(); {checks} CHECK(count > 250); return finish(); }}")).unwrap();
+        passes(&mut job(1, &[&toolchain.build(&source)]));
+    }
+}
+
+#[test]
+fn prototypes_agree_with_an_independent_header_of_the_standard_abi() {
+    let Some(mut compiler) = Toolchain::MpichAbi.compiler("c") else { return };
+    let ours = preprocessed_header(Toolchain::Tresse);
+    let prototypes: Vec<&str> = ours
+        .lines()
+        .filter(|line| {
+            line.contains(" MPI_") && line.ends_with(");") && !line.starts_with("typedef") && !line.starts_with(' ')
+        })
+        .collect();
+    let source = format!("{SCRATCH}/prototypes.c");
+    let standard =
+        prototypes.iter().filter(|line| !line.contains("_c2f") && !line.contains("_f2c") && !line.contains("MPI_T_"));
+    fs::write(&source, standard.fold("#include <mpi.h>\n".to_owned(), |text, line| text + line + "\n")).unwrap();
+    succeed(compiler.args(["-fsyntax-only", &source]));
+
+    let theirs = preprocessed_header(Toolchain::MpichAbi);
+    let profiled = |header| words(header).into_iter().filter(|word| word.starts_with("PMPI_")).collect::<BTreeSet<_>>();
+    assert!(profiled(&theirs).len() > 600);
+    assert_eq!(profiled(&theirs).difference(&profiled(&ours)).count(), 0);
+}
+
+#[test]
+fn each_library_has_every_function_in_c_and_fortran() {
+    for library in ["libmpi_abi.so.1", "libmpi.so.12", "libmpi.so.40"] {
+        let exported: BTreeSet<String> = symbols(&own_library(library)).into_iter().map(|(name, _)| name).collect();
+        for function in functions() {
+            let fortran = function.in_fortran().then(|| format!("mpi_{}_", function.name.to_lowercase()));
+            for name in [format!("MPI_{}", function.name), format!("PMPI_{}", function.name)].iter().chain(&fortran) {
+                assert!(exported.contains(name), "{library} lacks {name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn open_mpi_objects_have_the_sizes_that_executables_copy() {
+    let ours = symbols(&own_library("libmpi.so.40"));
+    let theirs = symbols(succeed(Command::new("gcc").arg("-print-file-name=libmpi.so.40")).trim());
+    let objects: Vec<_> = theirs
+        .iter()
+        .filter(|(name, _)| handles().iter().any(|handle| handle.open_mpi.is_some_and(|(symbol, _)| symbol == name)))
+        .collect();
+    assert!(objects.len() > 80);
+    objects.into_iter().for_each(|object| assert!(ours.contains(object), "{object:?}"));
+}
+
+#[test]
+fn a_binary_of_each_toolchain_runs_with_no_other_mpi_in_its_memory() {
+    for toolchain in Toolchain::installed() {
+        passes(&mut job(3, &[&toolchain.build("objects.c")]));
+        let mappings = succeed(&mut job(1, &[&toolchain.build("endings.c"), "mappings"]));
+        let foreign: Vec<_> =
+            mappings.lines().filter(|line| line.contains("libmpi") && !line.contains(SCRATCH)).collect();
+        assert!(mappings.contains("libtresse.so") && foreign.is_empty(), "{toolchain:?}: {foreign:?}");
+    }
+}
+
+#[test]
+fn fortran_runs_with_the_header_and_with_the_module() {
+    for toolchain in ONE_OF_EACH_ABI {
+        passes(&mut job(3, &[&toolchain.build_with("bindings.F90", &["-fallow-argument-mismatch"])]));
+        passes(&mut job(3, &[&toolchain.build_with("bindings.F90", &["-DWITH_MODULE"])]));
+    }
+}
+
+#[test]
+fn a_cxx_program_finds_its_side_library() {
+    for toolchain in ONE_OF_EACH_ABI {
+        passes(&mut job(2, &[&toolchain.build_with("profiled.cpp", &["-Wl,--no-as-needed"])]));
+    }
+}
+
+#[test]
+fn a_binary_runs_behind_a_script_that_closes_its_descriptors() {
+    let program = Toolchain::OpenMpi4.build("objects.c");
+    passes(&mut job(2, &["sh", "-c", "ls / >/dev/null && \"$0\"; true", &program]));
+    passes(&mut job(
+        2,
+        &["/usr/bin/python3", "-c", "import subprocess, sys; subprocess.run(sys.argv[1], check=True)", &program],
+    ));
+}
+
+#[test]
+fn a_library_loaded_by_any_of_its_names_is_tresse() {
+    let script = "import ctypes, sys; text = ctypes.create_string_buffer(8192)
+ctypes.CDLL(sys.argv[1]).MPI_Get_library_version(text, ctypes.byref(ctypes.c_int())); print(text.value.decode())";
+    let by_path = succeed(Command::new("gcc").arg("-print-file-name=libmpich.so"));
+    for name in ["libmpi.so.40", "libmpi.so.12", "libmpi_abi.so.1", "libmpi.so", by_path.trim()] {
+        assert!(succeed(&mut job(1, &["/usr/bin/python3", "-c", script, name])).starts_with("Tresse "), "{name}");
+    }
+}
+
+#[test]
+fn a_program_with_no_launcher_is_a_job_of_one_rank() {
+    let program = Toolchain::Tresse.build("objects.c");
+    passes(&mut Command::new(&program));
+    run(Command::new(&program).env("OMPI_COMM_WORLD_SIZE", "4")).failed_with(16, &["another launcher started 4 ranks"]);
+}
+
+#[test]
+fn a_wrapper_shows_its_command_under_either_name() {
+    let place = directory();
+    let link = place.path().join("mpicxx");
+    std::os::unix::fs::symlink(TRESSE, &link).unwrap();
+    let shown = succeed(
+        Command::new(link)
+            .args(["-show", "a b.cpp"])
+            .env("TRESSE_CACHE_DIR", place.path())
+            .env("TRESSE_CXX", "ccache g++"),
+    );
+    assert!(
+        shown.starts_with("ccache g++ -I") && shown.contains(" 'a b.cpp' ") && shown.ends_with(" -lmpi_abi\n"),
+        "{shown}"
+    );
+    assert!(!succeed(&mut tresse(&["cc", "-show", "-c", "a.c"])).contains("-lmpi_abi"));
+    run(tresse(&["cc", "a.c"]).env("TRESSE_CC", "no-such-cc")).failed_with(127, &["no-such-cc", "TRESSE_CC"]);
+}

@@ -1,0 +1,43 @@
+//! Tight places and large sizes.
+
+use crate::harness::*;
+
+#[test]
+fn large_messages_arrive_where_direct_copies_are_forbidden() {
+    let (confine, program) = (Toolchain::Tresse.build("forbid.c"), Toolchain::OpenMpi4.build("point_to_point.c"));
+    for calls in ["read", "write", "read,write"] {
+        passes(&mut job(3, &[&confine, calls, &program]));
+    }
+    passes(job(3, &[&program]).env("TRESSE_SINGLE_COPY", "off"));
+}
+
+#[test]
+fn a_job_needs_no_socket_no_network_and_no_room_in_dev_shm() {
+    let (confine, program) = (Toolchain::Tresse.build("forbid.c"), Toolchain::Mpich4.build("collectives.c"));
+    let container = "mount -t tmpfs -o size=1m tmpfs /dev/shm && \"$@\" && ls -A /dev/shm";
+    let unshare = ["unshare", "--map-root-user", "--mount", "--net", "sh", "-c", container, "sh"];
+    passes(&mut job(1, &[&unshare[..], &[&confine, "socket", TRESSE, "run", "-n", "5", &program]].concat()));
+}
+
+#[test]
+fn a_message_above_four_gibibytes_arrives_whole() {
+    let program = Toolchain::Mpich4.build("sizes.c");
+    passes(&mut job(2, &[&program, "huge"]));
+    passes(job(2, &[&program, "huge"]).env("TRESSE_SINGLE_COPY", "off"));
+}
+
+#[test]
+fn small_sends_do_not_wait_for_their_receives_even_past_the_allowance() {
+    passes(&mut job(2, &[&Toolchain::Mpich4.build("sizes.c"), "head-to-head"]));
+}
+
+#[test]
+fn a_flood_is_held_back_and_does_not_shut_out_other_ranks() {
+    passes(&mut job(3, &[&Toolchain::Mpich4.build("sizes.c"), "flood"]));
+}
+
+#[test]
+fn past_the_limit_of_unreceived_messages_comes_a_clear_error() {
+    let mut command = job(2, &[&Toolchain::Mpich4.build("sizes.c"), "head-to-head"]);
+    run(command.env("TRESSE_UNEXPECTED_LIMIT", "40M")).failed_with(39, &["40 MiB", "TRESSE_UNEXPECTED_LIMIT"]);
+}

@@ -1,0 +1,10 @@
+//! Tresse as users meet it: real programs, built by the peers' compilers and by its own, under `tresse run`.
+//! `scripts/setup` installs what these need.
+
+mod abi;
+mod applications;
+mod endings;
+mod harness;
+mod launcher;
+mod limits;
+mod semantics;

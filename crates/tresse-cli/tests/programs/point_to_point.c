@@ -1,0 +1,110 @@
+/* Sends and receives of every kind, around a ring and at random. */
+#include "check.h"
+
+static int next, previous;
+
+/* On both sides of each change of protocol. */
+static const int COUNTS[] = {0, 1, 10, 11, 500, 1025, 2048, 2049, 16385, 32768, 32769, 700001};
+
+static void random_traffic(int seed) {
+    enum { MESSAGES = 24 };
+    MPI_Datatype types[] = {MPI_UNSIGNED, spaced(2)};
+    MPI_Request sends[MESSAGES];
+    uint32_t *sent[MESSAGES];
+    int from = (rank + size - seed % size) % size, to = (rank + seed) % size;
+    for (int m = 0; m < MESSAGES; m++) {
+        int count = COUNTS[mix(seed, m, rank) % LENGTH(COUNTS)], stride = 1 + (mix(seed, m, 1) % 4 == 0);
+        sent[m] = ints(count, stride);
+        for (int i = 0; i < count; i++) sent[m][i * stride] = mix(rank, m, i);
+        (mix(seed, m, 2) % 3 == 0 ? MPI_Issend : mix(seed, m, 2) % 3 == 1 ? MPI_Isend : MPI_Ibsend)(
+            sent[m], count, types[stride - 1], to, m % 3, WORLD, &sends[m]);
+    }
+    /* Tags are taken one after another, so most messages wait, and those of a tag must keep their order. */
+    for (int tag = 2; tag >= 0; tag--)
+        for (int m = tag; m < MESSAGES; m += 3) {
+            int count = COUNTS[mix(seed, m, from) % LENGTH(COUNTS)], stride = 1 + (mix(seed, m, 3) % 4 == 0), got;
+            int source = m % 2 ? from : MPI_ANY_SOURCE, asked = tag == 0 ? MPI_ANY_TAG : tag;
+            uint32_t *data = ints(count + 1, stride);
+            MPI_Status status;
+            MPI_Message message;
+            if (mix(seed, m, 4) % 2) {
+                MPI_Recv(data, count + 1, types[stride - 1], source, asked, WORLD, &status);
+            } else {
+                MPI_Probe(source, asked, WORLD, &status);
+                MPI_Get_count(&status, MPI_UNSIGNED, &got);
+                CHECK(got == count);
+                MPI_Mprobe(source, asked, WORLD, &message, MPI_STATUS_IGNORE);
+                MPI_Mrecv(data, count, types[stride - 1], &message, &status);
+                CHECK(message == MPI_MESSAGE_NULL);
+            }
+            MPI_Get_count(&status, MPI_UNSIGNED, &got);
+            CHECK(got == count && status.MPI_SOURCE == from && status.MPI_TAG == tag);
+            for (int i = 0; i <= count * stride; i++)
+                CHECK(data[i] == (i % stride || i == count * stride ? 0 : mix(from, m, i / stride)));
+            free(data);
+        }
+    MPI_Waitall(MESSAGES, sends, MPI_STATUSES_IGNORE);
+    for (int m = 0; m < MESSAGES; m++) free(sent[m]);
+    MPI_Type_free(&types[1]);
+    MPI_Barrier(WORLD);
+}
+
+static void persistent_requests_run_again(void) {
+    int out, in, index, flag;
+    MPI_Request requests[2];
+    MPI_Recv_init(&in, 1, MPI_INT, previous, 5, WORLD, &requests[0]);
+    MPI_Ssend_init(&out, 1, MPI_INT, next, 5, WORLD, &requests[1]);
+    for (out = 0; out < 50; out++) {
+        int indices[2], ended;
+        MPI_Startall(2, requests);
+        for (int left = 2; left > 0; left -= ended) MPI_Waitsome(2, requests, &ended, indices, MPI_STATUSES_IGNORE);
+        CHECK(in == out && requests[0] != MPI_REQUEST_NULL);
+    }
+    MPI_Testany(2, requests, &index, &flag, MPI_STATUS_IGNORE);
+    CHECK(flag && index == MPI_UNDEFINED);
+    MPI_Request_free(&requests[0]);
+    MPI_Request_free(&requests[1]);
+}
+
+static void what_has_not_matched_can_be_cancelled(void) {
+    int word = 0, flag;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Irecv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 6, WORLD, &requests[0]);
+    MPI_Issend(&word, 1, MPI_INT, next, 7, WORLD, &requests[1]);
+    MPI_Testall(2, requests, &flag, statuses);
+    CHECK(!flag);
+    MPI_Cancel(&requests[0]);
+    MPI_Cancel(&requests[1]);
+    MPI_Waitall(2, requests, statuses);
+    for (int i = 0; i < 2; i++) CHECK(MPI_Test_cancelled(&statuses[i], &flag) == MPI_SUCCESS && flag);
+    MPI_Barrier(WORLD);
+    MPI_Iprobe(MPI_ANY_SOURCE, 7, WORLD, &flag, MPI_STATUS_IGNORE);
+    CHECK(!flag);
+}
+
+static void the_null_process_and_replacing(void) {
+    int word = rank;
+    MPI_Status status = {.MPI_ERROR = 1234};
+    MPI_Sendrecv_replace(&word, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_PROC_NULL, 0, WORLD, &status);
+    CHECK(word == rank && status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG && status.MPI_ERROR == 1234);
+    MPI_Sendrecv_replace(&word, 1, MPI_INT, next, 8, previous, 8, WORLD, &status);
+    CHECK(word == previous);
+}
+
+int main(void) {
+    enum { ROOM = 80 << 20 };
+    void *room = malloc(ROOM), *detached;
+    int detached_size;
+    start();
+    next = (rank + 1) % size, previous = (rank + size - 1) % size;
+    MPI_Buffer_attach(room, ROOM);
+    for (int seed = 0; seed < (size < 6 ? 8 : size); seed++) random_traffic(seed);
+    MPI_Buffer_detach(&detached, &detached_size);
+    CHECK(detached == room && detached_size == ROOM);
+    free(room);
+    persistent_requests_run_again();
+    what_has_not_matched_can_be_cancelled();
+    the_null_process_and_replacing();
+    return finish();
+}

@@ -1,0 +1,56 @@
+/* Very large messages, and very many. The argument names the case. */
+#include "check.h"
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+/* The sender's pages are mostly untouched, so only the receiver needs the memory. */
+static void huge(void) {
+    enum { COUNT = (1 << 29) + 12345, STEP = 99991 };
+    uint64_t *words = mmap(NULL, COUNT * sizeof *words, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MPI_Status status;
+    MPI_Count bytes;
+    CHECK(words != MAP_FAILED);
+    if (rank == 0) {
+        for (int i = COUNT - 1; i >= 0; i -= STEP) words[i] = i + 1;
+        MPI_Send(words, COUNT, MPI_UINT64_T, 1, 0, WORLD);
+        return;
+    }
+    madvise(words, COUNT * sizeof *words, MADV_HUGEPAGE);
+    memset(words, 1, COUNT * sizeof *words);
+    MPI_Recv(words, COUNT, MPI_UINT64_T, 0, 0, WORLD, &status);
+    MPI_Get_elements_x(&status, MPI_BYTE, &bytes);
+    CHECK(bytes == COUNT * (MPI_Count)sizeof *words);
+    for (int i = 0; i < COUNT; i++) CHECK(words[i] == ((COUNT - 1 - i) % STEP ? 0 : i + 1u));
+}
+
+enum { MESSAGES = 150000 };
+static int block[256];
+
+static void send_all(int to) {
+    for (block[0] = 0; block[0] < MESSAGES; block[0]++) MPI_Send(block, LENGTH(block), MPI_INT, to, 0, WORLD);
+}
+
+static void receive_all(int from) {
+    for (int i = 0; i < MESSAGES; i++) CHECK(!MPI_Recv(block, LENGTH(block), MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE) && block[0] == i);
+}
+
+static void flood(void) {
+    struct rusage usage;
+    if (rank == 1) send_all(0);
+    if (rank == 2) usleep(300000), MPI_Send(block, 1, MPI_INT, 0, 1, WORLD);
+    if (rank != 0) return;
+    for (int found = 0; !found;) MPI_Iprobe(2, 1, WORLD, &found, MPI_STATUS_IGNORE);
+    MPI_Recv(block, 1, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    receive_all(1);
+    getrusage(RUSAGE_SELF, &usage);
+    CHECK(usage.ru_maxrss < 100 << 10);
+}
+
+int main(int argc, char **argv) {
+    start();
+    CHECK(argc == 2);
+    if (!strcmp(argv[1], "huge")) huge();
+    else if (!strcmp(argv[1], "flood")) flood();
+    else send_all(1 - rank), receive_all(1 - rank);
+    return finish();
+}

@@ -1,0 +1,37 @@
+/* Threads that send, receive, reduce and make communicators at the same time. */
+#include "check.h"
+#include <pthread.h>
+
+enum { THREADS = 4, LARGE = 50000 };
+static MPI_Comm own[THREADS];
+
+static void *work(void *argument) {
+    int thread = (int)(intptr_t)argument;
+    uint32_t *out = ints(LARGE, 1), *in = ints(LARGE, 1);
+    for (int round = 0; round < 150; round++) {
+        int count = round % 10 ? 1 : LARGE, from = (rank + size - 1) % size, sum;
+        MPI_Comm copy;
+        out[count - 1] = mix(rank, thread, round);
+        MPI_Sendrecv(out, count, MPI_UNSIGNED, (rank + 1) % size, thread, in, count, MPI_UNSIGNED, from, thread, WORLD, MPI_STATUS_IGNORE);
+        CHECK(in[count - 1] == mix(from, thread, round));
+        MPI_Comm_dup(own[thread], &copy);
+        MPI_Allreduce(&thread, &sum, 1, MPI_INT, MPI_SUM, copy);
+        CHECK(sum == thread * size);
+        MPI_Comm_free(&copy);
+    }
+    free(out), free(in);
+    /* Blocks long enough to fall asleep, until the main thread sends. */
+    MPI_Recv(NULL, 0, MPI_BYTE, 0, thread, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t threads[THREADS];
+    start_at(MPI_THREAD_MULTIPLE);
+    for (int t = 0; t < THREADS; t++) MPI_Comm_dup(WORLD, &own[t]);
+    for (int t = 0; t < THREADS; t++) pthread_create(&threads[t], NULL, work, (void *)(intptr_t)t);
+    usleep(200000);
+    for (int t = 0; t < THREADS; t++) MPI_Ssend(NULL, 0, MPI_BYTE, 0, t, MPI_COMM_SELF);
+    for (int t = 0; t < THREADS; t++) pthread_join(threads[t], NULL);
+    return finish();
+}

@@ -1,0 +1,68 @@
+//! A queue of small values that costs a few instructions at either end, where a `VecDeque` costs dozens.
+
+pub(super) struct Fifo<T> {
+    entries: Vec<T>,
+    /// How many at the front have been taken. An empty queue has no entries at all.
+    taken: usize,
+}
+
+impl<T: Copy> Fifo<T> {
+    pub const fn new() -> Self {
+        Self { entries: Vec::new(), taken: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.entries.len() != self.entries.capacity()
+    }
+
+    pub fn as_slice(&self) -> &[T] {
+        &self.entries[self.taken..]
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> Option<&T> {
+        self.entries.get(self.taken)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, entry: T) {
+        if !self.has_room() && self.taken > self.entries.len() / 2 {
+            self.entries.drain(..std::mem::take(&mut self.taken));
+        }
+        self.entries.push(entry);
+    }
+
+    /// Adds an entry if that needs no more memory.
+    #[inline(always)]
+    pub fn try_push(&mut self, entry: T) -> Option<()> {
+        self.has_room().then(|| self.entries.push(entry))
+    }
+
+    #[inline(always)]
+    pub fn drop_front(&mut self) {
+        self.taken += 1;
+        if self.taken == self.entries.len() {
+            self.clear();
+        }
+    }
+
+    /// Takes time in proportion to `index`.
+    pub fn remove(&mut self, index: usize) -> T {
+        let entry = self.entries[self.taken + index];
+        self.entries.copy_within(self.taken..self.taken + index, self.taken + 1);
+        self.drop_front();
+        entry
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.taken = 0;
+    }
+}
