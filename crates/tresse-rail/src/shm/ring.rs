@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 pub const INLINE_CAPACITY: usize = 40;
 const LINE: u32 = 64;
+const PAGE: u32 = 4096;
 /// A processor keeps few stores waiting, so in a stream the writer asks for each cell's line well before it needs it.
 const WRITE_AHEAD: u32 = 12;
 
@@ -67,13 +68,11 @@ impl Position {
     /// A payload is never split at the ring's end.
     #[inline]
     fn place(self, len: usize, size: u32) -> (u32, u32) {
-        let (len, at) = ((len as u32).next_multiple_of(LINE), self.bytes & (size - 1));
+        // A long payload starts on a page, since processors fetch ahead only within one.
+        let start = self.bytes.wrapping_add(if len >= PAGE as usize { self.bytes.wrapping_neg() % PAGE } else { 0 });
+        let (len, at) = ((len as u32).next_multiple_of(LINE), start & (size - 1));
         assert!(len <= size / 4, "a payload is too long for its ring");
-        if at + len <= size {
-            (at, self.bytes.wrapping_add(len))
-        } else {
-            (0, self.bytes.wrapping_add(size - at + len))
-        }
+        if at + len <= size { (at, start.wrapping_add(len)) } else { (0, start.wrapping_add(size - at + len)) }
     }
 }
 

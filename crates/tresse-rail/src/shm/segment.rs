@@ -91,7 +91,12 @@ impl Geometry {
     }
 
     fn ring_size(&self) -> usize {
-        size_of::<RingControl>() + self.ring_cells * size_of::<Cell>() + self.ring_bytes
+        self.ring_head() + self.ring_bytes
+    }
+
+    /// The control lines and the cells. The bytes start on a page, as copies are quickest so.
+    fn ring_head(&self) -> usize {
+        (size_of::<RingControl>() + self.ring_cells * size_of::<Cell>()).next_multiple_of(4096)
     }
 }
 
@@ -164,7 +169,7 @@ impl Segment {
             // SAFETY: a ring starts with its control lines.
             control: unsafe { self.at(offset) },
             cells,
-            bytes: cells.wrapping_add(map.ring_cells).cast_mut().cast(),
+            bytes: ptr::with_exposed_provenance_mut(map.base + offset + map.ring_head()),
             cell_count: map.ring_cells as u32,
             cell_mask: map.ring_cells as u32 - 1,
             byte_count: map.ring_bytes as u32,
