@@ -7,7 +7,8 @@ use std::{env, fs, process::Command};
 use tresse_spec::emit;
 
 /// Each package, and the name under which its library is installed.
-const LIBRARIES: [(&str, &str); 5] = [
+const LIBRARIES: [(&str, &str); 6] = [
+    ("tresse-back", "libtresse_back.so"),
     ("tresse-abi", "libtresse.so"),
     ("tresse-front-standard", "libmpi_abi.so.1"),
     ("tresse-front-mpich", "libmpi.so.12"),

@@ -2,9 +2,12 @@
 //!
 //! Read `run.rs` for a job's life, and `runtime.rs` for how the libraries get to where programs find them.
 
+mod binary;
 mod compile;
+mod inspect;
 mod run;
 mod runtime;
+mod target;
 
 use anyhow::{Result, bail};
 use compile::Language;
@@ -16,6 +19,9 @@ const USAGE: &str = "\
 Tresse runs programs that were built for Open MPI, MPICH or the standard MPI ABI.
 
 usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec, mpirun)
+       tresse run --on MPI [-n RANKS] PROGRAM ...     run it on another MPI
+       tresse exec [--on MPI] PROGRAM [ARGUMENT...]   be one rank, under another launcher
+       tresse inspect [--on MPI] PROGRAM              say what it needs, and which MPIs have that
        tresse cc ARGUMENT...                          compile C (also mpicc)
        tresse c++ ARGUMENT...                         compile C++ (also mpicxx)
        tresse fort ARGUMENT...                        compile Fortran (also mpifort)
@@ -51,6 +57,8 @@ fn print(text: &str) -> Result<u8> {
 fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
     Some(match command {
         "run" | "mpiexec" | "mpirun" => run::run(arguments),
+        "exec" => run::exec(arguments),
+        "inspect" => inspect::inspect(arguments),
         "cc" | "mpicc" => compile::compile(Language::C, arguments),
         "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),
         "fort" | "mpifort" | "mpif90" | "mpif77" => compile::compile(Language::Fortran, arguments),

@@ -1,11 +1,14 @@
 //! `tresse run`: reads the command line, starts the ranks, and follows them to the end.
 
+mod adapt;
 mod options;
 mod output;
 mod placement;
 mod signals;
 mod spawn;
 mod supervise;
+
+pub use adapt::exec;
 
 use crate::{Status, runtime::Runtime};
 use anyhow::{Context, Result};
@@ -15,13 +18,17 @@ use tresse_boot::Job;
 
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     let machine = placement::Machine::inspect()?;
-    let options = match options::parse(arguments, machine.usable_cores)? {
+    let options = match options::parse(arguments, machine.usable_cores, true)? {
         Request::Job(options) => options,
         Request::Help => return crate::print(include_str!("run/help.txt").trim_end()),
         Request::Version => return crate::print(crate::VERSION),
     };
-    if !options.ignored.is_empty() {
-        crate::say(format_args!("ignoring what only tunes another MPI: {}", options.ignored.join(", ")));
+    if let Some(target) = &options.target {
+        return adapt::launch(&options, target);
+    }
+    if !options.foreign.is_empty() {
+        let flags: Vec<String> = options.foreign.iter().map(|words| words.join(" ")).collect();
+        crate::say(format_args!("ignoring what only tunes another MPI: {}", flags.join(", ")));
     }
     tresse_config::Settings::from_environment()?;
     let programs: Vec<u32> =

@@ -51,16 +51,24 @@ impl Selector {
     }
 }
 
+/// An index that has emptied keeps its memory for the next time.
+fn set_aside_if<I>(index: &mut Option<I>, spare: &mut Option<I>, is_empty: impl FnOnce(&mut I) -> bool) {
+    if let Some(empty) = index.take_if(is_empty) {
+        *spare = Some(empty);
+    }
+}
+
 /// Receives that wait for a message.
 pub(crate) struct Posted<T> {
     recent: Fifo<(Selector, T)>,
     /// Never empty.
     index: Option<Box<PostedIndex<T>>>,
+    spare_index: Option<Box<PostedIndex<T>>>,
 }
 
 impl<T: Copy> Default for Posted<T> {
     fn default() -> Self {
-        Self { recent: Fifo::new(), index: None }
+        Self { recent: Fifo::new(), index: None, spare_index: None }
     }
 }
 
@@ -110,13 +118,15 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     fn index_recent(&mut self) {
-        self.index.get_or_insert_with(|| Box::new(PostedIndex::new())).extend(self.recent.as_slice());
+        self.index
+            .get_or_insert_with(|| self.spare_index.take().unwrap_or_else(|| Box::new(PostedIndex::new())))
+            .extend(self.recent.as_slice());
         self.recent.clear();
     }
 
     fn take_indexed(&mut self, message: Selector) -> Option<T> {
         let receive = self.index.as_mut()?.take(message);
-        self.index.take_if(|index| index.is_empty());
+        set_aside_if(&mut self.index, &mut self.spare_index, |index| index.is_empty());
         receive
     }
 
@@ -130,7 +140,7 @@ impl<T: Copy + PartialEq> Posted<T> {
             return true;
         }
         let found = self.index.as_mut().is_some_and(|index| index.cancel(selector, receive));
-        self.index.take_if(|index| index.is_empty());
+        set_aside_if(&mut self.index, &mut self.spare_index, |index| index.is_empty());
         found
     }
 }
@@ -140,6 +150,7 @@ pub(crate) struct Unexpected<T> {
     recent: VecDeque<(Selector, T)>,
     /// Never empty. Each message is in the chain of each selector that accepts it.
     index: Option<Box<Chains<T>>>,
+    spare_index: Option<Box<Chains<T>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -150,7 +161,7 @@ enum Place {
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        Self { recent: VecDeque::new(), index: None }
+        Self { recent: VecDeque::new(), index: None, spare_index: None }
     }
 }
 
@@ -181,7 +192,7 @@ impl<T> Unexpected<T> {
             Place::Recent(at) => self.recent.remove(at).map(|(_, message)| message),
             Place::Indexed(node) => {
                 let message = self.index.as_mut()?.remove(node);
-                self.index.take_if(|index| index.is_empty());
+                set_aside_if(&mut self.index, &mut self.spare_index, |index| index.is_empty());
                 Some(message)
             }
         }
@@ -198,7 +209,7 @@ impl<T> Unexpected<T> {
             Some(at) => Some(Place::Recent(at)),
             None if self.recent.len() <= SEARCHED => None,
             None => {
-                let index = self.index.get_or_insert_default();
+                let index = self.index.get_or_insert_with(|| self.spare_index.take().unwrap_or_default());
                 index.reserve(self.recent.len());
                 self.recent.drain(..).for_each(|(sent, message)| index.push(sent, message));
                 indexed(index)

@@ -5,21 +5,11 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_front::fortran::{Dialect, member};
+use tresse_front::status::MpichStatus;
 use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks, integer_handle};
-use tresse_standard::{Handle, Status};
+use tresse_standard::Handle;
 
 pub enum Mpich {}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct MpichStatus {
-    bytes_low: u32,
-    /// The high bits of the bytes, above a bit that says whether it was cancelled.
-    bytes_high_and_cancelled: u32,
-    source: c_int,
-    tag: c_int,
-    error: c_int,
-}
 
 common_blocks!(mpipriv1_: 7, mpipriv2_: 6, mpiprivc_: 1, mpifcmb5_: 1, mpifcmb9_: 1, mpifcmba_: 1);
 
@@ -71,16 +61,6 @@ impl Abi for Mpich {
 
     fn file_out(file: Handle) -> usize {
         Self::handle_out(Kind::File, file) as u32 as usize
-    }
-
-    fn status_in(MpichStatus { bytes_low, bytes_high_and_cancelled: high, source, tag, error }: MpichStatus) -> Status {
-        let bytes = u64::from(high >> 1) << 32 | u64::from(bytes_low);
-        Status { source, tag, error, bytes, cancelled: (high & 1) as c_int, unused: [0; 2] }
-    }
-
-    fn status_out(Status { source, tag, error, bytes, cancelled, .. }: Status) -> MpichStatus {
-        let bytes_high_and_cancelled = ((bytes >> 32) as u32) << 1 | u32::from(cancelled != 0);
-        MpichStatus { bytes_low: bytes as u32, bytes_high_and_cancelled, source, tag, error }
     }
 }
 

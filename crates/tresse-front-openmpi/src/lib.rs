@@ -7,27 +7,22 @@
 #[allow(non_snake_case, reason = "the ABI names the symbols")]
 mod cxx;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::ptr::{null_mut, without_provenance, without_provenance_mut};
 use std::sync::atomic::AtomicPtr;
 use tresse_front::fortran::{Dialect, member};
+use tresse_front::status::OpenMpiStatus;
 use tresse_front::{Abi, Constants, Kind, PREDEFINED_END, Sentinels, common_blocks};
-use tresse_standard::{self as standard, Handle, Status};
+use tresse_standard::{self as standard, Handle};
 
 pub enum OpenMpi {}
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub struct Pointer(*const Handle);
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct OpenMpiStatus {
-    source: c_int,
-    tag: c_int,
-    error: c_int,
-    cancelled: c_int,
-    bytes: u64,
+impl tresse_front::value::Unset for Pointer {
+    const UNSET: Self = Self(std::ptr::null());
 }
 
 #[repr(C, align(32))]
@@ -109,14 +104,6 @@ impl Abi for OpenMpi {
 
     fn file_out(file: Handle) -> Pointer {
         Self::handle_out(Kind::File, file)
-    }
-
-    fn status_in(OpenMpiStatus { source, tag, error, cancelled, bytes }: OpenMpiStatus) -> Status {
-        Status { source, tag, error, bytes, cancelled, unused: [0; 2] }
-    }
-
-    fn status_out(Status { source, tag, error, bytes, cancelled, .. }: Status) -> OpenMpiStatus {
-        OpenMpiStatus { source, tag, error, cancelled, bytes }
     }
 }
 

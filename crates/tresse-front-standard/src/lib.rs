@@ -15,6 +15,7 @@ impl Abi for Standard {
     type File = Handle;
     type Status = Status;
 
+    const CURRENT_VIEW: i64 = -1;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 
     #[inline(always)]
@@ -44,14 +45,6 @@ impl Abi for Standard {
 
     fn file_out(file: Handle) -> Handle {
         file
-    }
-
-    fn status_in(status: Status) -> Status {
-        status
-    }
-
-    fn status_out(status: Status) -> Status {
-        status
     }
 }
 

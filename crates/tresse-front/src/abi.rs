@@ -1,10 +1,11 @@
 //! What tells one ABI from another.
 
+use crate::value::Unset;
 use std::ffi::{c_int, c_void};
 use tresse_standard::{Handle, Status};
 
 /// The kinds of handle.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Comm,
     Datatype,
@@ -30,6 +31,8 @@ pub struct Constants {
     pub darg: Pairs,
     pub distribution: Pairs,
     pub error: Pairs,
+    pub flavor: Pairs,
+    pub model: Pairs,
     pub keyval: Pairs,
     pub lock_type: Pairs,
     pub order: Pairs,
@@ -68,10 +71,10 @@ pub struct Sentinels {
 }
 
 pub trait Abi: Sized + 'static {
-    type Handle: Copy;
+    type Handle: Unset;
     /// MPICH's is a pointer, unlike its other handles.
-    type File: Copy;
-    type Status: Copy;
+    type File: Unset;
+    type Status: Copy + From<Status> + Into<Status>;
 
     const CONSTANTS: Constants;
     /// Attribute and request callbacks take all by reference, and return their error in a last argument.
@@ -79,16 +82,23 @@ pub trait Abi: Sized + 'static {
     /// Added to the predefined attribute keys in `CONSTANTS`.
     const KEY_OFFSET: c_int = 0;
 
+    /// `MPI_DISPLACEMENT_CURRENT`, on which both peers agree.
+    const CURRENT_VIEW: i64 = -54278278;
+
     fn sentinels() -> Sentinels;
     fn handle_in(kind: Kind, handle: Self::Handle) -> Handle;
     fn handle_out(kind: Kind, handle: Handle) -> Self::Handle;
     fn file_in(file: Self::File) -> Handle;
     fn file_out(file: Handle) -> Self::File;
-    /// Changes the layout only. The source, tag and error keep this ABI's values.
-    fn status_in(status: Self::Status) -> Status;
-    fn status_out(status: Status) -> Self::Status;
 
-    fn is_in_place(buffer: *mut c_void) -> bool {
-        buffer == Self::sentinels().in_place
+    /// Changes the layout only. The source, tag and error keep this ABI's values.
+    #[inline(always)]
+    fn status_in(status: Self::Status) -> Status {
+        status.into()
+    }
+
+    #[inline(always)]
+    fn status_out(status: Status) -> Self::Status {
+        status.into()
     }
 }

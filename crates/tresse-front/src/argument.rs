@@ -2,19 +2,19 @@
 //! translates back what the call has written. A null pointer stays null, for the callee to refuse.
 
 use crate::Abi;
-use crate::value::{self, Value};
+use crate::value::{self, Unset, Value};
 use std::ffi::{CStr, c_char, c_int};
 use std::{mem::MaybeUninit, ptr, slice};
 use tresse_standard::{self as standard, Status};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Way {
+pub enum Way {
     In,
     Out,
     Both,
 }
 
-pub(crate) struct One<A: Abi, V: Value<A>> {
+pub struct One<A: Abi, V: Value<A>> {
     outer: *mut V::Outer,
     inner: V::Inner,
 }
@@ -24,7 +24,7 @@ impl<A: Abi, V: Value<A>> One<A, V> {
     pub unsafe fn new(outer: *mut V::Outer, way: Way) -> Self {
         let inner =
             // SAFETY: the program passes a valid pointer, or null.
-            if way == Way::Out || outer.is_null() { V::UNSET } else { V::inward(unsafe { outer.read_unaligned() }) };
+            if way == Way::Out || outer.is_null() { V::Inner::UNSET } else { V::inward(unsafe { outer.read_unaligned() }) };
         Self { outer, inner }
     }
 
@@ -35,7 +35,7 @@ impl<A: Abi, V: Value<A>> One<A, V> {
 
     #[inline(always)]
     pub unsafe fn finish(&mut self, _code: c_int) {
-        if self.inner != V::UNSET {
+        if self.inner != V::Inner::UNSET {
             // SAFETY: as in `new`, and it is not null since something was written.
             unsafe { self.outer.write_unaligned(V::outward(self.inner)) }
         }
@@ -43,7 +43,7 @@ impl<A: Abi, V: Value<A>> One<A, V> {
 }
 
 /// Space for an array's stand-in, on the stack unless it is long.
-pub(crate) struct Room<T> {
+pub struct Room<T> {
     stack: [MaybeUninit<T>; 256],
     heap: Vec<T>,
 }
@@ -57,7 +57,7 @@ impl<T> Default for Room<T> {
 
 impl<T> Room<T> {
     #[inline(always)]
-    fn fill(&mut self, len: usize, value: impl Fn(usize) -> T) -> &mut [T] {
+    pub fn fill(&mut self, len: usize, value: impl Fn(usize) -> T) -> &mut [T] {
         if len > self.stack.len() {
             self.heap.reserve_exact(len);
         }
@@ -71,7 +71,7 @@ impl<T> Room<T> {
     }
 }
 
-pub(crate) struct Many<'a, A: Abi, V: Value<A>> {
+pub struct Many<'a, A: Abi, V: Value<A>> {
     outer: *mut V::Outer,
     inner: &'a mut [V::Inner],
     way: Way,
@@ -82,7 +82,7 @@ impl<'a, A: Abi, V: Value<A>> Many<'a, A, V> {
     pub unsafe fn new(outer: *mut V::Outer, len: usize, way: Way, room: &'a mut Room<V::Inner>) -> Self {
         let value =
             // SAFETY: the program passes that many values.
-            |index| if way == Way::Out { V::UNSET } else { V::inward(unsafe { outer.add(index).read_unaligned() }) };
+            |index| if way == Way::Out { V::Inner::UNSET } else { V::inward(unsafe { outer.add(index).read_unaligned() }) };
         Self { outer, inner: room.fill(if outer.is_null() { 0 } else { len }, value), way }
     }
 
@@ -95,7 +95,7 @@ impl<'a, A: Abi, V: Value<A>> Many<'a, A, V> {
     pub unsafe fn finish(&mut self, _code: c_int) {
         let (outer, way) = (self.outer, self.way);
         for (index, inner) in self.inner.iter().enumerate() {
-            if way != Way::Out || *inner != V::UNSET {
+            if way != Way::Out || *inner != V::Inner::UNSET {
                 // SAFETY: as in `new`.
                 unsafe { outer.add(index).write_unaligned(V::outward(*inner)) }
             }
@@ -230,4 +230,8 @@ impl Text {
             unsafe { *length = self.len() as c_int }
         }
     }
+}
+
+pub(crate) fn is_in_place<A: Abi>(buffer: *mut std::ffi::c_void) -> bool {
+    buffer == A::sentinels().in_place
 }

@@ -4,7 +4,7 @@ use crate::value::{HandleKind, Outer, Value};
 use crate::{Abi, Constants, Kind, Sentinels, integer_handle};
 use std::ffi::{c_char, c_int, c_void};
 use std::{marker::PhantomData, slice};
-use tresse_standard::{self as standard, Handle, Status};
+use tresse_standard::{self as standard, Handle};
 
 /// What an ABI's Fortran side has that its C side does not.
 pub trait Dialect: Abi {
@@ -29,6 +29,7 @@ impl<A: Dialect> Abi for Fortran<A> {
     type Status = A::Status;
 
     const CONSTANTS: Constants = A::CONSTANTS;
+    const CURRENT_VIEW: i64 = A::CURRENT_VIEW;
     const IS_FORTRAN: bool = true;
     const KEY_OFFSET: c_int = A::FORTRAN_KEY_OFFSET;
 
@@ -50,14 +51,6 @@ impl<A: Dialect> Abi for Fortran<A> {
 
     fn file_out(file: Handle) -> c_int {
         A::integer_out(Kind::File, file)
-    }
-
-    fn status_in(status: A::Status) -> Status {
-        A::status_in(status)
-    }
-
-    fn status_out(status: Status) -> A::Status {
-        A::status_out(status)
     }
 }
 
@@ -191,6 +184,19 @@ impl Narrow<'_> {
     pub fn finish(self) {
         *self.0 = self.1 as c_int;
     }
+}
+
+/// Raises the error of a function that has no Fortran binding.
+pub(crate) unsafe fn refuse<A: Dialect>(function: &str, comm: c_int) -> c_int {
+    eprintln!("tresse: {function}: this function is not in Tresse's Fortran bindings yet");
+    // SAFETY: it takes only numbers.
+    unsafe {
+        crate::functions::waist::Comm_call_errhandler(
+            A::integer_in(Kind::Comm, comm),
+            standard::ERR_UNSUPPORTED_OPERATION,
+        )
+    };
+    <crate::value::Error as Value<A>>::outward(standard::ERR_UNSUPPORTED_OPERATION)
 }
 
 /// A negative count, or a negative index, is `MPI_UNDEFINED`.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_standard::{Handle, PeerCounts};
 
 const ENGINE: &str = "libtresse.so";
+const BACK: &str = "libtresse_back.so";
 const PEER_COUNTS: usize = NAMES.len();
 
 /// Filled as the library is loaded, before anything can call it.
@@ -22,22 +23,29 @@ pub(crate) fn entry(index: usize) -> *mut c_void {
 static CONSTRUCTOR: extern "C" fn() = import_all;
 
 extern "C" fn import_all() {
-    let engine = open_engine();
-    for (entry, name) in ENTRIES.iter().zip(NAMES.iter().chain(&[c"tresse_peer_counts"])) {
-        // SAFETY: the library is open, and the name is a C string.
-        entry.store(or_exit(unsafe { libc::dlsym(engine, name.as_ptr()) }), Relaxed);
+    // The adapter's back has one way in, which gives the functions for the MPI that it is to stand on.
+    let adapted = std::env::var_os(tresse_standard::TARGET_VARIABLE).is_some_and(|target| !target.is_empty());
+    let library = open_beside(if adapted { BACK } else { ENGINE });
+    // SAFETY: the library is open, and the names are C strings.
+    let symbol = |name: &CStr| or_exit(unsafe { libc::dlsym(library, name.as_ptr()) });
+    // SAFETY: that is the function's type.
+    let back = adapted.then(|| unsafe {
+        std::mem::transmute::<*mut c_void, extern "C" fn(usize) -> *mut c_void>(symbol(c"tresse_back_entry"))
+    });
+    for (index, name) in NAMES.iter().chain(&[c"tresse_peer_counts"]).enumerate() {
+        ENTRIES[index].store(back.map_or_else(|| symbol(name), |entry| entry(index)), Relaxed);
     }
 }
 
 /// The engine lies beside this library. It is opened privately, since both have the same names for their functions.
-fn open_engine() -> *mut c_void {
+fn open_beside(name: &str) -> *mut c_void {
     // SAFETY: `dladdr` fills the zeroed struct for an address of this library, whose name outlives the call.
     unsafe {
         let mut this: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(open_engine as *const c_void, &mut this);
+        libc::dladdr(open_beside as *const c_void, &mut this);
         let own_path = CStr::from_ptr(this.dli_fname).to_bytes();
         let directory = &own_path[..own_path.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1)];
-        let path = CString::new([directory, ENGINE.as_bytes()].concat()).unwrap_or_default();
+        let path = CString::new([directory, name.as_bytes()].concat()).unwrap_or_default();
         or_exit(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE))
     }
 }

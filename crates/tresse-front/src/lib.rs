@@ -7,15 +7,16 @@
 #![expect(clippy::missing_safety_doc, reason = "stated once, above")]
 
 mod abi;
-mod argument;
+pub mod argument;
 pub mod fortran;
 mod import;
 pub mod integer_handle;
 pub mod special;
-mod trampoline;
+pub mod status;
+pub mod trampoline;
 pub mod value;
 
-pub use abi::{Abi, Constants, Kind, Sentinels};
+pub use abi::{Abi, Constants, Kind, Pairs, Sentinels};
 
 pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 

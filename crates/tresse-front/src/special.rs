@@ -8,7 +8,6 @@ use crate::{Abi, Kind};
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use tresse_standard::{self as standard, Callback, Handle, Status};
 
 type Word = *mut c_void;
@@ -17,29 +16,33 @@ fn error_in<A: Abi>(code: c_int) -> c_int {
     <value::Error as Value<A>>::inward(code)
 }
 
+fn intern<T: Ord>(known: &Mutex<BTreeSet<&'static T>>, value: T) -> &'static T {
+    let mut known = known.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let interned = known.get(&value).copied().unwrap_or_else(|| Box::leak(Box::new(value)));
+    known.insert(interned);
+    interned
+}
+
 /// What the program gave for one attribute key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
-    copy: Callback,
-    delete: Callback,
-    state: usize,
-    for_datatypes: bool,
+pub struct Key {
+    pub copy: Callback,
+    pub delete: Callback,
+    pub state: usize,
+    pub owner: Kind,
     /// Its Fortran values are default integers.
-    narrow: bool,
+    pub narrow: bool,
 }
 
 impl Key {
     /// Attributes outlive the freeing of their key, so a key's record is kept for good, and shared by its equals.
-    fn interned(self) -> &'static Self {
+    pub fn interned(self) -> &'static Self {
         static KEYS: Mutex<BTreeSet<&'static Key>> = Mutex::new(BTreeSet::new());
-        let mut keys = KEYS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let key = keys.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
-        keys.insert(key);
-        key
+        intern(&KEYS, self)
     }
 
     fn owner<A: Abi>(&self, owner: Handle) -> A::Handle {
-        A::handle_out(if self.for_datatypes { Kind::Datatype } else { Kind::Comm }, owner)
+        A::handle_out(self.owner, owner)
     }
 }
 
@@ -82,9 +85,9 @@ unsafe extern "C" fn delete_attribute<A: Abi>(owner: Handle, keyval: c_int, valu
 }
 
 macro_rules! create_keyval {
-    ($($name:ident => $function:ident, $for_datatypes:literal, $narrow:literal;)*) => {$(
+    ($($name:ident => $function:ident, $owner:ident, $narrow:literal;)*) => {$(
         pub unsafe extern "C" fn $name<A: Abi>(copy: Callback, delete: Callback, keyval: *mut c_int, state: Word) -> c_int {
-            let key = Key { copy, delete, state: state as usize, for_datatypes: $for_datatypes, narrow: $narrow }.interned();
+            let key = Key { copy, delete, state: state as usize, owner: Kind::$owner, narrow: $narrow }.interned();
             let through = |given: Callback, ours: *const ()| if given > Callback::DUPLICATE { Callback(ours as usize) } else { given };
             let (copy, delete) = (through(copy, copy_attribute::<A> as _), through(delete, delete_attribute::<A> as _));
             // SAFETY: the caller's arguments, with callbacks that expect this very state.
@@ -94,10 +97,11 @@ macro_rules! create_keyval {
 }
 
 create_keyval! {
-    comm_create_keyval => Comm_create_keyval, false, false;
-    keyval_create => Keyval_create, false, false;
-    narrow_keyval_create => Keyval_create, false, true;
-    type_create_keyval => Type_create_keyval, true, false;
+    comm_create_keyval => Comm_create_keyval, Comm, false;
+    keyval_create => Keyval_create, Comm, false;
+    narrow_keyval_create => Keyval_create, Comm, true;
+    type_create_keyval => Type_create_keyval, Datatype, false;
+    win_create_keyval => Win_create_keyval, Win, false;
 }
 
 /// The predefined attribute callbacks, for ABIs where they are real functions.
@@ -131,29 +135,68 @@ pub extern "C" fn delete_nothing() -> c_int {
 
 pub use comm_get_attr as attr_get;
 
-/// A predefined attribute points to an integer, which may be a rank or an error code. Fortran gets the integer itself.
-pub unsafe extern "C" fn comm_get_attr<A: Abi>(
-    comm: A::Handle,
-    keyval: c_int,
-    value: *mut Word,
-    flag: *mut c_int,
-) -> c_int {
-    static TRANSLATED: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
-    let key = <value::Keyval as Value<A>>::inward(keyval);
-    // SAFETY: the caller's arguments; on success with the flag set, both outputs have been written.
-    unsafe {
-        let code = functions::Comm_get_attr::<A>(comm, keyval, value, flag);
-        if code == 0 && *flag != 0 && (standard::TAG_UB..=standard::UNIVERSE_SIZE).contains(&key) {
-            let integer = match (key, *(*value).cast::<c_int>()) {
-                (standard::HOST | standard::IO, rank) => <value::Rank as Value<A>>::outward(rank),
-                (standard::LASTUSEDCODE, error) => <value::Error as Value<A>>::outward(error),
-                (_, integer) => integer,
-            };
-            let place = &TRANSLATED[(key - standard::TAG_UB) as usize];
-            place.store(integer, Relaxed);
-            *value = if A::IS_FORTRAN { integer as isize as Word } else { place.as_ptr().cast() };
+/// Where a predefined attribute's integer is a code, returns the address of its translation. `inward` is towards the
+/// standard ABI.
+pub unsafe fn translate_attribute<A: Abi>(key: c_int, value: Word, inward: bool) -> Word {
+    fn through<A: Abi, V: Value<A, Outer = c_int, Inner = c_int>>(integer: c_int, inward: bool) -> c_int {
+        if inward { V::inward(integer) } else { V::outward(integer) }
+    }
+    /// Attributes must stay where they are, so each distinct integer gets a place for good.
+    static PLACES: Mutex<BTreeSet<&'static c_int>> = Mutex::new(BTreeSet::new());
+    let translate = match key {
+        standard::HOST | standard::IO => through::<A, value::Rank>,
+        standard::LASTUSEDCODE => through::<A, value::Error>,
+        standard::WIN_CREATE_FLAVOR => through::<A, value::Flavor>,
+        standard::WIN_MODEL => through::<A, value::Model>,
+        _ => return value,
+    };
+    // SAFETY: such an attribute points to an integer.
+    std::ptr::from_ref(intern(&PLACES, translate(unsafe { *value.cast() }, inward))) as Word
+}
+
+macro_rules! get_attr {
+    ($($name:ident => $function:ident),*) => {$(
+        /// A predefined attribute is the address of an integer. Fortran gets the integer itself.
+        pub unsafe extern "C" fn $name<A: Abi>(owner: A::Handle, keyval: c_int, value: *mut Word, flag: *mut c_int) -> c_int {
+            let key = <value::Keyval as Value<A>>::inward(keyval);
+            // SAFETY: the caller's arguments; on success with the flag set, both outputs have been written.
+            unsafe {
+                let code = functions::$function::<A>(owner, keyval, value, flag);
+                if code == 0 && *flag != 0 {
+                    let found = translate_attribute::<A>(key, *value, false);
+                    *value = match key {
+                        standard::WIN_SIZE if A::IS_FORTRAN => *found.cast(),
+                        standard::TAG_UB..=standard::WIN_MODEL if A::IS_FORTRAN && key != standard::WIN_BASE => *found.cast::<c_int>() as isize as Word,
+                        _ => found,
+                    };
+                }
+                code
+            }
         }
-        code
+    )*};
+}
+
+get_attr!(comm_get_attr => Comm_get_attr, win_get_attr => Win_get_attr);
+
+/// Translates the constants among the `integers` that a subarray or a distributed array was made from.
+pub fn translate_integers<A: Abi, Order, Distribution, Darg>(
+    combiner: c_int,
+    integers: &mut [c_int],
+    has_large_counts: bool,
+) where
+    Order: Value<A, Outer = c_int, Inner = c_int>,
+    Distribution: Value<A, Outer = c_int, Inner = c_int>,
+    Darg: Value<A, Outer = c_int, Inner = c_int>,
+{
+    let (standard::COMBINER_SUBARRAY | standard::COMBINER_DARRAY, [others @ .., order]) = (combiner, integers) else {
+        return;
+    };
+    *order = Order::outward(*order);
+    if combiner == standard::COMBINER_DARRAY {
+        let axes = others[2] as usize;
+        let (distributions, rest) = others[3 + if has_large_counts { 0 } else { axes }..].split_at_mut(axes);
+        distributions.iter_mut().for_each(|code| *code = Distribution::outward(*code));
+        rest[..axes].iter_mut().for_each(|code| *code = Darg::outward(*code));
     }
 }
 
@@ -164,16 +207,9 @@ unsafe fn translate_contents<A: Abi>(datatype: A::Handle, integers: *mut c_int) 
     unsafe {
         let datatype = A::handle_in(Kind::Datatype, datatype);
         waist::Type_get_envelope_c(datatype, &mut count, &mut unused[0], &mut large, &mut unused[1], &mut combiner);
-        if !matches!(combiner, standard::COMBINER_SUBARRAY | standard::COMBINER_DARRAY) {
-            return;
-        }
-        let [others @ .., order] = std::slice::from_raw_parts_mut(integers, count as usize) else { return };
-        *order = <value::Order as Value<A>>::outward(*order);
-        if combiner == standard::COMBINER_DARRAY {
-            let axes = others[2] as usize;
-            let (distributions, rest) = others[3 + if large == 0 { axes } else { 0 }..].split_at_mut(axes);
-            distributions.iter_mut().for_each(|code| *code = <value::Distribution as Value<A>>::outward(*code));
-            rest[..axes].iter_mut().for_each(|code| *code = <value::Darg as Value<A>>::outward(*code));
+        if count > 0 {
+            let integers = std::slice::from_raw_parts_mut(integers, count as usize);
+            translate_integers::<A, value::Order, value::Distribution, value::Darg>(combiner, integers, large > 0);
         }
     }
 }
@@ -198,11 +234,11 @@ get_contents!(type_get_contents => Type_get_contents, (a: c_int, b: c_int, c: c_
 get_contents!(type_get_contents_c => Type_get_contents_c, (a: i64, b: i64, c: i64, d: i64), (addresses: isize, counts: i64, types: A::Handle));
 
 /// What the program gave for one generalized request.
-struct Generalized {
-    query: Callback,
-    free: Callback,
-    cancel: Callback,
-    state: usize,
+pub struct Generalized {
+    pub query: Callback,
+    pub free: Callback,
+    pub cancel: Callback,
+    pub state: usize,
 }
 
 unsafe extern "C" fn query_request<A: Abi>(request: &Generalized, status: &mut Status) -> c_int {

@@ -2,14 +2,14 @@
 //! fixed set of standard functions, which translates and calls it.
 
 use crate::Abi;
-use crate::value::{self, Value};
+use crate::value::Value;
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock};
-use tresse_standard::{Callback, Handle};
+use tresse_standard::Callback;
 
-type Word = *mut c_void;
+pub type Word = *mut c_void;
 /// Translates the arguments and calls the program's function.
-type Caller = unsafe fn(Callback, [Word; 4]);
+pub type Caller = unsafe fn(Callback, [Word; 4]);
 type Trampoline = unsafe extern "C" fn(Word, Word, Word, Word);
 
 static TARGETS: [OnceLock<(Callback, Caller)>; 256] = [const { OnceLock::new() }; 256];
@@ -31,7 +31,7 @@ macro_rules! grid {
 static TRAMPOLINES: [[Trampoline; 16]; 16] = grid!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
 /// Null, which the callee refuses with words that name the limit, if all trampolines are taken.
-fn register(function: Callback, caller: Caller) -> Callback {
+pub fn register(function: Callback, caller: Caller) -> Callback {
     static REGISTERING: Mutex<()> = Mutex::new(());
     if function == Callback::NOTHING {
         return function;
@@ -42,11 +42,12 @@ fn register(function: Callback, caller: Caller) -> Callback {
     index.map_or(Callback::NOTHING, |index| Callback(TRAMPOLINES.as_flattened()[index] as usize))
 }
 
-pub(crate) fn user_function<A: Abi>(function: Callback) -> Callback {
+/// `Type` translates the datatype. The count is passed on as it is.
+pub fn user_function<A: Abi, Type: Value<A>>(function: Callback) -> Callback {
     // SAFETY: the standard gives a user function these arguments.
     register(function, |function, [first, second, count, datatype]| unsafe {
-        let mut datatype = <value::Datatype as Value<A>>::outward(*datatype.cast::<Handle>());
-        function.function::<unsafe extern "C" fn(Word, Word, Word, *mut A::Handle)>()(
+        let mut datatype = Type::outward(*datatype.cast());
+        function.function::<unsafe extern "C" fn(Word, Word, Word, *mut Type::Outer)>()(
             first,
             second,
             count,
@@ -55,13 +56,13 @@ pub(crate) fn user_function<A: Abi>(function: Callback) -> Callback {
     })
 }
 
-pub(crate) fn comm_handler<A: Abi>(function: Callback) -> Callback {
+/// `Owner` translates the object that the error is raised on, and `Code` the error.
+pub fn handler<A: Abi, Owner: Value<A>, Code: Value<A, Outer = c_int, Inner = c_int>>(function: Callback) -> Callback {
     // SAFETY: the standard gives an error handler these two arguments; the nulls end the peers' optional ones.
-    register(function, |function, [comm, code, ..]| unsafe {
-        let mut comm = <value::Comm as Value<A>>::outward(*comm.cast::<Handle>());
-        let mut code = <value::Error as Value<A>>::outward(*code.cast::<c_int>());
-        function.function::<unsafe extern "C" fn(*mut A::Handle, *mut c_int, ...)>()(
-            &mut comm, &mut code, 0_usize, 0_usize,
+    register(function, |function, [owner, code, ..]| unsafe {
+        let (mut owner, mut code) = (Owner::outward(*owner.cast()), Code::outward(*code.cast()));
+        function.function::<unsafe extern "C" fn(*mut Owner::Outer, *mut c_int, ...)>()(
+            &mut owner, &mut code, 0_usize, 0_usize,
         );
     })
 }

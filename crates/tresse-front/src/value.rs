@@ -6,11 +6,28 @@ use std::ffi::{c_int, c_void};
 use std::hint::cold_path;
 use tresse_standard::{self as standard, Callback, Handle};
 
-pub trait Value<A: Abi> {
-    type Outer: Copy;
-    type Inner: Copy + PartialEq;
+pub trait Unset: Copy + PartialEq {
     /// No call ever writes this, so it shows that an output was left alone.
-    const UNSET: Self::Inner;
+    const UNSET: Self;
+}
+
+macro_rules! unset {
+    ($($type:ty = $value:expr),*) => {$(
+        impl Unset for $type {
+            const UNSET: Self = $value;
+        }
+    )*};
+}
+
+unset!(c_int = c_int::MIN, i64 = i64::MIN, usize = usize::MAX, Handle = Handle(0), Callback = Callback::NOTHING);
+
+impl<T> Unset for *mut T {
+    const UNSET: Self = usize::MAX as _;
+}
+
+pub trait Value<A: Abi> {
+    type Outer: Unset;
+    type Inner: Unset;
 
     fn inward(outer: Self::Outer) -> Self::Inner;
     fn outward(inner: Self::Inner) -> Self::Outer;
@@ -18,18 +35,39 @@ pub trait Value<A: Abi> {
 
 pub type Outer<A, V> = <V as Value<A>>::Outer;
 
+/// A kind translated the other way: from the standard ABI outside to `A` inside.
+pub struct Reversed<V>(std::marker::PhantomData<V>);
+
+impl<A: Abi, V: Value<A>> Value<A> for Reversed<V> {
+    type Outer = V::Inner;
+    type Inner = V::Outer;
+
+    #[inline(always)]
+    fn inward(outer: V::Inner) -> V::Outer {
+        V::outward(outer)
+    }
+
+    #[inline(always)]
+    fn outward(inner: V::Outer) -> V::Inner {
+        V::inward(inner)
+    }
+}
+
+pub type Inner<A, V> = <V as Value<A>>::Inner;
+
 pub trait HandleKind {
     const KIND: Kind;
 }
 
+/// Defines a kind: its type on each side, and its translation each way.
+#[macro_export]
 macro_rules! value {
-    ($name:ident: $outer:ty => $inner:ty = $unset:expr, $inward:expr, $outward:expr) => {
+    ($name:ident<$a:ident: $bound:path>: $outer:ty => $inner:ty, $inward:expr, $outward:expr) => {
         pub enum $name {}
 
-        impl<A: Abi> Value<A> for $name {
+        impl<$a: $bound> $crate::value::Value<$a> for $name {
             type Outer = $outer;
             type Inner = $inner;
-            const UNSET: $inner = $unset;
 
             #[inline(always)]
             fn inward(outer: $outer) -> $inner {
@@ -46,7 +84,7 @@ macro_rules! value {
 
 macro_rules! handles {
     ($($name:ident)*) => {$(
-        value!($name: A::Handle => Handle = Handle(0), |own| A::handle_in(Kind::$name, own), |handle| A::handle_out(Kind::$name, handle));
+        value!($name<A: Abi>: A::Handle => Handle, |own| A::handle_in(Kind::$name, own), |handle| A::handle_out(Kind::$name, handle));
 
         impl HandleKind for $name {
             const KIND: Kind = Kind::$name;
@@ -56,28 +94,44 @@ macro_rules! handles {
 
 macro_rules! integers {
     ($inward:ident, $outward:ident: $($name:ident $field:ident),*) => {$(
-        value!($name: c_int => c_int = c_int::MIN, |own| $inward(A::CONSTANTS.$field, own), |value| $outward(A::CONSTANTS.$field, value));
+        value!($name<A: Abi>: c_int => c_int, |own| $inward(A::CONSTANTS.$field, own), |value| $outward(A::CONSTANTS.$field, value));
     )*};
 }
 
 handles!(Comm Datatype Errhandler Group Info Message Op Request Session Win);
-value!(File: A::File => Handle = Handle(0), A::file_in, A::file_out);
+value!(File<A: Abi>: A::File => Handle, A::file_in, A::file_out);
 
 impl HandleKind for File {
     const KIND: Kind = Kind::File;
 }
 
-integers!(code_in, code_out: Combiner combiner, Comparison comparison, Distribution distribution, LockType lock_type,
+integers!(code_in, code_out: Combiner combiner, Comparison comparison, Distribution distribution, Flavor flavor, Model model, LockType lock_type,
     Order order, SplitType split_type, ThreadLevel thread_level, Topology topology, Typeclass typeclass, Whence whence);
-integers!(negative_in, negative_out: Rank rank, Tag tag);
+macro_rules! small_negatives {
+    ($($name:ident $field:ident),*) => {$(
+        value!($name<A: Abi>: c_int => c_int,
+            |own| small_negative(const { &negatives(A::CONSTANTS.$field, true) }, own),
+            |value| small_negative(const { &negatives(A::CONSTANTS.$field, false) }, value));
+    )*};
+}
+
+small_negatives!(Rank rank, Tag tag);
 integers!(bits_in, bits_out: Amode amode, Assert assert);
-value!(Darg: c_int => c_int = c_int::MIN, darg_in::<A>, darg_out::<A>);
-value!(Error: c_int => c_int = c_int::MIN, error_in::<A>, |code| if code == 0 { 0 } else { error_out::<A>(code) });
-value!(Keyval: c_int => c_int = c_int::MIN, keyval_in::<A>, |key| code_out(A::CONSTANTS.keyval, key));
-value!(Buffer: *mut c_void => *mut c_void = usize::MAX as _, buffer_in::<A>, buffer_out::<A>);
-value!(Weights: *mut c_int => *mut c_int = usize::MAX as _, weights_in::<A>, |weights| weights);
-value!(UserFunction: Callback => Callback = Callback::NOTHING, trampoline::user_function::<A>, |function| function);
-value!(CommHandler: Callback => Callback = Callback::NOTHING, trampoline::comm_handler::<A>, |function| function);
+value!(Darg<A: Abi>: c_int => c_int, darg_in::<A>, darg_out::<A>);
+value!(Error<A: Abi>: c_int => c_int, error_in::<A>, |code| if code == 0 { 0 } else { error_out::<A>(code) });
+value!(Keyval<A: Abi>: c_int => c_int, keyval_in::<A>, |key| code_out(A::CONSTANTS.keyval, key));
+value!(Buffer<A: Abi>: *mut c_void => *mut c_void, buffer_in::<A>, buffer_out::<A>);
+value!(Weights<A: Abi>: *mut c_int => *mut c_int, weights_in::<A>, weights_out::<A>);
+value!(UserFunction<A: Abi>: Callback => Callback, trampoline::user_function::<A, Datatype>, |function| function);
+value!(ViewStart<A: Abi>: i64 => i64, |own| if own == A::CURRENT_VIEW { -1 } else { own }, |at| if at == -1 { A::CURRENT_VIEW } else { at });
+
+macro_rules! handlers {
+    ($($name:ident $owner:ident),*) => {$(
+        value!($name<A: Abi>: Callback => Callback, trampoline::handler::<A, $owner, Error>, |function| function);
+    )*};
+}
+
+handlers!(CommHandler Comm, FileHandler File, SessionHandler Session, WinHandler Win);
 pub type Address = Buffer;
 
 #[inline(always)]
@@ -99,19 +153,21 @@ fn code_out(pairs: Pairs, value: c_int) -> c_int {
     find_out(pairs, value).unwrap_or(value)
 }
 
-/// For kinds whose codes are all small negative numbers.
-#[inline(always)]
-fn negative_in(pairs: Pairs, own: c_int) -> c_int {
-    if own >= 0 {
-        return own;
+/// The translations of -4 to -1, for kinds whose codes are all among those.
+const fn negatives(mut pairs: Pairs, inward: bool) -> [c_int; 4] {
+    use standard::disguised;
+    let mut table =
+        if inward { [disguised(-4), disguised(-3), disguised(-2), disguised(-1)] } else { [-4, -3, -2, -1] };
+    while let [(own, value), rest @ ..] = pairs {
+        let (from, to) = if inward { (*own, *value) } else { (*value, *own) };
+        (table[(from + 4) as usize], pairs) = (to, rest);
     }
-    cold_path();
-    find_in(pairs, own).unwrap_or(if own >= standard::ROOT { standard::disguised(own) } else { own })
+    table
 }
 
 #[inline(always)]
-fn negative_out(pairs: Pairs, value: c_int) -> c_int {
-    if value >= 0 { value } else { code_out(pairs, value) }
+fn small_negative(table: &[c_int; 4], value: c_int) -> c_int {
+    table.get(value.wrapping_add(4) as u32 as usize).copied().unwrap_or(value)
 }
 
 fn bits_in(pairs: Pairs, own: c_int) -> c_int {
@@ -173,8 +229,25 @@ fn buffer_in<A: Abi>(buffer: *mut c_void) -> *mut c_void {
     }
 }
 
+#[inline(always)]
 fn buffer_out<A: Abi>(buffer: *mut c_void) -> *mut c_void {
-    A::sentinels().buffer_automatic.filter(|_| buffer == standard::BUFFER_AUTOMATIC).unwrap_or(buffer)
+    if buffer.addr().wrapping_sub(1) > 1 {
+        return buffer;
+    }
+    cold_path();
+    if buffer == standard::IN_PLACE {
+        A::sentinels().in_place
+    } else {
+        A::sentinels().buffer_automatic.unwrap_or(buffer)
+    }
+}
+
+fn weights_out<A: Abi>(weights: *mut c_int) -> *mut c_int {
+    match weights {
+        standard::UNWEIGHTED => A::sentinels().unweighted.cast(),
+        standard::WEIGHTS_EMPTY => A::sentinels().weights_empty.cast(),
+        _ => weights,
+    }
 }
 
 fn weights_in<A: Abi>(weights: *mut c_int) -> *mut c_int {

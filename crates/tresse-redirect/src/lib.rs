@@ -18,7 +18,7 @@ const LIBRARIES: [(&str, &str, &[&str]); 3] = [
     ),
 ];
 
-const ENGINE: &str = "libtresse.so";
+const BEHIND_FRONTS: [&str; 2] = ["libtresse.so", "libtresse_back.so"];
 
 fn after<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
@@ -35,8 +35,8 @@ fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
 fn replacement(path: &[u8]) -> Option<&'static str> {
     let name = split_path(path).1;
     // A library that was found through a link believes itself to be there, and looks for the engine beside it.
-    if after(name, ENGINE).is_some() {
-        return Some(ENGINE);
+    if let Some(inner) = BEHIND_FRONTS.into_iter().find(|inner| after(name, inner).is_some()) {
+        return Some(inner);
     }
     let (stem, version) = name.split_at_checked(name.iter().position(|byte| *byte == b'.')?)?;
     let fits = |text, prefix, next| {

@@ -10,6 +10,8 @@ const MOST_LINKS: usize = 8;
 /// Where this library and the others lie, then room for a name.
 static mut ANSWER: [u8; PATH_CAPACITY] = [0; PATH_CAPACITY];
 static mut DIRECTORY_LEN: usize = 0;
+/// The adapter's target, as its variable has it, if there is one.
+static mut TARGET: &[u8] = &[];
 static mut FOLLOWED: [[u8; PATH_CAPACITY]; 2] = [[0; PATH_CAPACITY]; 2];
 
 /// # Safety
@@ -36,6 +38,7 @@ unsafe extern "C" fn find_directory(_: c_int, _: *const *const u8, environment: 
     // SAFETY: glibc gives constructors the environment, a list of C strings that ends with null.
     unsafe {
         let variables = (0..).map(|index| *environment.add(index)).take_while(|variable| !variable.is_null());
+        TARGET = variables.clone().find_map(|variable| after(bytes(variable), "TRESSE_TARGET=")).unwrap_or_default();
         for list in variables.filter_map(|variable| after(bytes(variable), "LD_AUDIT=")) {
             for (directory, name) in list.split(|byte| *byte == b':').map(split_path) {
                 if after(name, OWN_NAME).is_some() {
@@ -63,11 +66,25 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, _stage: 
             DIRECTORY_LEN,
         )
     };
-    let ours = replacement(path).or_else(|| is_unversioned(path).then(|| follow_links(path, followed))?);
-    match ours.and_then(|ours| put(answer, directory_len, ours.as_bytes())) {
-        Some(_) => answer.as_ptr(),
-        None => name,
+    // SAFETY: it is written only before the loader calls.
+    let target = unsafe { TARGET };
+    let target_path = target.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
+    if path.iter().eq(target_path) {
+        return name;
     }
+    let Some(ours) = replacement(path).or_else(|| is_unversioned(path).then(|| follow_links(path, followed))?) else {
+        return name;
+    };
+    if after(target, "openmpi:").is_some() && after(ours.as_bytes(), "libmpi.so.40").is_some() {
+        return own_kin(split_path(target_path).0, split_path(path).1, &mut followed[0]).unwrap_or(name);
+    }
+    put(answer, directory_len, ours.as_bytes()).map_or(name, |_| answer.as_ptr())
+}
+
+/// A binary for Open MPI needs no translation to run on another Open MPI, only that one's library of the same name.
+fn own_kin(directory: &[u8], name: &[u8], answer: &mut [u8]) -> Option<*const u8> {
+    let stem = name.split(|byte| matches!(byte, b'-' | b'.')).next()?;
+    [directory, stem, b".so.40"].into_iter().try_fold(0, |at, part| put(answer, at, part)).map(|_| answer.as_ptr())
 }
 
 fn follow_links(start: &[u8], [path, target]: &mut [[u8; PATH_CAPACITY]; 2]) -> Option<&'static str> {

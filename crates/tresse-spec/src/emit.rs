@@ -1,5 +1,6 @@
 //! The faces of the tables. Each function returns the text of one generated file.
 
+mod back;
 mod constants;
 mod exports;
 mod fortran;
@@ -7,7 +8,8 @@ mod front;
 mod headers;
 mod waist;
 
-pub use constants::standard_constants;
+pub use back::{back_functions, is_emulated};
+pub use constants::{abi_constants, standard_constants};
 pub use fortran::fortran_bindings;
 pub use front::front_functions;
 pub use headers::{c_header, fortran_header, fortran_module};

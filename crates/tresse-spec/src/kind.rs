@@ -16,7 +16,7 @@ pub(crate) const HANDLES: [(&str, &str); 11] = [
 ];
 
 /// Integers whose values differ between ABIs. Each has a section in `constants.txt`.
-pub(crate) const CODED: [&str; 17] = [
+pub(crate) const CODED: [&str; 19] = [
     "amode",
     "assert",
     "combiner",
@@ -24,6 +24,8 @@ pub(crate) const CODED: [&str; 17] = [
     "darg",
     "distribution",
     "error",
+    "flavor",
+    "model",
     "keyval",
     "lock_type",
     "order",
@@ -81,7 +83,7 @@ impl Kind {
             // `count` and `displ` are integers and `span` an address, until a large-count twin widens them.
             "count" | "span" if large => "i64",
             "displ" if large => "isize",
-            "large" | "offset" => "i64",
+            "large" | "offset" | "view_start" => "i64",
             "aint" | "span" => "isize",
             // `index` counts from 1 in Fortran; `length` is that of the string before it.
             "int" | "count" | "displ" | "bool" | "index" | "length" | "t_cb_safety" | "t_source_order" => "c_int",
@@ -111,7 +113,8 @@ impl Kind {
 
     /// The type in `tresse_front::value` that translates it, if it differs between ABIs.
     pub fn translator(self) -> Option<String> {
-        let by_address = matches!(self.name, "buffer" | "address" | "weights" | "user_function" | "comm_handler");
+        let by_address = matches!(self.name, "buffer" | "address" | "weights" | "user_function" | "view_start")
+            || self.name.ends_with("_handler");
         (by_address || self.is_handle() || CODED.contains(&self.name))
             .then(|| format!("value::{}", camel_case(self.name)))
     }
@@ -128,7 +131,7 @@ impl Kind {
             ("argc_reference", _) => "int *",
             ("argv", _) => "char **",
             ("argv_reference" | "argvs", _) => "char ***",
-            ("offset", _) => "MPI_Offset",
+            ("offset" | "view_start", _) => "MPI_Offset",
             (_, "i64") => "MPI_Count",
             (_, "isize") => "MPI_Aint",
             (_, "f64") => "double",

@@ -71,6 +71,9 @@ pub struct PeerCounts {
     pub destinations: usize,
 }
 
+/// Names the MPI that the adapter stands on, as `openmpi`, `mpich` or `standard`, a colon, and its library's path.
+pub const TARGET_VARIABLE: &str = "TRESSE_TARGET";
+
 pub const IN_PLACE: *mut c_void = std::ptr::without_provenance_mut(1);
 pub const BUFFER_AUTOMATIC: *mut c_void = std::ptr::without_provenance_mut(2);
 pub const UNWEIGHTED: *mut c_int = std::ptr::without_provenance_mut(10);

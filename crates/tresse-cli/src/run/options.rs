@@ -62,7 +62,14 @@ pub struct Options {
     pub tag_output: bool,
     pub timeout: Option<Duration>,
     pub input_rank: Option<usize>,
-    pub ignored: Vec<String>,
+    /// Flags that tune another MPI, each with its values.
+    pub foreign: Vec<Vec<String>>,
+    /// The flags that said where ranks go, as they were given, for another MPI's launcher.
+    pub placement_flags: Vec<[String; 2]>,
+    /// The MPI to run on, if not Tresse's own engine.
+    pub target: Option<OsString>,
+    /// `tresse run` has examined the program already.
+    pub is_checked: bool,
     /// The slots that a list of hosts gave.
     slots: Option<usize>,
 }
@@ -126,7 +133,8 @@ fn seconds(text: &str, source: &str) -> Result<Option<Duration>> {
         .filter(|time| !time.is_zero()))
 }
 
-pub fn parse(mut arguments: &[OsString], cores: usize) -> Result<Request> {
+/// Unless `has_programs`, there is one program, and a `:` is just an argument of it.
+pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Result<Request> {
     let mut options = Options { input_rank: Some(0), ..Options::default() };
     if let Some(text) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.is_empty() && !text.starts_with('-'))
     {
@@ -145,7 +153,7 @@ pub fn parse(mut arguments: &[OsString], cores: usize) -> Result<Request> {
                 name => options.apply(name, &mut program, Values { flag, attached, rest: &mut arguments })?,
             }
         }
-        let end = arguments.iter().position(|word| word == ":");
+        let end = arguments.iter().position(|word| has_programs && word == ":");
         program.command = arguments[..end.unwrap_or(arguments.len())].to_vec();
         ensure!(!program.command.is_empty(), "no program was given; try `tresse run -n 2 ./program`");
         if program.ranks == 0 {
@@ -181,8 +189,17 @@ impl Options {
             "env" => program.variables.extend(values.variable(following)?),
             "genv" => self.variables.extend(values.variable(following)?),
             "wdir" | "wd" => program.directory = Some(values.next()?.into()),
-            "bind-to" => self.binding.unit = Some(Unit::named(&values.text()?)?),
-            "map-by" => self.map_by(&values.text()?)?,
+            "on" => self.target = Some(values.next()?.into()),
+            "checked" => self.is_checked = true,
+            "bind-to" | "map-by" => {
+                let text = values.text()?;
+                if name == "map-by" {
+                    self.map_by(&text)?
+                } else {
+                    self.binding.unit = Some(Unit::named(&text)?)
+                }
+                self.placement_flags.push([format!("--{name}"), text]);
+            }
             "cpus-per-proc" | "cpus-per-rank" => self.binding.per_rank = Some(values.count()?),
             "report-bindings" => self.report_bindings = true,
             "tag-output" | "prepend-rank" | "l" => self.tag_output = true,
@@ -201,9 +218,7 @@ impl Options {
                     bail!("{} is not a flag of `tresse run`; `tresse run --help` lists them", values.flag)
                 };
                 let words: Vec<String> = (0..count).map(|_| values.text()).collect::<Result<_>>()?;
-                self.ignored.extend(
-                    value_count(&FOREIGN).map(|_| format!("{} {}", values.flag, words.join(" ")).trim_end().to_owned()),
-                );
+                self.foreign.extend(value_count(&FOREIGN).map(|_| [vec![values.flag.to_owned()], words].concat()));
             }
         }
         Ok(())

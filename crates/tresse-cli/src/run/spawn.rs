@@ -33,7 +33,7 @@ fn variable(options: &Options, program: &Program, name: &str) -> Option<OsString
 }
 
 /// Like other launchers, it also looks in the ranks' directory and in its own.
-fn find_executable(options: &Options, program: &Program) -> Result<PathBuf> {
+pub fn find_executable(options: &Options, program: &Program) -> Result<PathBuf> {
     if let Some(directory) = &program.directory {
         let status = fs::metadata(directory).with_context(|| format!("cannot start in {}", directory.display()))?;
         ensure!(status.is_dir(), "cannot start in {}: it is not a directory", directory.display());
@@ -52,6 +52,14 @@ fn find_executable(options: &Options, program: &Program) -> Result<PathBuf> {
     }
 }
 
+/// Other tools' audit libraries stay; that of an enclosing job goes.
+pub fn audit_list(options: &Options, program: &Program, redirector: &Path) -> Result<OsString> {
+    let given = variable(options, program, "LD_AUDIT").unwrap_or_default();
+    let others = env::split_paths(&given)
+        .filter(|other| other.file_name().is_some_and(|name| Some(name) != redirector.file_name()));
+    Ok(env::join_paths([redirector.to_owned()].into_iter().chain(others))?)
+}
+
 impl<'a> Spawner<'a> {
     pub fn new(options: &'a Options, runtime: &Runtime) -> Result<Self> {
         let executables =
@@ -60,14 +68,6 @@ impl<'a> Spawner<'a> {
         // If it cannot be raised, running out is reported when a rank is started.
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
         Ok(Self { options, executables, redirector: runtime.redirector(), descriptor_limit })
-    }
-
-    /// Other tools' audit libraries stay; that of an enclosing job goes.
-    fn audit_list(&self, program: &Program) -> Result<OsString> {
-        let given = variable(self.options, program, "LD_AUDIT").unwrap_or_default();
-        let others = env::split_paths(&given)
-            .filter(|other| other.file_name().is_some_and(|name| Some(name) != self.redirector.file_name()));
-        Ok(env::join_paths([self.redirector.clone()].into_iter().chain(others))?)
     }
 
     /// The first rank founds the process `group` that the others join.
@@ -95,7 +95,8 @@ impl<'a> Spawner<'a> {
             .envs(SIZE_VARIABLES.map(|name| (name, size.to_string())))
             .envs(self.options.variables.iter().chain(&program.variables).cloned())
             .envs(job.variables(rank))
-            .env("LD_AUDIT", self.audit_list(program)?)
+            .env("LD_AUDIT", audit_list(self.options, program, &self.redirector)?)
+            .env_remove(tresse_standard::TARGET_VARIABLE)
             .process_group(group.unwrap_or(0) as i32)
             .stdin(input)
             .stdout(Stdio::piped())

@@ -4,23 +4,25 @@ use crate::harness::*;
 use std::path::Path;
 use std::{fs, process::Command};
 
-/// Open MPI itself, where it can reach nothing but loopback.
+/// Starts a job of some ranks.
+type Launch = fn(usize, &[&str]) -> Command;
+
 fn on_open_mpi(ranks: usize, words: &[&str]) -> Command {
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "sh", "-c", "ip link set lo up && exec timeout 240 \"$@\"", "sh"]);
-    command
-        .args([
-            "mpirun.openmpi",
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-n",
-            &ranks.to_string(),
-        ])
-        .args(words);
-    command.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()));
-    command
+    isolated(
+        &[
+            &[
+                "mpirun.openmpi",
+                "--allow-run-as-root",
+                "--oversubscribe",
+                "--bind-to",
+                "none",
+                "-n",
+                &ranks.to_string(),
+            ],
+            words,
+        ]
+        .concat(),
+    )
 }
 
 /// The processes of a grid, as near to a square as can be.
@@ -42,7 +44,7 @@ fn numbers(line: &str) -> Option<Vec<f64>> {
     line.split_whitespace().map(|word| word.parse().ok()).collect()
 }
 
-fn hpcc(ranks: usize) {
+fn hpcc(job: Launch, ranks: usize) {
     let (place, (rows, columns)) = (directory(), grid(ranks));
     let values = format!(
         "\n\nHPL.out\n8\n1\n500\n1\n80\n0\n1\n{rows}\n{columns}\n16.0\n1\n2\n1\n4\n1\n2\n1\n1\n1\n1\n1\n1\n2\n64\n0\n0\n1\n8\n\n0\n1200\n0\n40\n"
@@ -58,13 +60,13 @@ fn hpcc(ranks: usize) {
     );
 }
 
-fn lammps(ranks: usize) {
+fn lammps(job: Launch, ranks: usize) {
     let words = ["lmp", "-log", "none", "-in", "/usr/share/lammps/examples/melt/in.melt"];
     let table = |output: String| -> Vec<f64> { output.lines().filter_map(numbers).flatten().collect() };
     assert_close(&table(succeed(&mut job(ranks, &words))), &table(succeed(&mut on_open_mpi(ranks, &words))), 1e-6);
 }
 
-fn gromacs(ranks: usize) {
+fn gromacs(job: Launch, ranks: usize) {
     let place = directory();
     let tool = |words: &str| succeed(job(1, &["gmx_mpi"]).args(words.split(' ')).current_dir(&place));
     let topology =
@@ -102,7 +104,7 @@ fn gromacs(ranks: usize) {
     assert_close(&energies(job(ranks, &[]), "ours"), &energies(on_open_mpi(ranks, &[]), "theirs"), 1e-3);
 }
 
-fn netpipe(_: usize) {
+fn netpipe(job: Launch, _: usize) {
     for program in ["NPopenmpi", "NPmpich2"] {
         let place = directory();
         let ended = run(job(2, &[program, "-i", "-n", "20", "-u", "4194304"]).current_dir(&place));
@@ -116,7 +118,7 @@ fn netpipe(_: usize) {
     }
 }
 
-fn scalapack(ranks: usize) {
+fn scalapack(job: Launch, ranks: usize) {
     let library = succeed(Command::new("gcc").arg("-print-file-name=scalapack"));
     for flavour in ["mpich", "openmpi"] {
         let (place, tests) = (directory(), Path::new(library.trim()).join(format!("{flavour}-tests")));
@@ -132,14 +134,15 @@ fn scalapack(ranks: usize) {
     }
 }
 
-fn mpi4py(ranks: usize) {
+fn mpi4py(job: Launch, ranks: usize) {
     let words = ["/usr/bin/python3", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/exchange.py")];
     let (ours, theirs) = (succeed(&mut job(ranks, &words)), succeed(&mut on_open_mpi(ranks, &words)));
     let ((our_name, ours), (their_name, theirs)) = (ours.split_once('\n').unwrap(), theirs.split_once('\n').unwrap());
-    assert_eq!((our_name, their_name, ours), ("Tresse", "Open", theirs));
+    assert_ne!(our_name, their_name);
+    assert_eq!(ours, theirs);
 }
 
-fn intel_benchmarks(ranks: usize) {
+fn intel_benchmarks(job: Launch, ranks: usize) {
     for (name, least) in [("IMB-MPI1", 15), ("IMB-NBC", 12)] {
         let Some(program) = conda(&format!("intel/bin/{name}")) else { return };
         let report = succeed(&mut job(
@@ -153,29 +156,38 @@ fn intel_benchmarks(ranks: usize) {
     }
 }
 
+/// Each application, the sizes of its quick test, and the MPI that the adapter puts it on.
 macro_rules! applications {
-    ($($name:ident at $quick:expr;)*) => {$(
+    ($($name:ident at $quick:expr, on $target:literal;)*) => {$(
         mod $name {
+            use crate::harness::{adapted, job};
+
             #[test]
             fn gives_its_own_results() {
-                $quick.into_iter().for_each(super::$name);
+                $quick.into_iter().for_each(|ranks| super::$name(job, ranks));
             }
 
             #[test]
             #[ignore = "long"]
             fn gives_its_own_results_at_every_size() {
-                [1, 2, 4, 7].into_iter().for_each(super::$name);
+                [1, 2, 4, 7].into_iter().for_each(|ranks| super::$name(job, ranks));
+            }
+
+            #[test]
+            #[ignore = "long"]
+            fn gives_its_own_results_on_another_mpi() {
+                super::$name(|ranks, words| adapted($target, ranks, words), 2);
             }
         }
     )*};
 }
 
 applications! {
-    hpcc at [4];
-    lammps at [2, 7];
-    gromacs at [4];
-    netpipe at [2];
-    scalapack at [4];
-    mpi4py at [1, 4];
-    intel_benchmarks at [2];
+    hpcc at [4], on "mpich";
+    lammps at [2, 7], on "mpich";
+    gromacs at [4], on "mpich";
+    netpipe at [2], on "openmpi";
+    scalapack at [4], on "openmpi";
+    mpi4py at [1, 4], on "mpich";
+    intel_benchmarks at [2], on "openmpi";
 }

@@ -99,6 +99,21 @@ pub fn job(ranks: usize, words: &[&str]) -> Command {
     command
 }
 
+/// A command that can reach nothing but loopback, for jobs in which another MPI does the work.
+pub fn isolated(words: &[&str]) -> Command {
+    let mut command = Command::new("unshare");
+    command
+        .args(["--map-root-user", "--net", "sh", "-c", "ip link set lo up && exec timeout 100 \"$@\"", "sh"])
+        .args(words);
+    command.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())).env("I_MPI_FABRICS", "shm");
+    command.env("TRESSE_CACHE_DIR", format!("{SCRATCH}/cache")).stdin(Stdio::null());
+    command
+}
+
+pub fn adapted(target: &str, ranks: usize, words: &[&str]) -> Command {
+    isolated(&[&[TRESSE, "run", "--on", target, "-n", &ranks.to_string()], words].concat())
+}
+
 pub struct Ended {
     pub status: Option<i32>,
     pub output: String,

@@ -2,6 +2,7 @@
 //! `scripts/setup` installs what these need.
 
 mod abi;
+mod adapter;
 mod applications;
 mod endings;
 mod harness;

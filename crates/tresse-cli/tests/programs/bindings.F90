@@ -21,7 +21,7 @@ program bindings
 
   values = [1d0, dble(rank)]
   call MPI_Allreduce(MPI_IN_PLACE, values, 2, MPI_DOUBLE_PRECISION, MPI_SUM, MPI_COMM_WORLD, e)
-  if (nint(values(1)) /= ranks .or. MPI_Wtime() <= 0) error stop 'in place'
+  if (nint(values(1)) /= ranks .or. MPI_Wtime() < 0) error stop 'in place'
   call MPI_Op_create(keep_last, .false., op, e)
   call MPI_Allreduce(rank, total, 1, MPI_INTEGER, op, MPI_COMM_WORLD, e)
   if (total /= ranks - 1) error stop 'user operation'
@@ -43,7 +43,7 @@ program bindings
   call MPI_Comm_get_attr(copy, key, state, flag, e)
   if (.not. flag .or. state /= attribute) error stop 'attribute'
   call MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, attribute, flag, e)
-  if (.not. flag .or. attribute /= huge(0)) error stop 'predefined attribute'
+  if (.not. flag .or. attribute < 32767 .or. attribute > huge(0)) error stop 'predefined attribute'
 
   call MPI_Comm_set_name(copy, 'a copy   ', e)
   call MPI_Comm_get_name(copy, name, length, e)

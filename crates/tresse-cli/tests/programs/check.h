@@ -29,12 +29,19 @@ static inline void start_at(int level) {
 
 static inline void start(void) { start_at(MPI_THREAD_SINGLE); }
 
-static inline int finish(void) {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+static inline const char *library(void) {
+    static char version[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
     MPI_Get_library_version(version, &length);
+    return version;
+}
+
+static inline int is_on_tresse(void) { return !strncmp(library(), "Tresse", 6); }
+
+static inline int finish(void) {
+    const char *name = library();
     MPI_Finalize();
-    if (rank == 0) printf("ok on %.6s\n", version);
+    if (rank == 0) printf("ok on %.6s\n", name);
     return 0;
 }
 

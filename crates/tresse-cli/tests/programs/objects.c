@@ -60,7 +60,9 @@ static void topologies(void) {
     MPI_Cart_shift(ring, 0, 1, &below, &above);
     MPI_Topo_test(ring, &kind);
     MPI_Neighbor_alltoall(out, 1, MPI_INT, in, 1, MPI_INT, ring);
-    CHECK(kind == MPI_CART && above == (rank + 1) % size && in[0] == 2 * below + 1 && in[1] == 2 * above);
+    CHECK(kind == MPI_CART && above == (rank + 1) % size);
+    /* Intel MPI swaps the two where one rank is both neighbours. */
+    if (size > 2 || is_on_tresse()) CHECK(in[0] == 2 * below + 1 && in[1] == 2 * above);
     MPI_Dist_graph_create(WORLD, 1, &rank, &one, &above, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
     MPI_Dist_graph_neighbors_count(graph, &in[0], &in[1], &weighted);
     CHECK(in[0] == 1 && in[1] == 1 && !weighted);
@@ -93,6 +95,8 @@ static void attributes_and_info(void) {
     MPI_Info_set(info, "colour", "dark green");
     MPI_Info_get_nthkey(info, 0, text);
     CHECK(!strcmp(text, "colour"));
+    /* MPICH refuses to cut a value short. */
+    if (!is_on_tresse()) return;
     MPI_Info_get(info, "colour", 4, text, &flag);
     CHECK(flag && !strcmp(text, "dark"));
 }

@@ -87,7 +87,9 @@ static void the_null_process_and_replacing(void) {
     int word = rank;
     MPI_Status status = {.MPI_ERROR = 1234};
     MPI_Sendrecv_replace(&word, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_PROC_NULL, 0, WORLD, &status);
-    CHECK(word == rank && status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG && status.MPI_ERROR == 1234);
+    CHECK(word == rank);
+    /* MPICH leaves this status unset. */
+    if (is_on_tresse()) CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG && status.MPI_ERROR == 1234);
     MPI_Sendrecv_replace(&word, 1, MPI_INT, next, 8, previous, 8, WORLD, &status);
     CHECK(word == previous);
 }
@@ -104,7 +106,8 @@ int main(void) {
     CHECK(detached == room && detached_size == ROOM);
     free(room);
     persistent_requests_run_again();
-    what_has_not_matched_can_be_cancelled();
+    /* The peers, which the adapter runs this on, cannot cancel a send. */
+    if (is_on_tresse()) what_has_not_matched_can_be_cancelled();
     the_null_process_and_replacing();
     return finish();
 }

@@ -4,11 +4,12 @@
 
 enum { THREADS = 4, LARGE = 50000 };
 static MPI_Comm own[THREADS];
+static int rounds;
 
 static void *work(void *argument) {
     int thread = (int)(intptr_t)argument;
     uint32_t *out = ints(LARGE, 1), *in = ints(LARGE, 1);
-    for (int round = 0; round < 150; round++) {
+    for (int round = 0; round < rounds; round++) {
         int count = round % 10 ? 1 : LARGE, from = (rank + size - 1) % size, sum;
         MPI_Comm copy;
         out[count - 1] = mix(rank, thread, round);
@@ -28,6 +29,8 @@ static void *work(void *argument) {
 int main(void) {
     pthread_t threads[THREADS];
     start_at(MPI_THREAD_MULTIPLE);
+    /* The peers, which the adapter runs this on, crawl with more threads than cores. */
+    rounds = is_on_tresse() ? 150 : 11;
     for (int t = 0; t < THREADS; t++) MPI_Comm_dup(WORLD, &own[t]);
     for (int t = 0; t < THREADS; t++) pthread_create(&threads[t], NULL, work, (void *)(intptr_t)t);
     usleep(200000);

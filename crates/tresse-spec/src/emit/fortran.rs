@@ -50,6 +50,7 @@ fn binding(function: &Function) -> String {
             "address" => argument = "&mut std::ptr::null_mut()".into(),
             "index" if parameter.length.is_some() => after.push(format!("count_from_one({name}, *outcount_);")),
             "index" => after.push(format!("count_from_one({name}, 1);")),
+            // Lists of strings and arrays of error codes belong to spawning, which has no Fortran binding yet.
             "argv" | "argvs" => {}
             _ if parameter.is_indirect() || parameter.kind.is_pointer || parameter.kind.is_callback() => {}
             _ => (rust_type, argument) = (format!("*const {value}"), format!("*{name}")),
@@ -63,6 +64,9 @@ fn binding(function: &Function) -> String {
         None => ("()", ""),
     };
     declared.extend(has_error_argument(function).then(|| "ierror: *mut c_int".to_owned()));
+    if function.name.starts_with("Comm_spawn") {
+        before.push(format!("if true {{ *ierror = refuse::<A>(\"MPI_{}\", *comm_); return; }}", function.name));
+    }
     let callee = if function.name == "Keyval_create" {
         "special::narrow_keyval_create".to_owned()
     } else {

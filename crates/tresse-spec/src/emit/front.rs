@@ -36,10 +36,10 @@ pub(super) fn outer_type(parameter: &Parameter, abi: &str) -> String {
 }
 
 /// An expression for the length of an array that is translated.
-fn length(parameter: &Parameter, length: &str) -> String {
+pub(super) fn length(parameter: &Parameter, length: &str) -> String {
     match length {
         "peers" if parameter.name == "sendtypes" => {
-            "if A::is_in_place(sendbuf_) { 0 } else { peer_counts::<A>(comm_).peers }".into()
+            "if is_in_place::<A>(sendbuf_) { 0 } else { peer_counts::<A>(comm_).peers }".into()
         }
         "peers" | "sources" | "destinations" => format!("peer_counts::<A>(comm_).{length}"),
         name => format!("{name}_.max(0) as usize"),
@@ -100,15 +100,29 @@ fn translation(function: &Function) -> String {
         .parameters
         .iter()
         .map(|parameter| format!("{}: {}", parameter.identifier(), parameter.rust_type(&outer_type(parameter, "A"))));
-    format!(
-        "pub unsafe extern \"C\" fn {name}<A: Abi>({}) -> {} {{\nunsafe {{\n{}let code = waist::{name}({});\n{}{}\n}}\n}}",
-        join(declared, ", "),
-        function.rust_return(),
+    let signature = format!("<A: Abi>({}) -> {}", join(declared, ", "), function.rust_return());
+    let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
+    let body = format!(
+        "{}let code = waist::{}({});\n{}{result}",
         lines(before),
+        function.name,
         arguments.join(", "),
-        lines(after),
-        if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" },
-        name = function.name,
+        lines(after)
+    );
+    define(function, &signature, &body, "A::sentinels().status_ignore.cast()")
+}
+
+/// A hot function with a status is compiled twice, so that ignoring the status costs nothing.
+pub(super) fn define(function: &Function, signature: &str, body: &str, ignored: &str) -> String {
+    let head = format!("pub unsafe extern \"C\" fn {}{signature}", function.name);
+    if !function.has("shortcut") || !function.parameters.iter().any(|parameter| parameter.is("status")) {
+        return format!("{head} {{\nunsafe {{\n{body}\n}}\n}}");
+    }
+    let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    format!(
+        "{head} {{\n#[inline(always)]\nunsafe fn work{signature} {{\nunsafe {{\n{body}\n}}\n}}\n\
+         #[inline(never)]\nunsafe extern \"C\" fn with_status{signature} {{ unsafe {{ work::<A>({passed}) }} }}\n\
+         unsafe {{ if status_ != {ignored} {{ return with_status::<A>({passed}); }}\nlet status_ = {ignored};\nwork::<A>({passed}) }}\n}}"
     )
 }
 

@@ -1,0 +1,71 @@
+/* What a layer between a program and its MPI costs. Prints "case value unit"; lower is better.
+ *
+ * call: one send or receive that the MPI has nothing to do for, as it names the null process.
+ * sort: an integer bucket sort of 4 million keys a rank, with the result checked. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ROUNDS = 31, CALLS = 200000, KEYS = 1 << 22, RANGE = 1 << 20 };
+static int rank, size, keys[KEYS], outgoing[KEYS], incoming[2 * KEYS], tally[RANGE];
+
+static double call(void) {
+    long word = 0;
+    double start = MPI_Wtime();
+    for (int i = 0; i < CALLS; i++) {
+        MPI_Send(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD);
+        MPI_Recv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    return (MPI_Wtime() - start) * 1e9 / (2 * CALLS);
+}
+
+static int owner(int key) { return (int)((long)key * size / RANGE); }
+
+static int place_in_turn(const int *counts, int *starts) {
+    int total = 0;
+    for (int r = 0; r < size; r++) starts[r] = total, total += counts[r];
+    return total;
+}
+
+static double sort(void) {
+    int sent[size], sent_at[size], next[size], received[size], received_at[size];
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    memset(sent, 0, sizeof sent);
+    for (int i = 0; i < KEYS; i++) sent[owner(keys[i])]++;
+    place_in_turn(sent, sent_at), place_in_turn(sent, next);
+    for (int i = 0; i < KEYS; i++) outgoing[next[owner(keys[i])]++] = keys[i];
+    MPI_Alltoall(sent, 1, MPI_INT, received, 1, MPI_INT, MPI_COMM_WORLD);
+    int mine = place_in_turn(received, received_at);
+    MPI_Alltoallv(outgoing, sent, sent_at, MPI_INT, incoming, received, received_at, MPI_INT, MPI_COMM_WORLD);
+    memset(tally, 0, sizeof tally);
+    for (int i = 0; i < mine; i++) tally[incoming[i]]++;
+    long sorted = 0;
+    for (int key = 0; key < RANGE; key++) sorted += owner(key) == rank ? tally[key] : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &sorted, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+    if (sorted != (long)KEYS * size) MPI_Abort(MPI_COMM_WORLD, 3);
+    return (MPI_Wtime() - start) * 1e3;
+}
+
+/* The least of the rounds, since other work on the machine only ever adds. */
+static void report(const char *name, double (*run)(void), const char *unit) {
+    double least = run();
+    for (int round = 1; round < ROUNDS; round++) {
+        double value = run();
+        if (value < least) least = value;
+    }
+    if (rank == 0) printf("%s %.3f %s\n", name, least, unit);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    srandom(rank + 1);
+    for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
+    report("call", call, "ns");
+    report("sort", sort, "ms");
+    MPI_Finalize();
+    return 0;
+}

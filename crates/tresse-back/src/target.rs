@@ -1,0 +1,167 @@
+//! The three ABIs as targets.
+
+use crate::{functions, handles, library};
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use tresse_front::status::{MpichStatus, OpenMpiStatus};
+use tresse_front::{Abi, Constants, Kind, Sentinels};
+use tresse_standard::{self as standard, Handle, Status};
+
+pub trait Target: Abi {
+    /// Notes the predefined handles, once the library is open.
+    fn find_constants() {
+        predefine_integers::<Self>();
+    }
+
+    /// What this ABI passes for a status that is ignored.
+    const IGNORED_STATUS: usize = 0;
+}
+
+fn predefine_integers<A: Abi>() {
+    let pairs = A::CONSTANTS.handles.into_iter().flatten();
+    pairs.for_each(|(own, handle)| handles::predefine(Handle(*handle as usize), *own as u32 as usize));
+}
+
+#[inline(always)]
+fn to_standard<A: Abi>(kind: Kind, own: usize, shift: u32) -> Handle {
+    let mut predefined = A::CONSTANTS.handles[kind as usize].iter().map(|(_, handle)| Handle(*handle as usize));
+    predefined.find(|handle| handles::expand(*handle, shift) == own).unwrap_or_else(|| handles::compress(own, shift))
+}
+
+/// The parts of [`Abi`] that differ only in the handle's type, and in how many of its low bits are always zero.
+macro_rules! translate_handles {
+    ($handle:ty as $unsigned:ty, $shift:literal) => {
+        type Handle = $handle;
+        type File = usize;
+
+        #[inline(always)]
+        fn handle_in(kind: Kind, own: $handle) -> Handle {
+            to_standard::<Self>(kind, own as $unsigned as usize, $shift)
+        }
+
+        #[inline(always)]
+        fn handle_out(_: Kind, handle: Handle) -> $handle {
+            handles::expand(handle, $shift) as $handle
+        }
+
+        fn file_in(own: usize) -> Handle {
+            to_standard::<Self>(Kind::File, own, $shift)
+        }
+
+        fn file_out(file: Handle) -> usize {
+            handles::expand(file, $shift)
+        }
+    };
+}
+
+fn sentinels(in_place: isize, automatic: Option<isize>, [unweighted, weights_empty]: [*mut c_void; 2]) -> Sentinels {
+    let address = |number: isize| without_provenance_mut(number as usize);
+    let (in_place, buffer_automatic, null) = (address(in_place), automatic.map(address), null_mut());
+    Sentinels {
+        bottom: null,
+        in_place,
+        buffer_automatic,
+        status_ignore: null,
+        statuses_ignore: null,
+        unweighted,
+        weights_empty,
+    }
+}
+
+pub enum Mpich {}
+
+static MPICH_WEIGHTS: [AtomicPtr<c_void>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
+
+impl Abi for Mpich {
+    type Status = MpichStatus;
+    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
+    translate_handles!(c_int as u32, 0);
+
+    fn sentinels() -> Sentinels {
+        sentinels(-1, Some(-2), MPICH_WEIGHTS.each_ref().map(|address| address.load(Relaxed)))
+    }
+}
+
+impl Target for Mpich {
+    const IGNORED_STATUS: usize = 1;
+
+    fn find_constants() {
+        predefine_integers::<Self>();
+        for (address, name) in MPICH_WEIGHTS.iter().zip([c"MPI_UNWEIGHTED", c"MPI_WEIGHTS_EMPTY"]) {
+            // SAFETY: in this ABI each of the two is a variable that holds a pointer.
+            let value = unsafe { library::symbol(name).cast::<*mut c_void>().as_ref() };
+            address.store(value.copied().unwrap_or(null_mut()), Relaxed);
+        }
+    }
+}
+
+pub enum OpenMpi {}
+
+impl Abi for OpenMpi {
+    type Status = OpenMpiStatus;
+    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/open_mpi.rs"));
+    translate_handles!(usize as usize, 3);
+
+    fn sentinels() -> Sentinels {
+        sentinels(1, None, [2, 3].map(without_provenance_mut))
+    }
+}
+
+impl Target for OpenMpi {
+    fn find_constants() {
+        let datatypes = standard::DATATYPE_NULL.0..Handle::PREDEFINED_END;
+        datatypes.for_each(|lacking| {
+            handles::predefine(Handle(lacking), library::symbol(c"ompi_mpi_datatype_null") as usize)
+        });
+        for (handle, object) in functions::OPEN_MPI_OBJECTS.iter().filter(|(_, object)| library::has(object)) {
+            handles::predefine(Handle(*handle), library::symbol(object) as usize);
+        }
+        if !library::has(c"ompi_mpi_errors_abort") {
+            handles::predefine(standard::ERRORS_ABORT, handles::expand(standard::ERRORS_ARE_FATAL, 0));
+        }
+    }
+}
+
+/// Any library of the standard ABI. What it keeps in a status's private fields is known only to its own functions.
+pub enum Standard {}
+
+/// Calls one of the target's functions on a status.
+macro_rules! on_status {
+    ($name:literal, $($argument:expr),*) => {{
+        static FUNCTION: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+        let name: &CStr = $name;
+        let function = standard::Callback(*FUNCTION.get_or_init(|| library::symbol(name) as usize));
+        // SAFETY: every library of this ABI has the function, with these parameters.
+        unsafe { function.function::<unsafe extern "C" fn($(on_status!(@any $argument)),*) -> c_int>()($($argument),*) };
+    }};
+    (@any $argument:expr) => { _ };
+}
+
+impl Abi for Standard {
+    type Status = Status;
+    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
+    const CURRENT_VIEW: i64 = -1;
+    translate_handles!(usize as usize, 0);
+
+    fn sentinels() -> Sentinels {
+        sentinels(1, Some(2), [standard::UNWEIGHTED.cast(), standard::WEIGHTS_EMPTY.cast()])
+    }
+
+    fn status_in(own: Status) -> Status {
+        let (mut bytes, mut cancelled): (u64, c_int) = (0, 0);
+        on_status!(c"PMPI_Get_elements_x", &raw const own, standard::BYTE, &raw mut bytes);
+        on_status!(c"PMPI_Test_cancelled", &raw const own, &raw mut cancelled);
+        Status { bytes, cancelled, ..own }
+    }
+
+    fn status_out(status: Status) -> Status {
+        let mut own = Status { source: status.source, tag: status.tag, error: status.error, ..Status::default() };
+        // A status that the program is about to fill may hold anything.
+        on_status!(c"PMPI_Status_set_elements_x", &raw mut own, standard::BYTE, status.bytes % (1 << 62));
+        on_status!(c"PMPI_Status_set_cancelled", &raw mut own, c_int::from(status.cancelled != 0));
+        own
+    }
+}
+
+impl Target for Standard {}

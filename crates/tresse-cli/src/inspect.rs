@@ -1,0 +1,75 @@
+//! `tresse inspect`: which ABI a binary needs, and which of the installed MPIs have all that it imports.
+
+use crate::binary::{Needs, describe};
+use crate::target::Target;
+use anyhow::{Result, bail};
+use std::collections::BTreeMap;
+use std::{ffi::OsString, fmt::Write, path::Path};
+use tresse_spec::{Function, emit::is_emulated};
+
+/// The name of a function in C, whatever Fortran or a profiler has made of it, in lower case and without `mpi_`.
+fn plain_name(symbol: &str) -> String {
+    let lower = symbol.to_lowercase();
+    lower.trim_end_matches('_').trim_start_matches('p').trim_start_matches("mpi_").to_owned()
+}
+
+/// Whether a front has it with no help from what is behind it.
+fn is_in_fronts(name: &str) -> bool {
+    ["_c2f", "_f2c", "_toint", "_fromint", "_fn"].iter().any(|end| name.ends_with(end))
+        || ["sizeof_", "aint_", "fortran_", "f_status", "unweighted", "weights_empty"]
+            .iter()
+            .any(|start| name.starts_with(start))
+}
+
+pub fn inspect(arguments: &[OsString]) -> Result<u8> {
+    let (extra, program) = match arguments {
+        [program] if !program.as_encoded_bytes().starts_with(b"-") => (None, program),
+        [flag, name, program] if flag == "--on" => (Some(Target::named(name)?), program),
+        _ => bail!("usage: tresse inspect [--on MPI] PROGRAM"),
+    };
+    let on_path = || {
+        std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|directory| directory.join(program))
+            .find(|path| path.is_file())
+    };
+    let path = if Path::new(program).exists() { program.into() } else { on_path().unwrap_or(program.into()) };
+    let Some(needs) = Needs::of(&path)? else {
+        bail!("{} is a script; inspect the program that it starts", path.display())
+    };
+
+    let mut report = String::new();
+    if needs.libraries.is_empty() {
+        writeln!(report, "{} names no MPI library, though it may load one as it runs", path.display())?;
+    }
+    for (abi, library, file) in &needs.libraries {
+        let through = if *file == path { String::new() } else { format!(", through {}", file.display()) };
+        writeln!(report, "{} needs {} ({library}{through})", path.display(), describe(*abi))?;
+    }
+    let known: BTreeMap<String, Function> =
+        tresse_spec::functions().into_iter().map(|function| (function.name.to_lowercase(), function)).collect();
+    let imported: Vec<&String> = needs.functions.iter().filter(|symbol| !is_in_fronts(&plain_name(symbol))).collect();
+    let verdict = |has: &dyn Fn(&Function) -> bool| {
+        let lacking: Vec<&str> = imported
+            .iter()
+            .filter(|symbol| !known.get(&plain_name(symbol)).is_some_and(has))
+            .map(|symbol| symbol.as_str())
+            .collect();
+        if lacking.is_empty() { "has them all".to_owned() } else { format!("lacks {}", lacking.join(", ")) }
+    };
+    write!(
+        report,
+        "it imports {} MPI functions\n  tresse (its own engine): {}",
+        imported.len(),
+        verdict(&|function| function.built)
+    )?;
+    for target in extra.into_iter().chain(Target::installed()) {
+        let exports = |name: &str| {
+            target.exported.contains(&format!("PMPI_{name}")) || target.exported.contains(&format!("MPI_{name}"))
+        };
+        let has = |function: &Function| {
+            exports(&function.name) || (is_emulated(function) && exports(function.name.trim_end_matches("_c")))
+        };
+        write!(report, "\n  {} ({}): {}", target.family, target.library.display(), verdict(&has))?;
+    }
+    crate::print(&report)
+}

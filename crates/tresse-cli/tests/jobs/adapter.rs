@@ -1,0 +1,115 @@
+//! Binaries of each ABI on other MPIs.
+
+use crate::harness::*;
+use std::{fs, process::Command};
+
+/// Each target as `--on` names it, and how its library's version begins.
+fn targets() -> Vec<(String, &'static str)> {
+    let from_conda =
+        [("openmpi5", "Open M"), ("mpich5", "MPICH "), ("intel", "Intel("), ("mpich5/lib/libmpi_abi.so.1", "MPICH ")];
+    let from_conda =
+        from_conda.into_iter().filter_map(|(path, words)| Some((conda(path)?.display().to_string(), words)));
+    [("openmpi".to_owned(), "Open M"), ("mpich".to_owned(), "MPICH ")].into_iter().chain(from_conda).collect()
+}
+
+#[track_caller]
+fn passes_on((target, words): &(String, &str), ranks: usize, program: &[&str]) {
+    let place = directory();
+    let output = succeed(adapted(target, ranks, program).current_dir(&place));
+    assert_eq!(
+        output.lines().last().map(str::trim),
+        Some(format!("ok on {words}").trim()),
+        "{program:?} on {target}: {output}"
+    );
+}
+
+#[test]
+fn each_abi_runs_on_each_target() {
+    for target in targets() {
+        ONE_OF_EACH_ABI.into_iter().for_each(|toolchain| passes_on(&target, 2, &[&toolchain.build("adapted.c")]));
+    }
+}
+
+#[test]
+fn fortran_and_a_profiler_run_on_another_family() {
+    for (toolchain, target) in [Toolchain::Mpich4, Toolchain::OpenMpi4].into_iter().zip(targets()) {
+        passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-DWITH_MODULE"])]);
+        passes_on(&target, 2, &[&toolchain.build_with("profiled.cpp", &["-Wl,--no-as-needed"])]);
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn the_full_matrix_passes() {
+    for target in targets() {
+        for toolchain in ONE_OF_EACH_ABI {
+            for source in ["point_to_point.c", "collectives.c", "objects.c", "threads.c"] {
+                passes_on(&target, 2, &[&toolchain.build(source)]);
+            }
+            passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-fallow-argument-mismatch"])]);
+            passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-DWITH_MODULE"])]);
+        }
+    }
+}
+
+#[test]
+fn the_target_does_the_work_and_the_original_is_not_loaded() {
+    for (toolchain, target, present, absent) in [
+        (Toolchain::Mpich4, "openmpi", "libopen-pal", "libmpich"),
+        (Toolchain::OpenMpi4, "mpich", "libmpich.so", "libopen-pal"),
+    ] {
+        let mappings = succeed(&mut adapted(target, 1, &[&toolchain.build("endings.c"), "mappings"]));
+        assert!(
+            mappings.contains(present) && !mappings.contains(absent) && !mappings.contains("libtresse.so"),
+            "{mappings}"
+        );
+    }
+}
+
+#[test]
+fn a_sites_launcher_starts_it_through_exec() {
+    let words =
+        ["mpiexec.mpich", "-n", "2", TRESSE, "exec", "--on", "mpich", &Toolchain::OpenMpi4.build("profiled.cpp")];
+    assert_eq!(succeed(&mut isolated(&words)).trim(), "ok on MPICH");
+}
+
+#[test]
+fn large_counts_are_emulated_and_what_the_target_lacks_is_named() {
+    let ended = run(&mut adapted("openmpi", 1, &[&Toolchain::Tresse.build("lacking.c")]));
+    assert_eq!(ended.output.trim(), "ok on Open M", "{}", ended.errors);
+}
+
+#[test]
+fn what_cannot_be_adapted_gets_one_line_before_anything_starts() {
+    let (place, program) = (directory(), Toolchain::Mpich4.build("endings.c"));
+    let refused = |bytes: &[u8], words: &str| {
+        let path = place.path().join(words.replace(' ', "-"));
+        fs::copy(&program, &path).and_then(|_| fs::write(&path, bytes)).unwrap();
+        run(&mut tresse(&["run", "--on", "mpich", "-n", "2", path.to_str().unwrap()]))
+            .failed_with(2, &[&format!(" {words}")]);
+    };
+    let mut bytes = fs::read(&program).unwrap();
+    refused(&bytes[..bytes.len() / 3], "is damaged");
+    bytes[18] = 21;
+    refused(&bytes, "another architecture");
+    let source = place.path().join("static.c");
+    fs::write(&source, "int PMPI_Init(void) { return 0; }\nint main(void) { return PMPI_Init(); }\n").unwrap();
+    succeed(Command::new("gcc").arg(&source).current_dir(&place));
+    refused(&fs::read(place.path().join("a.out")).unwrap(), "linked in statically");
+    run(&mut tresse(&["run", "--on", "lam", &program])).failed_with(2, &["\"lam\"", "prefix"]);
+    run(&mut tresse(&["run", "--on", "/etc", &program])).failed_with(2, &["no MPI library"]);
+}
+
+#[test]
+fn inspect_follows_libraries_and_compares_with_each_mpi() {
+    let report = succeed(&mut tresse(&["inspect", "lmp"]));
+    assert!(
+        report.contains("Open MPI's ABI (libmpi.so.40, through") && report.contains("libmpich.so.12): has them all"),
+        "{report}"
+    );
+    let report = succeed(&mut tresse(&["inspect", &Toolchain::Tresse.build("lacking.c")]));
+    assert!(
+        report.contains("the standard MPI ABI") && report.contains("libmpi.so.40): lacks MPI_Isendrecv\n"),
+        "{report}"
+    );
+}

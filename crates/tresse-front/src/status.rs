@@ -1,0 +1,55 @@
+//! The peers' layouts of a status. Converting changes the layout only, not the values.
+
+use std::ffi::c_int;
+use tresse_standard::Status;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct MpichStatus {
+    bytes_low: u32,
+    /// The high bits of the bytes, above a bit that says whether it was cancelled.
+    bytes_high_and_cancelled: u32,
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+}
+
+impl From<MpichStatus> for Status {
+    #[inline]
+    fn from(MpichStatus { bytes_low, bytes_high_and_cancelled: high, source, tag, error }: MpichStatus) -> Status {
+        let bytes = u64::from(high >> 1) << 32 | u64::from(bytes_low);
+        Status { source, tag, error, bytes, cancelled: (high & 1) as c_int, unused: [0; 2] }
+    }
+}
+
+impl From<Status> for MpichStatus {
+    #[inline]
+    fn from(Status { source, tag, error, bytes, cancelled, .. }: Status) -> MpichStatus {
+        let bytes_high_and_cancelled = ((bytes >> 32) as u32) << 1 | u32::from(cancelled != 0);
+        MpichStatus { bytes_low: bytes as u32, bytes_high_and_cancelled, source, tag, error }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OpenMpiStatus {
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+    cancelled: c_int,
+    bytes: u64,
+}
+
+impl From<OpenMpiStatus> for Status {
+    #[inline]
+    fn from(OpenMpiStatus { source, tag, error, cancelled, bytes }: OpenMpiStatus) -> Status {
+        Status { source, tag, error, bytes, cancelled, unused: [0; 2] }
+    }
+}
+
+impl From<Status> for OpenMpiStatus {
+    #[inline]
+    fn from(Status { source, tag, error, bytes, cancelled, .. }: Status) -> OpenMpiStatus {
+        OpenMpiStatus { source, tag, error, cancelled, bytes }
+    }
+}
