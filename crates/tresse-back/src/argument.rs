@@ -9,6 +9,7 @@ use tresse_front::argument::{Room, Way};
 use tresse_front::value::{Unset, Value};
 use tresse_standard::{self as standard, Handle, Status};
 
+#[expect(clippy::extra_unused_type_parameters, reason = "generated code calls it as it calls the front's")]
 pub fn is_in_place<A>(buffer: *mut c_void) -> bool {
     buffer == standard::IN_PLACE
 }

@@ -46,6 +46,7 @@ pub fn wtime() -> f64 {
 pub use wtime as wtick;
 
 /// The ABI that a program gets is the adapter's own, whatever the target's.
+#[expect(clippy::extra_unused_type_parameters, reason = "every entry point has it")]
 pub extern "C" fn abi_get_version<A>(major: &mut c_int, minor: &mut c_int) -> c_int {
     (*major, *minor) = (1, 0);
     standard::SUCCESS

@@ -5,6 +5,8 @@ mod direct;
 mod distance;
 mod huge_pages;
 mod idle;
+mod incoming;
+mod outgoing;
 pub mod ring;
 mod segment;
 
@@ -13,16 +15,16 @@ pub use idle::{Idle, Pause, Sleeper};
 
 use crate::{Header, Peer, Rail, Sink, Tickets, Verdict};
 use direct::Direct;
-use ring::{Consumer, Producer};
-use segment::{Mailbox, RingMemory, Segment, TICKET_COUNTERS};
-use std::sync::atomic::{Ordering::*, fence};
+use incoming::Incoming;
+use outgoing::{Outgoing, Warming};
+use ring::Consumer;
+use segment::{Mailbox, Segment, TICKET_COUNTERS};
+use std::sync::atomic::Ordering::*;
 use std::{io, os::fd::BorrowedFd};
 use tresse_layout::Buffer;
 
 /// A rank polls the rings of the first peers that write to it. Later ones ring a bell, so that a poll stays short.
 const WATCHED_RINGS: usize = 16;
-/// Frames taken from one ring before the next has its turn.
-const FRAMES_PER_TURN: usize = 64;
 /// Short enough that the reader of a message starts while its writer is still at work.
 const FRAME_CAPACITY: usize = 8 << 10;
 
@@ -45,40 +47,6 @@ pub struct SharedMemory {
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     free_tickets: Vec<Tickets>,
-}
-
-/// A rank that has sent some bytes will likely send as many again. While it is idle it fetches their place in the ring.
-struct Warming {
-    peer: Peer,
-    done: u32,
-    wanted: u32,
-}
-
-impl Warming {
-    const STEP: u32 = 1 << 10;
-    const MOST: u32 = 64 << 10;
-
-    #[inline(always)]
-    fn note_sent(&mut self, peer: Peer, len: usize) {
-        if len > ring::INLINE_CAPACITY {
-            let so_far = if self.peer == peer && self.done == 0 { self.wanted } else { 0 };
-            *self = Self { peer, done: 0, wanted: Self::MOST.min(so_far + len as u32) };
-        }
-    }
-}
-
-struct Outgoing {
-    ring: Producer<RingMemory>,
-    mailbox: &'static Mailbox,
-    watched: bool,
-}
-
-struct Incoming {
-    ring: Consumer<RingMemory>,
-    from: Peer,
-    /// Among the watched rings, which form a circle, the next one's index.
-    next: usize,
-    distance: distance::Distance,
 }
 
 impl SharedMemory {
@@ -156,70 +124,6 @@ fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
         word &= word.wrapping_sub(1);
         bit
     })
-}
-
-struct Turn {
-    taken: bool,
-    emptied: bool,
-}
-
-impl Incoming {
-    #[inline(always)]
-    fn take_turn(&mut self, segment: Segment, sink: &mut impl Sink) -> Turn {
-        if !self.ring.has_frame() {
-            return Turn { taken: false, emptied: true };
-        }
-        let last = self.take_short(sink);
-        let mut turn = Turn { taken: last.is_some(), emptied: false };
-        if last != Some(Verdict::Enough) {
-            self.take_any(sink, &mut turn);
-        }
-        if turn.taken && self.ring.return_room() {
-            idle::wake(segment, segment.mailbox(self.from));
-        }
-        turn
-    }
-
-    #[inline(never)]
-    fn take_short(&mut self, sink: &mut impl Sink) -> Option<Verdict> {
-        self.ring.receive_short(
-            #[inline(always)]
-            |header, payload| sink.deliver_quickly(header, payload),
-        )
-    }
-
-    #[inline(never)]
-    fn take_any(&mut self, sink: &mut impl Sink, turn: &mut Turn) {
-        for _ in 0..FRAMES_PER_TURN {
-            let (from, far) = (self.from, self.ring.memory().far());
-            let verdict = self.ring.receive(|header, payload| match payload.len() {
-                FRAME_CAPACITY => self.distance.read(far, FRAME_CAPACITY, || sink.deliver(from, header, payload)),
-                _ => sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)),
-            });
-            turn.emptied = verdict.is_none();
-            turn.taken |= matches!(verdict, Some(Verdict::Next | Verdict::Enough));
-            if verdict != Some(Verdict::Next) {
-                break;
-            }
-        }
-    }
-}
-
-impl Outgoing {
-    #[cold]
-    fn open(segment: Segment, me: Peer, to: Peer) -> Box<Self> {
-        Box::new(Self { ring: Producer::new(segment.ring(me, to)), mailbox: segment.mailbox(to), watched: false })
-    }
-
-    #[cold]
-    fn announce(&mut self, me: Peer) {
-        self.watched = self.ring.memory().watched().load(Relaxed);
-        if !self.watched {
-            // The frame must be visible before the bell is found to be ringing already.
-            fence(SeqCst);
-            self.mailbox.ring_bell(me);
-        }
-    }
 }
 
 impl Rail for SharedMemory {

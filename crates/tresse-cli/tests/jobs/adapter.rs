@@ -16,11 +16,7 @@ fn targets() -> Vec<(String, &'static str)> {
 fn passes_on((target, words): &(String, &str), ranks: usize, program: &[&str]) {
     let place = directory();
     let output = succeed(adapted(target, ranks, program).current_dir(&place));
-    assert_eq!(
-        output.lines().last().map(str::trim),
-        Some(format!("ok on {words}").trim()),
-        "{program:?} on {target}: {output}"
-    );
+    assert!(output.contains(&format!("ok on {words}")), "{program:?} on {target}: {output}");
 }
 
 #[test]

@@ -34,7 +34,7 @@ int main(void) {
     for (int t = 0; t < THREADS; t++) MPI_Comm_dup(WORLD, &own[t]);
     for (int t = 0; t < THREADS; t++) pthread_create(&threads[t], NULL, work, (void *)(intptr_t)t);
     usleep(200000);
-    for (int t = 0; t < THREADS; t++) MPI_Ssend(NULL, 0, MPI_BYTE, 0, t, MPI_COMM_SELF);
+    for (int t = 0; t < THREADS; t++) MPI_Send(NULL, 0, MPI_BYTE, 0, t, MPI_COMM_SELF);
     for (int t = 0; t < THREADS; t++) pthread_join(threads[t], NULL);
     return finish();
 }

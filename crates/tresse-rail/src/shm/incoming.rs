@@ -1,0 +1,64 @@
+//! The reading end of a ring.
+
+use super::ring::Consumer;
+use super::segment::{RingMemory, Segment};
+use super::{FRAME_CAPACITY, distance, idle};
+use crate::{Peer, Sink, Verdict};
+
+/// Frames taken from one ring before the next has its turn.
+const FRAMES_PER_TURN: usize = 64;
+
+pub(super) struct Incoming {
+    pub ring: Consumer<RingMemory>,
+    pub from: Peer,
+    /// Among the watched rings, which form a circle, the next one's index.
+    pub next: usize,
+    pub distance: distance::Distance,
+}
+
+pub(super) struct Turn {
+    pub taken: bool,
+    pub emptied: bool,
+}
+
+impl Incoming {
+    #[inline(always)]
+    pub fn take_turn(&mut self, segment: Segment, sink: &mut impl Sink) -> Turn {
+        if !self.ring.has_frame() {
+            return Turn { taken: false, emptied: true };
+        }
+        let last = self.take_short(sink);
+        let mut turn = Turn { taken: last.is_some(), emptied: false };
+        if last != Some(Verdict::Enough) {
+            self.take_any(sink, &mut turn);
+        }
+        if turn.taken && self.ring.return_room() {
+            idle::wake(segment, segment.mailbox(self.from));
+        }
+        turn
+    }
+
+    #[inline(never)]
+    fn take_short(&mut self, sink: &mut impl Sink) -> Option<Verdict> {
+        self.ring.receive_short(
+            #[inline(always)]
+            |header, payload| sink.deliver_quickly(header, payload),
+        )
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, sink: &mut impl Sink, turn: &mut Turn) {
+        for _ in 0..FRAMES_PER_TURN {
+            let (from, far) = (self.from, self.ring.memory().far());
+            let verdict = self.ring.receive(|header, payload| match payload.len() {
+                FRAME_CAPACITY => self.distance.read(far, FRAME_CAPACITY, || sink.deliver(from, header, payload)),
+                _ => sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)),
+            });
+            turn.emptied = verdict.is_none();
+            turn.taken |= matches!(verdict, Some(Verdict::Next | Verdict::Enough));
+            if verdict != Some(Verdict::Next) {
+                break;
+            }
+        }
+    }
+}
