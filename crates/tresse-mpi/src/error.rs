@@ -26,7 +26,6 @@ impl Class {
     pub const ARG: Self = Self(13);
     pub const TRUNCATE: Self = Self(15);
     pub const OTHER: Self = Self(16);
-    pub const INTERN: Self = Self(17);
     pub const IN_STATUS: Self = Self(19);
     pub const INFO_KEY: Self = Self(31);
     pub const INFO_NOKEY: Self = Self(32);
@@ -36,7 +35,6 @@ impl Class {
     pub const NO_MEM: Self = Self(39);
     pub const UNSUPPORTED_DATAREP: Self = Self(54);
     pub const UNSUPPORTED_OPERATION: Self = Self(55);
-    pub const VALUE_TOO_LARGE: Self = Self(59);
     pub const ERRHANDLER: Self = Self(61);
 }
 

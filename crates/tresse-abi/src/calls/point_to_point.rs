@@ -205,7 +205,7 @@ pub fn isendrecv_replace(
 }
 
 /// Tries `attempt` until it succeeds, or if not `blocking`, before and after one round of progress.
-fn look<T>(library: &Library, blocking: bool, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub(super) fn look<T>(library: &Library, blocking: bool, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     if blocking {
         return Some(library.mpi().wait_until(attempt));
     }

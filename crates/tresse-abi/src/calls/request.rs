@@ -61,16 +61,7 @@ enum Manner {
 impl Manner {
     /// Makes progress, once or for as long as it takes, for `ready` to have an answer.
     fn until<T>(self, library: &Library, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-        if self == Self::Wait {
-            return library.mpi().wait_until(|| ready().transpose()).map(Some);
-        }
-        ready()
-            .transpose()
-            .or_else(|| {
-                library.mpi().poll();
-                ready().transpose()
-            })
-            .transpose()
+        super::point_to_point::look(library, self == Self::Wait, || ready().transpose()).transpose()
     }
 
     fn end(self, library: &Library, request: &mut Handle, status: Option<&mut Status>) -> Result<()> {
