@@ -53,10 +53,12 @@ fn main() {
         digest.update(&fs::read(path).expect("it has just been made"));
         list += &format!("({name:?}, include_bytes!({path:?})),\n");
     }
-    let digest = &digest.finalize().to_hex()[..16];
+    let (version, digest) = (variable("CARGO_PKG_VERSION"), &digest.finalize().to_hex()[..16]);
     emit::write(
         "carried.rs",
-        &format!("const DIGEST: &str = {digest:?};\nstatic FILES: &[(&str, &[u8])] = &[\n{list}];\n"),
+        &format!(
+            "/// The version, and a digest of the files.\npub const RELEASE: &str = \"{version}-{digest}\";\nstatic FILES: &[(&str, &[u8])] = &[\n{list}];\n"
+        ),
     );
 
     let siblings = fs::read_dir("..").expect("the other crates lie beside this one").flatten();

@@ -42,10 +42,31 @@ pub(crate) fn enter(
     conclude(name, comm, result)
 }
 
-/// The library, if it is running and needs no lock.
+/// As `enter`, for a call that only reads what no helper thread changes. Programs make such calls from any thread,
+/// whatever they have promised, so it must leave no trace in a lock that is waived.
+#[inline(always)]
+pub(crate) fn query(
+    name: &'static str,
+    comm: Handle,
+    anytime: bool,
+    body: impl FnOnce(&'static Library) -> Result<()>,
+) -> c_int {
+    match unguarded() {
+        Some(library) => conclude(name, comm, body(library)),
+        None => enter(name, comm, anytime, body),
+    }
+}
+
+/// The library, if it is running and the program's threads need no lock.
 #[inline(always)]
 pub(crate) fn unguarded() -> Option<&'static Library> {
     LIBRARY.0.is_unguarded.get().then_some(&LIBRARY.0)
+}
+
+/// Keeps helper threads out during a shortcut, which has found the library unguarded. `None` if one is in.
+#[inline(always)]
+pub(crate) fn keep_helpers_out() -> Option<tresse_mpi::Held<'static>> {
+    LOCK.try_hold_waived()
 }
 
 /// The communicator of the last shortcut, if it is this one. Only an unguarded library remembers any.

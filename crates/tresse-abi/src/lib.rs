@@ -20,7 +20,7 @@ mod table;
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod entries {
     use crate::argument::{Give, Output, Take};
-    use crate::entry::{enter, unbuilt};
+    use crate::entry::{enter, query, unbuilt};
     use crate::{calls, requests, shortcut};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{COMM_NULL, Callback, Handle, Status};

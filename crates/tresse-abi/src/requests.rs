@@ -47,6 +47,15 @@ pub(crate) fn as_transfer(handle: Handle) -> Option<OperationId> {
     (handle.0 >> KIND_SHIFT == Kind::Transfer as usize).then_some(OperationId((handle.0 % (1 << KIND_SHIFT)) as u32))
 }
 
+/// For a request that the program may leave while it computes: it goes on meanwhile.
+#[inline(always)]
+pub(crate) fn leave_running(library: &Library, handle: Handle) -> Handle {
+    if as_transfer(handle).is_some_and(|id| matches!(library.mpi().outcome(id), Ok(None))) {
+        library.mpi().expect_absence();
+    }
+    handle
+}
+
 fn is_finished(handle: Handle) -> bool {
     handle == SENT || handle == RECEIVED_FROM_NOBODY
 }

@@ -5,7 +5,7 @@
 #![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
 
 use crate::argument::plain_buffer;
-use crate::entry::{self, unguarded};
+use crate::entry::{self, keep_helpers_out, unguarded};
 use crate::prelude::*;
 use crate::requests;
 use std::ffi::{c_int, c_void};
@@ -38,6 +38,7 @@ pub unsafe fn send(
     let comm = recent(comm)?;
     // SAFETY: the program's own arguments.
     let buffer = unsafe { plain_buffer(address, count, datatype) }?;
+    let _held = keep_helpers_out()?;
     (buffer.len() <= SHORT && tag >= 0 && comm.try_send(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
 }
 
@@ -85,6 +86,7 @@ pub unsafe fn irecv(
     // SAFETY: the program's own arguments.
     let (comm, buffer, request) =
         unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, request.as_mut()?) };
+    let _held = (buffer.len() <= tresse_mpi::EAGER_LIMIT).then(keep_helpers_out)??;
     *request = requests::of_transfer(Some(comm.try_post(selector(source, tag, comm)?, buffer)?));
     Some(standard::SUCCESS)
 }
@@ -101,6 +103,7 @@ pub unsafe fn recv(
 ) -> Option<c_int> {
     // SAFETY: the program's own arguments.
     let (comm, buffer, status) = unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, status.as_mut()) };
+    let _held = keep_helpers_out()?;
     let (Selector { source, tag }, len) = comm.try_receive(selector(source, tag, comm)?, &buffer)?;
     requests::describe(status, source as i32, tag as i32, len);
     Some(standard::SUCCESS)
@@ -108,7 +111,8 @@ pub unsafe fn recv(
 
 #[inline(always)]
 pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
-    unguarded()?.comms.peek(comm)?.try_barrier().map(|result| entry::conclude("MPI_Barrier", comm, result))
+    let object = unguarded()?.comms.peek(comm)?;
+    keep_helpers_out().and_then(|_held| object.try_barrier()).map(|result| entry::conclude("MPI_Barrier", comm, result))
 }
 
 #[inline(always)]
@@ -124,9 +128,8 @@ pub unsafe fn allreduce(
     let (kernel, send) = (library.kernel(op, datatype)?, if send == standard::IN_PLACE { receive } else { send });
     // SAFETY: the program's own arguments.
     let (send, receive) = unsafe { (plain_buffer(send, count, datatype)?, plain_buffer(receive, count, datatype)?) };
-    library
-        .comms
-        .peek(comm)?
-        .try_all_reduce(&send, &receive, kernel)
-        .map(|result| entry::conclude("MPI_Allreduce", comm, result))
+    let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
+    let result = object.try_all_reduce(&send, &receive, kernel)?;
+    drop(held);
+    Some(entry::conclude("MPI_Allreduce", comm, result))
 }

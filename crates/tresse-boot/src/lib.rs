@@ -2,15 +2,16 @@
 //!
 //! A launcher makes a [`Job`] on its host and starts each rank with that job's variables. A rank calls
 //! [`Membership::join`]. All that they share is anonymous memory and a pipe, so nothing outlives them.
-//! Nothing here moves a message.
+//! Under another launcher, a rank finds its job through PMI or PMIx. Nothing here moves a message.
 
+mod foreign;
 mod inherited;
 mod job;
 mod lifeline;
 mod membership;
 mod roster;
 
-pub use job::Job;
+pub use job::{Exchange, Job, Seat};
 pub use membership::{JoinError, Membership};
 pub use roster::{MAX_RANKS_PER_HOST, Stage};
 
@@ -19,6 +20,6 @@ pub fn exit_status(code: i32) -> u8 {
     if code as u8 == 0 { u8::from(code != 0) } else { code as u8 }
 }
 
-const JOB_VARIABLE: &str = "TRESSE_JOB";
+pub const JOB_VARIABLE: &str = "TRESSE_JOB";
 const RANK_VARIABLE: &str = "TRESSE_RANK";
 const SIZE_VARIABLE: &str = "TRESSE_SIZE";

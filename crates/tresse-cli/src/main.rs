@@ -4,6 +4,7 @@
 
 mod binary;
 mod compile;
+mod doctor;
 mod inspect;
 mod run;
 mod runtime;
@@ -22,6 +23,7 @@ usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec,
        tresse run --on MPI [-n RANKS] PROGRAM ...     run it on another MPI
        tresse exec [--on MPI] PROGRAM [ARGUMENT...]   be one rank, under another launcher
        tresse inspect [--on MPI] PROGRAM              say what it needs, and which MPIs have that
+       tresse doctor --hosts A,B,... [--json]         measure the networks between hosts
        tresse cc ARGUMENT...                          compile C (also mpicc)
        tresse c++ ARGUMENT...                         compile C++ (also mpicxx)
        tresse fort ARGUMENT...                        compile Fortran (also mpifort)
@@ -32,7 +34,7 @@ usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec,
 const VERSION: &str = concat!("Tresse ", env!("CARGO_PKG_VERSION"));
 
 /// An error that ends the command with a status of its own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Status(u8, String);
 
 impl std::fmt::Display for Status {
@@ -58,6 +60,9 @@ fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
     Some(match command {
         "run" | "mpiexec" | "mpirun" => run::run(arguments),
         "exec" => run::exec(arguments),
+        "agent" => run::agent(),
+        "doctor" => doctor::doctor(arguments),
+        "doctor-rank" => doctor::examine(arguments),
         "inspect" => inspect::inspect(arguments),
         "cc" | "mpicc" => compile::compile(Language::C, arguments),
         "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),

@@ -1,28 +1,48 @@
 //! `tresse run`: reads the command line, starts the ranks, and follows them to the end.
+//!
+//! On one host this process does all of that. Across hosts it leaves each host's share to an agent; see `cluster`.
 
 mod adapt;
+mod cluster;
+mod hosts;
 mod options;
 mod output;
 mod placement;
+mod share;
 mod signals;
 mod spawn;
 mod supervise;
 
 pub use adapt::exec;
+pub use cluster::agent;
 
 use crate::{Status, runtime::Runtime};
-use anyhow::{Context, Result};
-use options::Request;
+use anyhow::{Result, anyhow, ensure};
+use options::{Options, Request};
+use share::Share;
 use std::ffi::OsString;
-use tresse_boot::Job;
+use tresse_boot::MAX_RANKS_PER_HOST;
 
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     let machine = placement::Machine::inspect()?;
-    let options = match options::parse(arguments, machine.usable_cores, true)? {
-        Request::Job(options) => options,
-        Request::Help => return crate::print(include_str!("run/help.txt").trim_end()),
-        Request::Version => return crate::print(crate::VERSION),
-    };
+    match options::parse(arguments, machine.usable_cores, true)? {
+        Request::Job(options) => start(*options, &machine),
+        Request::Help => crate::print(include_str!("run/help.txt").trim_end()),
+        Request::Version => crate::print(crate::VERSION),
+    }
+}
+
+/// Runs a command of this program's own as one rank on each host that `flags` name.
+pub fn run_on_each_host(flags: &[OsString], command: &[&str]) -> Result<u8> {
+    let own = [std::env::current_exe()?.into()].into_iter().chain(command.iter().map(Into::into));
+    let arguments: Vec<OsString> = flags.iter().cloned().chain(["-N".into(), "1".into()]).chain(own).collect();
+    let Request::Job(options) = options::parse(&arguments, 1, false)? else { return crate::print(crate::USAGE) };
+    ensure!(options.programs[0].command.len() == 1 + command.len(), "this command takes only flags");
+    ensure!(options.size() == options.hosts.len().max(1), "this command takes no -n; it runs once on each host");
+    start(*options, &placement::Machine::inspect()?)
+}
+
+fn start(options: Options, machine: &placement::Machine) -> Result<u8> {
     if let Some(target) = &options.target {
         return adapt::launch(&options, target);
     }
@@ -30,28 +50,36 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
         let flags: Vec<String> = options.foreign.iter().map(|words| words.join(" ")).collect();
         crate::say(format_args!("ignoring what only tunes another MPI: {}", flags.join(", ")));
     }
-    tresse_config::Settings::from_environment()?;
-    let programs: Vec<u32> =
-        options.programs.iter().zip(0..).flat_map(|(program, number)| vec![number; program.ranks]).collect();
-    let places = machine.place(programs.len(), &options.binding)?;
-
-    let signals = signals::Signals::catch()?;
-    let job = Job::create(&programs, machine.usable_cores as u32).context("cannot make the job's shared memory")?;
-    let spawner = spawn::Spawner::new(&options, &Runtime::locate()?)?;
-    let mut ranks: Vec<std::process::Child> = Vec::new();
-    for (rank, (program, place)) in programs.iter().zip(places).enumerate() {
-        if options.report_bindings {
-            crate::say(format_args!("rank {rank} {}", placement::describe(place.as_deref())));
-        }
-        ranks.push(spawner.start(&job, rank, *program as usize, place, ranks.first().map(|first| first.id()))?);
+    let settings = options.settings()?;
+    tresse_braid::strategy::named(&settings.strategy).map_err(|cause| anyhow!(cause))?;
+    let shares = options.shares();
+    for (host, ranks) in &shares {
+        let count = ranks.len();
+        ensure!(
+            count <= MAX_RANKS_PER_HOST,
+            "{count} ranks were asked for on {host}, but one host takes at most {MAX_RANKS_PER_HOST}"
+        );
     }
-    output::forward_terminal_input(&mut ranks);
-    let relay = output::Relay::start(&mut ranks, options.tag_output)?;
-    let failure = supervise::follow(&job, ranks, &signals, options.timeout);
-    relay.finish(job, matches!(failure, Ok(None)));
-    match failure? {
+    ensure!(shares.len() == 1 || settings.rails.tcp, "the job has several hosts, but --rails leaves out tcp");
+    let is_here = shares.iter().all(|(host, _)| host == hosts::HERE);
+    let signals = signals::Signals::catch()?;
+    let failure = if is_here && (settings.rails.shared_memory || options.size() == 1) {
+        run_here(&options, machine, &signals)?
+    } else {
+        cluster::conduct(options, &settings, shares, signals)?
+    };
+    match failure {
         None => Ok(0),
         Some(Status(status, message)) if message.is_empty() => Ok(status),
         Some(failure) => Err(failure.into()),
     }
+}
+
+fn run_here(options: &Options, machine: &placement::Machine, signals: &signals::Signals) -> Result<Option<Status>> {
+    let ranks: Vec<u32> = (0..options.size() as u32).collect();
+    let mut share = Share::start(options, &ranks, machine, &Runtime::locate()?, None)?;
+    share.take_input().map(output::forward_terminal_input);
+    let mut writer = output::Writer::new(options.tag_output);
+    let write = move |rank, stream, text: &[u8]| writer.write(rank, stream, text);
+    share.follow(signals, options.timeout, &supervise::Alone, output::shows_prompts(ranks.len()), write)
 }

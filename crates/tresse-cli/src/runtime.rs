@@ -19,7 +19,11 @@ pub struct Runtime {
 impl Runtime {
     /// Finds the files, unpacking them into the first place that will have them.
     pub fn locate() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        Self::locate_with(&|name| env::var_os(name))
+    }
+
+    pub fn locate_with(variables: &dyn Fn(&str) -> Option<std::ffi::OsString>) -> Result<Self> {
+        let variable = |name| variables(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         if let Some(chosen) = variable("TRESSE_CACHE_DIR") {
             return Self::unpack(&chosen, false)
                 .with_context(|| format!("cannot use TRESSE_CACHE_DIR, {}", chosen.display()));
@@ -40,8 +44,7 @@ impl Runtime {
     }
 
     fn unpack(place: &Path, is_in_shared_directory: bool) -> Result<Self> {
-        let runtime =
-            Self { root: std::path::absolute(place)?.join(format!("{}-{DIGEST}", env!("CARGO_PKG_VERSION"))) };
+        let runtime = Self { root: std::path::absolute(place)?.join(RELEASE) };
         let path = runtime.redirector();
         ensure!(
             !path.as_os_str().as_bytes().iter().any(|byte| b":,".contains(byte)),

@@ -6,7 +6,11 @@ use crate::{Engine, OperationId};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
-use tresse_rail::{Peer, Rail};
+use tresse_layout::Buffer;
+use tresse_rail::{Flow, Parcel, Peer, Rail};
+
+/// The token of a parcel that belongs to no operation.
+pub(crate) const NO_TOKEN: u32 = u32::MAX;
 
 pub(crate) enum Job {
     Control(Control),
@@ -65,8 +69,45 @@ impl Backlog {
 }
 
 impl Job {
+    /// Gives all of it to a rail that schedules. The send then waits for the bytes that the rail holds.
+    #[inline(never)]
+    fn hand_over(&self, rail: &mut impl Rail, to: Peer, operations: &mut Operations) {
+        let (send, header, body, is_bulk) = match *self {
+            Self::Control(control) if control.flow() == Flow::CONTROL => {
+                control.try_send(rail, to);
+                return;
+            }
+            Self::Control(control) => {
+                return control.encode(|header, payload| {
+                    let (flow, fill) = (control.flow(), |bytes: &mut [u8]| bytes.copy_from_slice(payload));
+                    if !rail.try_send_quickly(to, flow, header, payload.len(), fill) {
+                        let body = Buffer::from_bytes(payload).expect("there is memory for a few bytes");
+                        rail.post(to, Parcel { flow, header, body, is_bulk: false, token: NO_TOKEN });
+                    }
+                });
+            }
+            Self::Eager { send, envelope, .. } => {
+                (send, envelope.eager_header(), operations[send].buffer.clone(), false)
+            }
+            Self::Stream { send, receive, ref range } => {
+                let body = operations[send].buffer.slice(range.start, range.len());
+                (send, frame::data_header(receive, range.start), body, true)
+            }
+        };
+        let operation = &mut operations[send];
+        operation.pending += body.len();
+        let token = if body.is_empty() { NO_TOKEN } else { send.0 };
+        rail.post(to, Parcel { flow: operation.outcome.context.flow(), header, body, is_bulk, token });
+        operations.advance(send, 1);
+    }
+
     /// Sends as much as there is room for, notes in `moved` if that was anything, and returns whether it was all.
     fn advance(&mut self, rail: &mut impl Rail, to: Peer, operations: &mut Operations, moved: &mut bool) -> bool {
+        if rail.schedules(to) {
+            self.hand_over(rail, to, operations);
+            *moved = true;
+            return true;
+        }
         let capacity = rail.frame_capacity();
         loop {
             let (send, header, offset, end) = match self {

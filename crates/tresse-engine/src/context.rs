@@ -22,6 +22,12 @@ impl ContextId {
         Self(self.0 + lane % LANES as u32)
     }
 
+    /// The flow in which a rail carries this context and its lanes.
+    #[inline]
+    pub const fn flow(self) -> tresse_rail::Flow {
+        tresse_rail::Flow(self.0 / LANES as u32)
+    }
+
     #[inline]
     fn index(self) -> usize {
         self.0 as usize % (1 << INDEX_BITS)

@@ -5,9 +5,10 @@
 
 use crate::Arrival;
 use crate::inbound::Body;
+use rustc_hash::FxHashMap;
 use tresse_rail::Peer;
 
-const BASE_ALLOWANCE: usize = 32 << 20;
+const BASE_ALLOWANCE: usize = 12 << 20;
 /// What a peer may always have waiting, so that one peer's flood does not shut out the others.
 const PEER_SHARE: usize = 64 << 10;
 /// About what a message costs beside its data, if it gets indexed.
@@ -18,7 +19,7 @@ const SMALLEST_BODY: usize = 64;
 
 pub(crate) struct Flow {
     held: usize,
-    held_by_peer: Vec<usize>,
+    held_by_peer: FxHashMap<Peer, usize>,
     allowance: usize,
     holding_back: bool,
     spares: Vec<Vec<u8>>,
@@ -26,10 +27,10 @@ pub(crate) struct Flow {
 }
 
 impl Flow {
-    pub fn new(peers: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             held: 0,
-            held_by_peer: vec![0; peers],
+            held_by_peer: FxHashMap::default(),
             allowance: BASE_ALLOWANCE,
             holding_back: false,
             spares: Vec::new(),
@@ -57,7 +58,8 @@ impl Flow {
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
-        if self.held >= self.allowance && self.held_by_peer[from.index()] >= PEER_SHARE {
+        let held_by_peer = self.held_by_peer.entry(from).or_default();
+        if self.held >= self.allowance && *held_by_peer >= PEER_SHARE {
             self.holding_back = true;
             return None;
         }
@@ -67,14 +69,14 @@ impl Flow {
             .filter(|spare| (len..=len.max(2048) * 2).contains(&spare.capacity()))
             .unwrap_or_else(|| Vec::with_capacity(len));
         self.held += body.capacity() + OVERHEAD;
-        self.held_by_peer[from.index()] += body.capacity() + OVERHEAD;
+        *held_by_peer += body.capacity() + OVERHEAD;
         Some(body)
     }
 
     /// Takes back what [`Flow::admit`] gave.
     pub fn recycle(&mut self, from: Peer, mut body: Vec<u8>) {
         self.held -= body.capacity() + OVERHEAD;
-        self.held_by_peer[from.index()] -= body.capacity() + OVERHEAD;
+        *self.held_by_peer.entry(from).or_default() -= body.capacity() + OVERHEAD;
         if self.held < BASE_ALLOWANCE / 2 {
             self.allowance = BASE_ALLOWANCE;
         }

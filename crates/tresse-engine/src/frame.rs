@@ -1,7 +1,7 @@
 //! What engines say to each other, and how it is laid in a rail's frames.
 
 use crate::{ContextId, OperationId, Selector};
-use tresse_rail::{Header, Peer, Rail, Tickets};
+use tresse_rail::{Flow, Header, Peer, Rail, Tickets};
 
 /// What a message is matched by.
 #[derive(Clone, Copy, Debug)]
@@ -117,14 +117,23 @@ pub(crate) fn data_header(receive: OperationId, offset: usize) -> Header {
 }
 
 impl Control {
+    /// An offer keeps its place among the messages of its context.
+    pub fn flow(self) -> Flow {
+        match self {
+            Self::Offer(envelope, _) | Self::Withdraw(envelope, _) => envelope.context.flow(),
+            _ => Flow::CONTROL,
+        }
+    }
+
     pub fn try_send(self, rail: &mut impl Rail, to: Peer) -> bool {
-        let mut send = |header: Header, words: &[u64]| {
-            rail.try_send(to, header, size_of_val(words), |bytes| {
-                bytes
-                    .chunks_exact_mut(8)
-                    .zip(words)
-                    .for_each(|(bytes, word)| bytes.copy_from_slice(&word.to_le_bytes()));
-            })
+        self.encode(|header, payload| rail.try_send(to, header, payload.len(), |bytes| bytes.copy_from_slice(payload)))
+    }
+
+    pub fn encode<T>(self, take: impl FnOnce(Header, &[u8]) -> T) -> T {
+        let send = |header: Header, words: &[u64]| {
+            let mut payload = [[0; 8]; 4];
+            payload.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+            take(header, payload[..words.len()].as_flattened())
         };
         match self {
             Self::Offer(envelope, offer) => {

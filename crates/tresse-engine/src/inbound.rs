@@ -1,9 +1,10 @@
 //! What each arriving frame sets going.
 
-use crate::backlog::Job;
+use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, Frame, Offer};
 use crate::{OperationId, Selector, State, Status};
 use rustc_hash::FxHashMap;
+use tresse_layout::Buffer;
 use tresse_rail::{Header, Peer, Sink, Verdict};
 
 /// A message that came before its receive.
@@ -59,6 +60,23 @@ impl Sink for State {
         self.fill(receive, envelope.selector, payload);
         verdict
     }
+
+    fn place(&mut self, header: Header, offset: usize, len: usize) -> Option<Buffer> {
+        let Frame::Data { receive, offset: start } = Frame::decode(header, &[])? else { return None };
+        let (operation, start) = (self.operations.active(receive, Status::Received)?, start.checked_add(offset)?);
+        (len <= operation.pending && start.checked_add(len)? <= operation.buffer.len())
+            .then(|| operation.buffer.slice(start, len))
+    }
+
+    fn placed(&mut self, header: Header, len: usize) {
+        self.operations.advance(OperationId(header[1]), len);
+    }
+
+    fn sent(&mut self, token: u32, len: usize) {
+        if token != NO_TOKEN {
+            self.operations.advance(OperationId(token), len);
+        }
+    }
 }
 
 /// What follows the last match would have no receive yet, and is better left on the rail than copied aside.
@@ -78,15 +96,17 @@ impl State {
 
     #[inline(never)]
     fn deliver_other(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict {
-        match Frame::decode(header, payload).expect("a peer of the same release sends well-formed frames") {
-            Frame::Eager(envelope) => return self.deliver(from, envelope.eager_header(), payload),
-            Frame::First(envelope, len) => return self.begin_assembly(from, envelope, len, payload),
-            Frame::More => return self.assemble(from, payload),
-            Frame::Data { receive, offset } => {
-                self.operations[receive].buffer.write(offset, payload);
-                self.operations.advance(receive, payload.len());
+        match Frame::decode(header, payload) {
+            Some(Frame::Eager(envelope)) => return self.deliver(from, envelope.eager_header(), payload),
+            Some(Frame::First(envelope, len)) => return self.begin_assembly(from, envelope, len, payload),
+            Some(Frame::More) => return self.assemble(from, payload),
+            Some(Frame::Data { .. }) => {
+                let Some(place) = self.place(header, 0, payload.len()) else { return Verdict::Malformed };
+                place.write(0, payload);
+                self.placed(header, payload.len());
             }
-            Frame::Control(control) => self.obey(from, control),
+            Some(Frame::Control(control)) if self.makes_sense(from, control) => self.obey(from, control),
+            _ => return Verdict::Malformed,
         }
         Verdict::Next
     }
@@ -110,8 +130,8 @@ impl State {
     }
 
     fn assemble(&mut self, from: Peer, payload: &[u8]) -> Verdict {
-        let whole = match self.assemblies.get_mut(&from).expect("a first frame came before") {
-            &mut Assembly::Expected(receive) => {
+        let whole = match self.assemblies.get_mut(&from) {
+            Some(&mut Assembly::Expected(receive)) if payload.len() <= self.operations[receive].pending => {
                 let operation = &self.operations[receive];
                 let (offset, whole) = (operation.outcome.len - operation.pending, operation.pending == payload.len());
                 if let Some(room) = operation.buffer.len().checked_sub(offset) {
@@ -120,10 +140,11 @@ impl State {
                 self.operations.advance(receive, payload.len());
                 whole
             }
-            Assembly::Unexpected { len, body, .. } => {
+            Some(Assembly::Unexpected { len, body, .. }) if payload.len() <= *len - body.len() => {
                 body.extend_from_slice(payload);
                 body.len() == *len
             }
+            _ => return Verdict::Malformed,
         };
         if !whole {
             return Verdict::Next;
@@ -140,6 +161,25 @@ impl State {
         match context.posted.take(envelope.selector) {
             Some(receive) => self.unite(arrival, receive),
             None => context.unexpected.push(envelope.selector, arrival),
+        }
+    }
+
+    /// Whether the operation and the range that a peer names exist.
+    fn makes_sense(&self, from: Peer, control: Control) -> bool {
+        let offered = |send| {
+            let operation = self.operations.active(send, Status::Sent)?;
+            operation.offered.filter(|(to, _)| *to == from).map(|_| operation.buffer.len())
+        };
+        match control {
+            Control::Offer(..) | Control::Withdraw(..) => true,
+            Control::Withdrawn { send } | Control::Release { send } => offered(send).is_some(),
+            Control::Pull { send, offset, len, .. } => {
+                offered(send).zip(offset.checked_add(len)).is_some_and(|(whole, end)| len > 0 && end <= whole)
+            }
+            Control::Help { send, len, .. } => offered(send).is_some_and(|whole| len <= whole),
+            Control::Wrote { receive, len } => {
+                self.operations.active(receive, Status::Received).is_some_and(|operation| len <= operation.pending)
+            }
         }
     }
 

@@ -40,16 +40,26 @@ struct State {
 }
 
 impl<R: Rail> Engine<R> {
-    pub fn new(rail: R, peers: usize) -> Self {
+    pub fn new(rail: R) -> Self {
         let state = State {
             operations: Default::default(),
             contexts: Default::default(),
-            flow: flow::Flow::new(peers),
+            flow: flow::Flow::new(),
             backlog: Default::default(),
             assemblies: Default::default(),
             copies: Default::default(),
         };
         Self { rail, state }
+    }
+
+    #[inline]
+    pub fn rail(&mut self) -> &mut R {
+        &mut self.rail
+    }
+
+    /// Whether any send or receive has not ended.
+    pub fn has_active_operations(&self) -> bool {
+        self.state.operations.has_active()
     }
 
     /// Moves everything that can move now, and returns whether anything did.
@@ -69,7 +79,9 @@ impl<R: Rail> Engine<R> {
     #[inline(never)]
     fn work(&mut self) -> bool {
         let copied = self.copy_directly();
-        self.flush() | copied
+        let moved = self.flush() | copied;
+        self.rail.flush();
+        moved
     }
 
     /// How an operation ended, if it has. `Err` if no such operation exists.

@@ -111,6 +111,19 @@ impl Operations {
         Ok(())
     }
 
+    pub fn has_active(&self) -> bool {
+        self.table.iter().any(|operation| matches!(operation.life, Life::Active | Life::Released))
+    }
+
+    /// The operation that a peer names, if it is under way and of that sort.
+    pub fn active(&self, id: OperationId, status: Status) -> Option<&Operation> {
+        self.table.get(id.index()).filter(|operation| {
+            operation.id == id
+                && matches!(operation.life, Life::Active | Life::Released)
+                && operation.outcome.status == status
+        })
+    }
+
     #[inline]
     pub fn outcome(&self, id: OperationId) -> Option<Option<&Outcome>> {
         let operation = self.table.get(id.index()).filter(|operation| operation.id == id)?;

@@ -4,7 +4,7 @@ use crate::backlog::Job;
 use crate::frame::{Control, Envelope, Offer};
 use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations, direct};
 use tresse_layout::Buffer;
-use tresse_rail::{Peer, Rail};
+use tresse_rail::{LONGEST_POSTED_FRAME, Peer, Rail};
 
 /// A standard send of up to this many bytes does not wait for its receive.
 pub const EAGER_LIMIT: usize = 48 << 10;
@@ -27,6 +27,7 @@ impl<R: Rail> Engine<R> {
             && self.state.backlog.is_empty()
             && self.rail.try_send_quickly(
                 to.peer,
+                to.context.flow(),
                 header,
                 buffer.len(),
                 #[inline(always)]
@@ -46,8 +47,14 @@ impl<R: Rail> Engine<R> {
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
         let operation = &mut self.state.operations[send];
         (operation.pending, operation.offered) = (1, None);
-        let job = if synchronous || len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer)) {
-            let address = (len > direct::LEAST_BYTES).then(|| self.rail.expose(&operation.buffer)).flatten();
+        let is_scheduled = self.rail.schedules(to.peer);
+        let is_long = match is_scheduled {
+            true => len > LONGEST_POSTED_FRAME,
+            false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer)),
+        };
+        let job = if synchronous || is_long {
+            let address =
+                (len > direct::LEAST_BYTES && !is_scheduled).then(|| self.rail.expose(&operation.buffer)).flatten();
             let tickets = address.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
             self.state.copies.offers += 1;

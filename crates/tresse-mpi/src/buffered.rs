@@ -42,6 +42,7 @@ impl SendBuffer {
             }
         }
         if let Some(send) = comm.start_send(rank, tag, &data.packed()?, false)? {
+            self.mpi.expect_absence();
             let mut in_flight = self.in_flight.borrow_mut();
             in_flight.sends.push((send, len));
             in_flight.bytes += len;

@@ -1,8 +1,8 @@
 //! Collective operations: what they are, and which algorithm runs each.
 //!
 //! A small blocking one works in place on the [`Team`]'s boards. All others are `async` functions over messages, so
-//! that one body serves the blocking, non-blocking and persistent forms. Every reduction combines in rank order: any
-//! operator is then right, and all ranks get the same bits.
+//! that one body serves the blocking, non-blocking and persistent forms. All ranks get the same bits from a
+//! reduction, and an operator that does not commute is applied in rank order.
 
 mod all_gather;
 mod all_reduce;
@@ -12,11 +12,13 @@ mod inter;
 mod reduction;
 mod rooted;
 mod scan;
+mod sites;
 mod sliced;
 mod team;
 
 pub(crate) use call::Call;
 pub use reduction::{Reduction, UserFunction};
+pub(crate) use sites::Sites;
 pub(crate) use team::Team;
 
 use crate::{Comm, Result, Task, Topology};
@@ -128,7 +130,14 @@ pub struct Plan {
 impl Plan {
     pub fn start(self: &Rc<Self>) -> Task {
         let plan = self.clone();
-        self.comm.mpi.spawn(async move { plan.comm.execute(&plan.call, &plan.collective).await })
+        let calls_out = match &self.collective {
+            Collective::Reduce { reduction, .. }
+            | Collective::AllReduce { reduction, .. }
+            | Collective::ReduceScatter { reduction, .. }
+            | Collective::Scan { reduction, .. } => matches!(reduction, Reduction::User { .. }),
+            _ => false,
+        };
+        self.comm.mpi.spawn_calling_out(calls_out, async move { plan.comm.execute(&plan.call, &plan.collective).await })
     }
 }
 

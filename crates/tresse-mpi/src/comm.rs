@@ -2,7 +2,8 @@
 
 mod create;
 
-use crate::collective::Team;
+use crate::Service;
+use crate::collective::{Sites, Team};
 use crate::{Arrival, ContextId, Group, Mpi, OperationId, Peer, Result, Selector, Topology, error};
 use create::Seat;
 use std::cell::{Cell, OnceCell};
@@ -21,6 +22,8 @@ pub struct Comm {
     routes: OnceCell<Routes>,
     /// How many collectives have been called, which tells their messages apart.
     pub(crate) collectives: Cell<u32>,
+    /// How the network serves its messages, if not as it does any.
+    service: Cell<Option<Service>>,
 }
 
 pub(crate) struct Routes {
@@ -28,6 +31,8 @@ pub(crate) struct Routes {
     pub targets: Rc<[Destination]>,
     pub local: Rc<[Destination]>,
     pub team: Option<Team>,
+    /// How the local group divides between hosts.
+    pub sites: Option<Rc<Sites>>,
 }
 
 impl Comm {
@@ -95,7 +100,38 @@ impl Comm {
     /// Receives a short message that is about to come, and returns its sender, tag and length. Only for one thread.
     #[inline(always)]
     pub fn try_receive(&self, selector: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
+        if self.mpi.has_network() && !self.expects_neighbor(selector.source) {
+            return None;
+        }
         self.mpi.intercept(self.context(), selector, buffer)
+    }
+
+    /// Whether a message from `source` would come through shared memory, and the network can wait meanwhile.
+    #[cold]
+    fn expects_neighbor(&self, source: u32) -> bool {
+        let mut engine = self.mpi.engine();
+        let (rails, target) = (engine.rail(), self.routes.get().and_then(|routes| routes.targets.get(source as usize)));
+        target.is_some_and(|target| rails.is_local(target.peer))
+            && rails.network.as_mut().is_some_and(|it| it.can_wait())
+    }
+
+    pub fn service(&self) -> Service {
+        self.service.get().unwrap_or_default()
+    }
+
+    /// Sets how the network serves what this rank sends on the communicator.
+    pub fn set_service(&self, service: Option<Service>) {
+        if self.service.replace(service).is_some() || service.is_some() {
+            self.tell_service();
+        }
+    }
+
+    fn tell_service(&self) {
+        let mut engine = self.mpi.engine();
+        let Some((routes, network)) = self.routes.get().zip(engine.rail().network.as_mut()) else { return };
+        for target in routes.targets.iter() {
+            network.braid.set_service(target.peer, target.context.flow(), self.service.get());
+        }
     }
 
     /// Starts a receive, if no message waits and there is room for it.
@@ -137,6 +173,7 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
+        self.set_service(None);
         self.seat.readers = self.routes.take().and_then(|routes| routes.team).map_or(0, Team::depart);
     }
 }

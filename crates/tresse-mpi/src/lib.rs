@@ -4,6 +4,7 @@
 //! so it is built from `Rc` and `Cell`, and the path of a message has no atomic instruction. Ranks and tags that come
 //! in are taken to be in range: the layer above checks them.
 
+mod attendant;
 mod buffered;
 mod collective;
 mod comm;
@@ -11,6 +12,8 @@ mod error;
 mod group;
 mod lock;
 mod process;
+mod rails;
+mod start;
 mod task;
 mod topology;
 
@@ -20,7 +23,9 @@ pub use comm::Comm;
 pub use error::{Class, Error, Result};
 pub use group::{Comparison, Group};
 pub use lock::{Held, Lock};
-pub use process::{Harvest, Mpi, Start};
+pub use process::{Harvest, Mpi};
+pub use start::Start;
 pub use task::Task;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
-pub use tresse_engine::{ANY, Arrival, ContextId, OperationId, Outcome, Peer, Selector, Status};
+pub use tresse_braid::{Counters, Service, strategy};
+pub use tresse_engine::{ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status};

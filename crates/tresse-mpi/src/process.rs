@@ -1,14 +1,17 @@
 //! The state of one rank, and how it waits.
 
+use crate::attendant::Attendant;
+use crate::rails::Rails;
 use crate::task::Tasks;
-use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, error};
-use std::cell::{Cell, RefCell, RefMut};
-use std::os::fd::BorrowedFd;
+use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, Start, error};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tresse_config::Settings;
 use tresse_engine::Engine;
 use tresse_layout::Buffer;
-use tresse_rail::shm::{self, Boards, Idle, Pause, SharedMemory, Sleeper};
+use tresse_rail::shm::{Boards, Idle, Pause, Sleeper};
+use tresse_tcp::Directory;
 
 /// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
 /// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
@@ -16,61 +19,128 @@ const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
 
 const INTERCEPT_SPINS: u32 = 200;
 
-pub struct Start<'a> {
-    pub rank: u32,
-    pub size: u32,
-    /// How many cores the ranks may use between them.
-    pub cores: u32,
-    pub segment: BorrowedFd<'a>,
-    pub settings: Settings,
-    pub lock: &'static Lock,
-    /// Ends the job, for a fault that belongs to no one call.
-    pub fail: fn(Error) -> !,
-}
-
 pub struct Mpi {
-    engine: RefCell<Engine<SharedMemory>>,
+    engine: RefCell<Engine<Rails>>,
     pub(crate) tasks: Tasks,
     pub(crate) boards: Boards,
     pub(crate) me: Peer,
     pub(crate) size: u32,
-    sleeper: Sleeper,
-    lock: &'static Lock,
+    pub(crate) sleeper: Sleeper,
+    pub(crate) lock: &'static Lock,
+    /// `None` unless the job uses the network.
+    directory: Option<Arc<Directory>>,
+    network_attendant: OnceCell<&'static Attendant>,
+    local_attendant: OnceCell<Option<&'static Attendant>>,
+    has_neighbors: bool,
     last_relief: Cell<Instant>,
-    unexpected_limit: usize,
+    settings: Settings,
     fail: fn(Error) -> !,
 }
 
 impl Mpi {
-    /// Joins the job's shared memory. It waits for nobody, and the state lasts as long as the process.
+    /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
-        let Start { rank, size, settings, lock, fail, .. } = start;
-        let options = shm::Options { single_copy: settings.single_copy, huge_pages: settings.huge_pages };
-        let rail = SharedMemory::open(start.segment, Peer(rank), size as usize, options).map_err(|cause| {
-            error!(NO_MEM, "cannot map shared memory for {size} ranks: {cause}; is `ulimit -v` or `ulimit -f` low?")
-        })?;
-        Ok(Box::leak(Box::new(Self {
+        let (local, connected) = (start.open_shared_memory()?, start.connect()?);
+        let Start { rank, size, locals, cores, settings, lock, fail, .. } = start;
+        let (network, rest) = connected.map(|it| (it.network, (it.watch, it.directory))).unzip();
+        let (watch, directory) = rest.unzip();
+        let mpi: &Self = Box::leak(Box::new(Self {
             tasks: Tasks::default(),
-            boards: rail.boards(),
-            sleeper: rail.sleeper(size > start.cores),
-            engine: RefCell::new(Engine::new(rail, size as usize)),
+            boards: local.boards(),
+            sleeper: local.sleeper(locals.len() > cores as usize),
+            engine: RefCell::new(Engine::new(Rails::new(local, network))),
             me: Peer(rank),
             size,
             lock,
+            directory,
+            network_attendant: OnceCell::new(),
+            local_attendant: OnceCell::new(),
+            has_neighbors: locals.len() > 1 && settings.rails.shared_memory,
             last_relief: Cell::new(Instant::now()),
-            unexpected_limit: settings.unexpected_limit,
+            settings,
             fail,
-        })))
+        }));
+        if let Some(watch) = watch {
+            // It is quick only while the process has one thread.
+            Lock::prepare_for_visits();
+            let attendant = Attendant::for_network(mpi, watch, mpi.settings.background_progress);
+            let attendant =
+                attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+            mpi.network_attendant.get_or_init(|| attendant);
+        }
+        Ok(mpi)
+    }
+
+    /// Whether a program that keeps to one thread may do without the lock. The network needs its attendant.
+    pub fn can_waive_lock(&self) -> bool {
+        self.directory.is_none() || Lock::prepare_for_visits()
+    }
+
+    /// Waits until the other hosts have all that this rank has sent. It must need nothing more from them.
+    pub fn finish(&self, last_words: impl FnOnce()) {
+        self.wait_until(|| self.engine().rail().network.as_mut().is_none_or(|it| it.braid.leave()).then_some(()));
+        self.summon_network_attendant();
+        self.lock.let_go(true, last_words);
+        self.engine().rail().network.iter_mut().for_each(|network| network.braid.close());
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> RefMut<'_, Engine<SharedMemory>> {
+    pub(crate) fn engine(&self) -> RefMut<'_, Engine<Rails>> {
         self.engine.borrow_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_network(&self) -> bool {
+        self.directory.is_some()
+    }
+
+    /// Whether `peer` shares memory with this rank.
+    pub fn is_local(&self, peer: Peer) -> bool {
+        self.engine().rail().is_local(peer)
+    }
+
+    /// The numbers of a peer's cluster and of its host, if the job uses the network.
+    pub(crate) fn place_of(&self, peer: Peer) -> Option<[usize; 2]> {
+        self.directory.as_ref().map(|directory| [directory.cluster(peer.index()), directory.host(peer.index())])
+    }
+
+    /// Says that the program may now go away, and that what it has started should go on meanwhile.
+    #[inline]
+    pub fn expect_absence(&'static self) {
+        if self.settings.background_progress {
+            self.summon_network_attendant();
+            if self.has_neighbors {
+                // Without a thread, messages still move whenever the program calls.
+                let attendant = self.local_attendant.get_or_init(|| Attendant::for_shared_memory(self).ok());
+                attendant.inspect(|attendant| attendant.summon());
+                self.rouse();
+            }
+        }
+    }
+
+    #[inline]
+    fn summon_network_attendant(&self) {
+        self.network_attendant.get().inspect(|attendant| attendant.summon());
+    }
+
+    /// One round of progress by an attendant. It calls nothing of the program's, and gives no sender more room.
+    pub(crate) fn attend(&self) -> bool {
+        let moved = self.engine().progress();
+        let moved = moved | (!self.tasks.is_empty() && self.tasks.run(false));
+        if moved {
+            self.rouse();
+        }
+        moved
+    }
+
+    pub(crate) fn has_unfinished_work(&self) -> bool {
+        let engine = self.engine();
+        !self.tasks.is_empty() || !engine.is_quiet() || engine.has_active_operations()
     }
 
     /// Runs a callback of the program, which may call MPI itself.
     pub fn call_out<T>(&self, callback: impl FnOnce() -> T) -> T {
-        self.lock.let_go(callback)
+        self.lock.let_go(false, callback)
     }
 
     /// Wakes threads of this rank that sleep in a wait, because what they wait for may have happened.
@@ -88,7 +158,7 @@ impl Mpi {
             self.relieve(&mut engine);
         }
         drop(engine);
-        moved |= !self.tasks.is_empty() && self.tasks.run();
+        moved |= !self.tasks.is_empty() && self.tasks.run(true);
         if moved {
             self.rouse();
         }
@@ -96,18 +166,24 @@ impl Mpi {
     }
 
     #[cold]
-    fn relieve(&self, engine: &mut Engine<SharedMemory>) {
-        let (allowance, limit) = (engine.allowance(), self.unexpected_limit);
-        let deadlocked = self.sleeper.all_asleep();
-        if deadlocked && allowance >= limit {
-            (self.fail)(error!(
-                NO_MEM,
-                "every rank waits, and this one holds {} MiB of messages that it has not received; receive them \
-                 sooner, or raise TRESSE_UNEXPECTED_LIMIT",
-                allowance >> 20
-            ));
-        }
-        if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
+    fn relieve(&self, engine: &mut Engine<Rails>) {
+        let (allowance, limit) = (engine.allowance(), self.settings.unexpected_limit);
+        let deadlocked = !self.has_network() && self.sleeper.all_asleep();
+        // Whether the ranks of other hosts wait is not known, so there time decides.
+        let is_stuck = self.has_network() && self.last_relief.get().elapsed() >= self.settings.network_timeout;
+        if allowance >= limit {
+            if deadlocked || is_stuck {
+                let (who, held) = (
+                    if deadlocked { "every rank waits, and this one" } else { "this rank waits, and" },
+                    allowance >> 20,
+                );
+                (self.fail)(error!(
+                    NO_MEM,
+                    "{who} holds {held} MiB of messages that it has not received; receive them sooner, or raise \
+                     TRESSE_UNEXPECTED_LIMIT"
+                ));
+            }
+        } else if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
             self.last_relief.set(Instant::now());
             engine.set_allowance((allowance + if deadlocked { allowance } else { RELIEF.0 }).min(limit));
         }
@@ -121,7 +197,7 @@ impl Mpi {
     /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
     pub fn poll(&self) {
         if !self.progress() && self.sleeper.shares_core() {
-            self.lock.let_go(|| self.sleeper.pause(Pause::Yield));
+            self.lock.give_way(|| self.sleeper.pause(Pause::Yield));
         }
     }
 
@@ -145,9 +221,24 @@ impl Mpi {
         if self.progress() {
             *idle = Idle::default();
         } else {
-            let pause = self.sleeper.next(idle);
-            self.lock.let_go(|| self.sleeper.pause(pause));
+            match self.sleeper.next(idle) {
+                Pause::Spin if !self.has_network() => self.lock.give_way(std::hint::spin_loop),
+                pause => self.pause(pause),
+            }
         }
+    }
+
+    #[inline(never)]
+    fn pause(&self, pause: Pause) {
+        if let Pause::Nap(_) = pause {
+            // Only the attendant hears the network while this thread sleeps.
+            self.summon_network_attendant();
+            return self.lock.let_go(true, || self.sleeper.pause(pause));
+        }
+        if let Some(network) = self.engine().rail().network.as_mut().filter(|_| pause == Pause::Spin) {
+            network.note_spin();
+        }
+        self.lock.give_way(|| self.sleeper.pause(pause));
     }
 
     /// A blocking receive of a message that comes within microseconds, while nothing else is going on.
@@ -230,7 +321,7 @@ impl Mpi {
 }
 
 /// Takes many operations that have ended, in a row. Nothing else may be done while it lives.
-pub struct Harvest<'a>(RefMut<'a, Engine<SharedMemory>>);
+pub struct Harvest<'a>(RefMut<'a, Engine<Rails>>);
 
 impl Harvest<'_> {
     /// If the operation has ended without error, shows `ended` how, forgets it, and returns `true`.

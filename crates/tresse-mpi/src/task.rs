@@ -8,7 +8,11 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-type Running = Pin<Box<dyn Future<Output = ()>>>;
+struct Running {
+    work: Pin<Box<dyn Future<Output = ()>>>,
+    /// It calls a function of the program, which only the program's own threads may.
+    calls_out: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct Tasks {
@@ -44,13 +48,13 @@ impl Tasks {
         self.count.get() == 0
     }
 
-    /// Polls every task, and returns whether any ended.
+    /// Polls the tasks, and returns whether any ended.
     #[inline(never)]
-    pub fn run(&self) -> bool {
+    pub fn run(&self, may_call_out: bool) -> bool {
         // They are taken out first, because a task may call the program, and the program may start another.
         let mut polled = self.running.take();
         let before = polled.len();
-        polled.retain_mut(|task| poll(task.as_mut()).is_none());
+        polled.retain_mut(|task| (task.calls_out && !may_call_out) || poll(task.work.as_mut()).is_none());
         let ended = before - polled.len();
         self.count.set(self.count.get() - ended);
         polled.append(&mut self.running.borrow_mut());
@@ -60,11 +64,20 @@ impl Tasks {
 }
 
 impl Mpi {
-    pub fn spawn(&self, work: impl Future<Output = Result<()>> + 'static) -> Task {
+    pub fn spawn(&'static self, work: impl Future<Output = Result<()>> + 'static) -> Task {
+        self.spawn_calling_out(false, work)
+    }
+
+    pub(crate) fn spawn_calling_out(
+        &'static self,
+        calls_out: bool,
+        work: impl Future<Output = Result<()>> + 'static,
+    ) -> Task {
         let task = Task(Rc::default());
         let result = task.0.clone();
-        let mut running: Running = Box::pin(async move { drop(result.set(work.await)) });
-        if poll(running.as_mut()).is_none() {
+        let mut running = Running { work: Box::pin(async move { drop(result.set(work.await)) }), calls_out };
+        if poll(running.work.as_mut()).is_none() {
+            self.expect_absence();
             self.tasks.running.borrow_mut().push(running);
             self.tasks.count.set(self.tasks.count.get() + 1);
         }

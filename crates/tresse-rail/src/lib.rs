@@ -1,9 +1,14 @@
 //! Moves bytes between ranks. It knows nothing of tags or messages.
 //!
 //! [`Rail`] is what the engine sees: ordered frames, and direct copies where a peer's memory can be reached.
-//! [`shm::SharedMemory`] is the rail between the ranks of one host.
+//! [`shm::SharedMemory`] is the rail between the ranks of one host. Between hosts, a rail is braided from the
+//! connections of a [`wire::Wire`].
 
+mod helper;
 pub mod shm;
+pub mod wire;
+
+pub use helper::spawn_helper;
 
 use tresse_layout::Buffer;
 
@@ -21,6 +26,28 @@ impl Peer {
 /// The words that go with each frame. Their meaning is the engine's.
 pub type Header = [u32; 4];
 
+/// Frames of one flow to one peer arrive in order. A rail may reorder different flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Flow(pub u32);
+
+impl Flow {
+    /// The engine's own words, which go before all others.
+    pub const CONTROL: Self = Self(u32::MAX);
+}
+
+/// The most payload in a frame that is posted.
+pub const LONGEST_POSTED_FRAME: usize = 64 << 10;
+
+/// Data that a rail sends when it sees fit, and reads until it says otherwise with [`Sink::sent`].
+pub struct Parcel {
+    pub flow: Flow,
+    pub header: Header,
+    pub body: Buffer,
+    /// Bulk data arrives in pieces of any size and order, through [`Sink::place`]. Anything else is one frame.
+    pub is_bulk: bool,
+    pub token: u32,
+}
+
 /// What the receiver of a frame wants next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -30,6 +57,8 @@ pub enum Verdict {
     Enough,
     /// The frame is not taken: offer it again at a later poll.
     Hold,
+    /// The frame makes no sense.
+    Malformed,
 }
 
 /// Takes the frames that a poll finds.
@@ -38,6 +67,15 @@ pub trait Sink {
     fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict>;
 
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict;
+
+    /// Where a piece of bulk data goes. `None` if it has no place.
+    fn place(&mut self, header: Header, offset: usize, len: usize) -> Option<Buffer>;
+
+    /// A piece has been written in full, for the first time.
+    fn placed(&mut self, header: Header, len: usize);
+
+    /// The rail is done with `len` bytes of a parcel.
+    fn sent(&mut self, token: u32, len: usize);
 }
 
 /// A counter that two peers draw from to divide a direct copy. It belongs to the sender.
@@ -52,10 +90,29 @@ pub trait Rail {
     /// Frames to one peer arrive in order.
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
-    /// As `try_send`, but it may also refuse because sending would take some setting up.
-    fn try_send_quickly(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.try_send(to, header, len, fill)
+    /// As `try_send`, but in order only within `flow`, and it may also refuse because sending would take some work.
+    fn try_send_quickly(
+        &mut self,
+        to: Peer,
+        flow: Flow,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool;
+
+    /// Whether the rail schedules what goes to `peer`. It then takes parcels, and `try_send` is for [`Flow::CONTROL`]
+    /// and never refuses.
+    fn schedules(&self, _peer: Peer) -> bool {
+        false
     }
+
+    /// Takes a parcel for a peer that it schedules.
+    fn post(&mut self, _to: Peer, _parcel: Parcel) {
+        unreachable!("this rail schedules no peer")
+    }
+
+    /// Sends what `try_send` may have kept back to go together.
+    fn flush(&mut self) {}
 
     /// Offers `take` one frame that has arrived. `None` if there is none; `Some(false)` if a poll is needed, because
     /// the frame was not taken or for any other reason.
@@ -67,25 +124,39 @@ pub trait Rail {
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// The address by which a peer may copy to or from `buffer`, if it can have one.
-    fn expose(&mut self, buffer: &Buffer) -> Option<u64>;
+    fn expose(&mut self, _buffer: &Buffer) -> Option<u64> {
+        None
+    }
 
     /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy.
-    fn prefers_frames(&self, peer: Peer) -> bool;
+    fn prefers_frames(&self, _peer: Peer) -> bool {
+        true
+    }
 
     /// Whether direct copies with `peer` can work.
-    fn reaches(&mut self, peer: Peer) -> bool;
+    fn reaches(&mut self, _peer: Peer) -> bool {
+        false
+    }
 
     /// Fills `into` from an exposed address. A copy may fail, and must then be made with frames.
-    fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool;
+    fn read(&mut self, _from: Peer, _address: u64, _into: &Buffer) -> bool {
+        false
+    }
 
     /// Copies `from` to an exposed address. A copy may fail, and must then be made with frames.
-    fn write(&mut self, to: Peer, address: u64, from: &Buffer) -> bool;
+    fn write(&mut self, _to: Peer, _address: u64, _from: &Buffer) -> bool {
+        false
+    }
 
     /// A counter at zero, if one is free.
-    fn open_tickets(&mut self) -> Option<Tickets>;
+    fn open_tickets(&mut self) -> Option<Tickets> {
+        None
+    }
 
-    fn close_tickets(&mut self, tickets: Tickets);
+    fn close_tickets(&mut self, _tickets: Tickets) {}
 
     /// Draws the next number from a counter of `owner`, or from one's own.
-    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets) -> u32;
+    fn draw(&mut self, _owner: Option<Peer>, _tickets: Tickets) -> u32 {
+        unreachable!("this rail opens no tickets")
+    }
 }

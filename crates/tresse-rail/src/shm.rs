@@ -11,9 +11,9 @@ pub mod ring;
 mod segment;
 
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
-pub use idle::{Idle, Pause, Sleeper};
+pub use idle::{HelperBed, Idle, Pause, Sleeper};
 
-use crate::{Header, Peer, Rail, Sink, Tickets, Verdict};
+use crate::{Flow, Header, Peer, Rail, Sink, Tickets, Verdict};
 use direct::Direct;
 use incoming::Incoming;
 use outgoing::{Outgoing, Warming};
@@ -50,9 +50,10 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    /// Maps `file`, which is shared by `ranks` ranks and was empty before the first came.
-    pub fn open(file: BorrowedFd, me: Peer, ranks: usize, options: Options) -> io::Result<Self> {
-        let segment = Segment::map(file, ranks)?;
+    /// Maps `file`, which is shared by `locals`, in ascending order, and was empty before the first of them came.
+    pub fn open(file: BorrowedFd, me: Peer, locals: &[Peer], options: Options) -> io::Result<Self> {
+        let segment = Segment::map(file, locals)?;
+        let ranks = segment.peer_bound();
         Ok(Self {
             segment,
             me,
@@ -66,6 +67,18 @@ impl SharedMemory {
             direct: Direct::new(segment, me, options),
             free_tickets: (0..TICKET_COUNTERS as u32).rev().map(Tickets).collect(),
         })
+    }
+
+    /// Whether `peer` shares this memory.
+    #[inline]
+    pub fn has(&self, peer: Peer) -> bool {
+        self.segment.seat_of(peer).is_some()
+    }
+
+    /// Whether something has been sent to `peer` before.
+    #[inline(always)]
+    pub fn is_open_to(&self, peer: Peer) -> bool {
+        matches!(self.outgoing.get(peer.index()), Some(Some(_)))
     }
 
     pub fn boards(&self) -> Boards {
@@ -95,7 +108,7 @@ impl SharedMemory {
         let mut taken = false;
         for word in set_bits(self.mailbox.bell_summary.swap(0, SeqCst)) {
             for bit in set_bits(self.mailbox.bells[word].swap(0, SeqCst)) {
-                let from = Peer((word * 64 + bit) as u32);
+                let from = self.segment.peer_at(word * 64 + bit);
                 let memory = self.segment.ring(from, self.me);
                 let fresh = || Incoming { ring: Consumer::new(memory), from, next: 0, distance: Default::default() };
                 let turn = if self.watched.len() < WATCHED_RINGS || memory.watched().load(Relaxed) {
@@ -109,7 +122,7 @@ impl SharedMemory {
                     self.unwatched[from.index()].get_or_insert_with(|| Box::new(fresh())).take_turn(self.segment, sink)
                 };
                 if !turn.emptied {
-                    self.mailbox.ring_bell(from);
+                    self.mailbox.ring_bell(word * 64 + bit);
                 }
                 taken |= turn.taken;
             }
@@ -148,7 +161,7 @@ impl Rail for SharedMemory {
         }
 
         if !outgoing.watched {
-            outgoing.announce(self.me);
+            outgoing.announce(self.segment.index(self.me));
         }
         idle::wake(self.segment, outgoing.mailbox);
         self.warming.note_sent(to, if is_far { 0 } else { len });
@@ -156,7 +169,14 @@ impl Rail for SharedMemory {
     }
 
     #[inline(always)]
-    fn try_send_quickly(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send_quickly(
+        &mut self,
+        to: Peer,
+        _: Flow,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
         let sent = outgoing.watched && outgoing.ring.try_send(header, len, fill);
         if sent {

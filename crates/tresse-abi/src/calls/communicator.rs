@@ -3,7 +3,7 @@
 use super::point_to_point::checked_tag;
 use crate::prelude::*;
 use std::ffi::CStr;
-use tresse_mpi::{Comparison, Group as Members};
+use tresse_mpi::{Comparison, Group as Members, Service, strategy};
 
 /// The handle of what `parent` has made, or the null one.
 pub(super) fn adopt(library: &Library, parent: &Comm, made: Option<Rc<tresse_mpi::Comm>>) -> Result<Handle> {
@@ -51,12 +51,36 @@ fn dress_copy(
     info: Option<Info>,
 ) -> Result<Shared<CommObject>> {
     let (copy, original) = (original.derive(made), original.keep());
-    add_hints(&copy, info);
+    add_hints(&copy, info)?;
     original.attributes.copy_to(library, original.handle(), &copy.attributes).map(|()| copy)
 }
 
-fn add_hints(comm: &CommObject, info: Option<Info>) {
-    info.iter().flat_map(|info| info.0.borrow().clone()).for_each(|(key, value)| comm.hints.set(key, value));
+fn add_hints(comm: &CommObject, info: Option<Info>) -> Result<()> {
+    let (hints, mut service) = (info.map(|info| info.0.borrow().clone()).unwrap_or_default(), comm.service());
+    for (key, value) in &hints {
+        let text = value.to_string_lossy();
+        let bad = |expected: &str| {
+            Error::lazily(Class::INFO_VALUE, || format!("{key:?} is {text:?}, but must be {expected}"))
+        };
+        match key.to_bytes() {
+            b"tresse_priority" => service.priority = text.trim().parse().map_err(|_| bad("a whole number"))?,
+            b"tresse_share" => {
+                service.share = text
+                    .trim()
+                    .parse()
+                    .ok()
+                    .filter(|share| *share > 0)
+                    .ok_or_else(|| bad("a whole number from 1 up"))?
+            }
+            b"tresse_strategy" => {
+                service.strategy = Some(strategy::named(&text).map_err(|cause| error!(INFO_VALUE, "{cause}"))?)
+            }
+            _ => {}
+        }
+    }
+    comm.set_service(Some(service).filter(|service| *service != Service::default()));
+    hints.into_iter().for_each(|(key, value)| comm.hints.set(key, value));
+    Ok(())
 }
 
 pub fn comm_dup(library: &Library, comm: Comm) -> Result<Shared<CommObject>> {
@@ -87,7 +111,7 @@ pub fn comm_split_type(library: &Library, comm: Comm, kind: i32, key: i32, info:
     let is_guided = matches!(kind, standard::COMM_TYPE_HW_GUIDED | standard::COMM_TYPE_RESOURCE_GUIDED);
     let by_host =
         kind == standard::COMM_TYPE_SHARED || (is_guided && resource.as_deref() == Some(c"mpi_shared_memory"));
-    adopt(library, &comm, comm.split(by_host.then_some(0), key, None)?)
+    adopt(library, &comm, comm.split(by_host.then(|| comm.host_color()), key, None)?)
 }
 
 pub fn comm_create(library: &Library, comm: Comm, group: Group) -> Result<Handle> {
@@ -141,8 +165,7 @@ pub fn comm_get_parent(_: &Library) -> Result<Handle> {
 }
 
 pub fn comm_set_info(_: &Library, comm: Comm, info: Option<Info>) -> Result<()> {
-    add_hints(&comm, info);
-    Ok(())
+    add_hints(&comm, info)
 }
 
 pub fn comm_get_info(_: &Library, comm: Comm) -> Result<Hints> {

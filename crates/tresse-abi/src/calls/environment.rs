@@ -19,9 +19,10 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
     let settings = Settings::from_environment().map_err(|cause| error!(ARG, "{cause}"))?;
     let joined = Membership::join().map_err(|cause| error!(OTHER, "{cause}"))?;
     let member = library.membership.get_or_init(|| joined);
-    let Membership { rank, size, cores, .. } = *member;
-    let segment = std::os::fd::AsFd::as_fd(&member.segment);
-    let mpi = Mpi::start(Start { rank, size, cores, segment, settings, lock: &LOCK, fail: entry::fail })?;
+    let Membership { rank, size, cores, ref locals, .. } = *member;
+    let (segment, all_gather) = (std::os::fd::AsFd::as_fd(&member.segment), &|mine: &[u8]| member.all_gather(mine));
+    let mpi =
+        Mpi::start(Start { rank, size, locals, segment, cores, all_gather, settings, lock: &LOCK, fail: entry::fail })?;
     let (world, alone) = tresse_mpi::Comm::world_and_self(mpi)?;
     for (handle, comm) in [(standard::COMM_WORLD, world), (standard::COMM_SELF, alone)] {
         let comm = CommObject::new(comm, library.handlers.get(standard::ERRORS_ARE_FATAL)?.keep());
@@ -32,13 +33,13 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
         .infos
         .get(standard::INFO_ENV)?
         .set(c"maxprocs".into(), std::ffi::CString::new(size.to_string()).unwrap_or_default());
-    if member.is_supervised() {
+    if member.is_supervised() || member.is_under_foreign_launcher() {
         crate::callback::flush_c_output_by_line();
     }
     library.mpi.set(Some(mpi));
     library.threads.set(Some((level, std::thread::current().id())));
     library.phase.set(Phase::Running);
-    if level != standard::THREAD_MULTIPLE {
+    if level != standard::THREAD_MULTIPLE && mpi.can_waive_lock() {
         // SAFETY: below that level, the standard has the program keep to one thread at a time in MPI.
         unsafe { LOCK.waive() };
         library.is_unguarded.set(true);
@@ -55,7 +56,7 @@ pub fn finalize(library: &Library) -> Result<()> {
     library.phase.set(Phase::Finalized);
     library.is_unguarded.set(false);
     library.recent_comm.set(None);
-    library.membership.get().inspect(|member| member.report(Stage::Finalized));
+    library.mpi().finish(|| _ = library.membership.get().inspect(|member| member.report(Stage::Finalized)));
     Ok(())
 }
 

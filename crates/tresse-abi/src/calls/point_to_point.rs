@@ -76,17 +76,19 @@ macro_rules! sends {
     ($($mode:ident: $blocking:ident $immediate:ident $persistent:ident;)*) => {$(
         #[inline(always)]
         pub fn $blocking(library: &Library, data: Data, dest: i32, tag: i32, comm: Comm) -> Result<()> {
-            requests::complete(library, &mut $immediate(library, data, dest, tag, comm)?, None)
+            let mut request = Outgoing::new(library, data, dest, tag, &comm)?.start(library, &comm, Mode::$mode)?;
+            requests::complete(library, &mut request, None)
         }
 
         #[inline(always)]
         pub fn $immediate(library: &Library, data: Data, dest: i32, tag: i32, comm: Comm) -> Result<Handle> {
-            Outgoing::new(library, data, dest, tag, &comm)?.start(library, &comm, Mode::$mode)
+            let request = Outgoing::new(library, data, dest, tag, &comm)?.start(library, &comm, Mode::$mode)?;
+            Ok(requests::leave_running(library, request))
         }
 
         pub fn $persistent(library: &'static Library, data: Data, dest: i32, tag: i32, comm: Comm) -> Result<Handle> {
             let (send, comm) = (Outgoing::new(library, data, dest, tag, &comm)?, comm.keep());
-            requests::persistent(library, move || send.start(library, &comm, Mode::$mode))
+            requests::persistent(library, move || Ok(requests::leave_running(library, send.start(library, &comm, Mode::$mode)?)))
         }
     )*};
 }
@@ -106,19 +108,29 @@ pub fn recv(
     comm: Comm,
     status: Option<&mut Status>,
 ) -> Result<()> {
-    requests::complete(library, &mut irecv(library, data, source, tag, comm)?, status)
+    let selector = selector(source, tag, &comm)?;
+    let mut request = start_receive(&comm, selector, moved_data(library, data, selector.is_some())?)?;
+    requests::complete(library, &mut request, status)
 }
 
 #[inline(always)]
 pub fn irecv(library: &Library, data: Data, source: i32, tag: i32, comm: Comm) -> Result<Handle> {
     let selector = selector(source, tag, &comm)?;
-    start_receive(&comm, selector, moved_data(library, data, selector.is_some())?)
+    leave_receive(library, &comm, selector, moved_data(library, data, selector.is_some())?)
 }
 
-pub fn recv_init(library: &Library, data: Data, source: i32, tag: i32, comm: Comm) -> Result<Handle> {
+/// Starts a receive that the program may leave. A short message needs no help from its receiver.
+#[inline(always)]
+fn leave_receive(library: &Library, comm: &CommObject, selector: Option<Selector>, buffer: Buffer) -> Result<Handle> {
+    let is_long = buffer.len() > tresse_mpi::EAGER_LIMIT;
+    start_receive(comm, selector, buffer)
+        .map(|request| if is_long { requests::leave_running(library, request) } else { request })
+}
+
+pub fn recv_init(library: &'static Library, data: Data, source: i32, tag: i32, comm: Comm) -> Result<Handle> {
     let (selector, comm) = (selector(source, tag, &comm)?, comm.keep());
     let buffer = moved_data(library, data, selector.is_some())?;
-    requests::persistent(library, move || start_receive(&comm, selector, buffer.clone()))
+    requests::persistent(library, move || leave_receive(library, &comm, selector, buffer.clone()))
 }
 
 /// Starts a send and a receive, once both have been checked. With no data of its own, the send takes a copy of what
@@ -182,14 +194,11 @@ pub fn isendrecv(
     tag: i32,
     comm: Comm,
 ) -> Result<Handle> {
-    library.requests.insert(Request::Pair(start_both(
-        library,
-        Some(send),
-        (dest, send_tag),
-        receive,
-        (source, tag),
-        &comm,
-    )?))
+    leave_both(library, start_both(library, Some(send), (dest, send_tag), receive, (source, tag), &comm)?)
+}
+
+fn leave_both(library: &Library, both: [Handle; 2]) -> Result<Handle> {
+    library.requests.insert(Request::Pair(both.map(|request| requests::leave_running(library, request))))
 }
 
 pub fn isendrecv_replace(
@@ -201,7 +210,7 @@ pub fn isendrecv_replace(
     tag: i32,
     comm: Comm,
 ) -> Result<Handle> {
-    library.requests.insert(Request::Pair(start_both(library, None, (dest, send_tag), data, (source, tag), &comm)?))
+    leave_both(library, start_both(library, None, (dest, send_tag), data, (source, tag), &comm)?)
 }
 
 /// Tries `attempt` until it succeeds, or if not `blocking`, before and after one round of progress.
@@ -277,6 +286,10 @@ pub fn improbe(
 }
 
 pub fn imrecv(library: &Library, data: Data, message: &mut Handle) -> Result<Handle> {
+    receive_claimed(library, data, message).map(|request| requests::leave_running(library, request))
+}
+
+fn receive_claimed(library: &Library, data: Data, message: &mut Handle) -> Result<Handle> {
     if *message == standard::MESSAGE_NO_PROC {
         *message = standard::MESSAGE_NULL;
         return Ok(RECEIVED_FROM_NOBODY);
@@ -293,5 +306,5 @@ pub fn imrecv(library: &Library, data: Data, message: &mut Handle) -> Result<Han
 }
 
 pub fn mrecv(library: &Library, data: Data, message: &mut Handle, status: Option<&mut Status>) -> Result<()> {
-    requests::complete(library, &mut imrecv(library, data, message)?, status)
+    requests::complete(library, &mut receive_claimed(library, data, message)?, status)
 }

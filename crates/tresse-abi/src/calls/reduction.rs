@@ -9,10 +9,10 @@ fn bind(library: &Library, op: &Op, datatype: &Type) -> Result<Reduction> {
     match ***op {
         Operation::Builtin(operator) => Reduction::builtin(operator, &datatype.layout),
         Operation::OneSided => Err(error!(OP, "MPI_REPLACE and MPI_NO_OP are only for one-sided calls")),
-        Operation::User { function, .. } => {
+        Operation::User { function, commutes } => {
             let function =
                 crate::callback::user_reduction(library, function, datatype.handle(), datatype.layout.extent());
-            Ok(Reduction::User { function, datatype: datatype.layout.clone() })
+            Ok(Reduction::User { function, datatype: datatype.layout.clone(), commutes })
         }
     }
 }

@@ -60,6 +60,14 @@ pub fn launch(options: &Options, name: &OsStr) -> Result<u8> {
     if options.tag_output {
         command.arg(if is_open_mpi { "--tag-output" } else { "-prepend-rank" });
     }
+    let shares = options.shares();
+    if shares.iter().any(|(host, _)| host != super::hosts::HERE) {
+        let hosts: Vec<String> = shares.iter().map(|(host, ranks)| format!("{host}:{}", ranks.len())).collect();
+        command.args([if is_open_mpi { "--host" } else { "-hosts" }, &hosts.join(",")]);
+        let flags: &[&str] =
+            if is_open_mpi { &["--mca", "plm_rsh_agent"] } else { &["-launcher", "ssh", "-launcher-exec"] };
+        command.args(options.rsh.iter().flat_map(|rsh| flags.iter().copied().chain([rsh.as_str()])));
+    }
     command.args(options.foreign.iter().flatten()).args(options.placement_flags.iter().flatten());
     for (index, program) in options.programs.iter().enumerate() {
         let executable = find_executable(options, program)?;

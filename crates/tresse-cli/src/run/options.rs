@@ -1,12 +1,25 @@
 //! The launcher's command line. It speaks the dialects of both Open MPI and Hydra, in which a long flag may have one
 //! dash and two values, and `:` starts another program; no argument-parsing crate does.
 
+use super::hosts::{self, Host};
 use super::placement::{Binding, Unit};
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::{path::PathBuf, time::Duration};
-use tresse_boot::MAX_RANKS_PER_HOST;
+use tresse_config::Settings;
+
+const MOST_RANKS: usize = 1 << 24;
+
+/// Flags that stand for a setting's variable.
+const SETTINGS: [(&str, &str); 5] = [
+    ("rails", "TRESSE_RAILS"),
+    ("interfaces", "TRESSE_INTERFACES"),
+    ("ports", "TRESSE_PORTS"),
+    ("strategy", "TRESSE_STRATEGY"),
+    ("network-timeout", "TRESSE_NETWORK_TIMEOUT"),
+];
 
 /// Flags that ask for what Tresse does anyway, each with the number of its values.
 const NEEDLESS: [(&str, usize); 15] = [
@@ -48,12 +61,12 @@ const FOREIGN: [(&str, usize); 16] = [
 ];
 
 pub enum Request {
-    Job(Options),
+    Job(Box<Options>),
     Help,
     Version,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub programs: Vec<Program>,
     pub variables: Vec<(OsString, OsString)>,
@@ -70,11 +83,18 @@ pub struct Options {
     pub target: Option<OsString>,
     /// `tresse run` has examined the program already.
     pub is_checked: bool,
-    /// The slots that a list of hosts gave.
+    /// Each once. With none, the job runs on this host.
+    pub hosts: Vec<Host>,
+    /// Hosts that forward for the others.
+    pub gateways: Vec<String>,
+    pub rsh: Option<String>,
+    /// How many ranks each host gets, whatever its slots.
     slots: Option<usize>,
+    /// Consecutive ranks go to different hosts.
+    deals_in_turn: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Program {
     pub ranks: usize,
     pub command: Vec<OsString>,
@@ -156,29 +176,80 @@ pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Re
         let end = arguments.iter().position(|word| has_programs && word == ":");
         program.command = arguments[..end.unwrap_or(arguments.len())].to_vec();
         ensure!(!program.command.is_empty(), "no program was given; try `tresse run -n 2 ./program`");
-        if program.ranks == 0 {
-            program.ranks =
-                if end.is_some() || !options.programs.is_empty() { 1 } else { options.slots.unwrap_or(cores) };
-        }
         options.programs.push(program);
         let Some(end) = end else { break };
         arguments = &arguments[end + 1..];
     }
-    let ranks = options.programs.iter().fold(0_usize, |ranks, program| ranks.saturating_add(program.ranks));
-    ensure!(
-        ranks <= MAX_RANKS_PER_HOST,
-        "{ranks} ranks were asked for, but one host takes at most {MAX_RANKS_PER_HOST}"
-    );
+    if options.hosts.is_empty() && has_programs {
+        options.hosts = hosts::of_allocation()?;
+    }
+    options.hosts = hosts::merge(std::mem::take(&mut options.hosts));
+    options.hosts.iter_mut().for_each(|host| host.slots = options.slots.or(host.slots));
+    let unstated = match options.hosts.iter().map(|host| host.slots.unwrap_or(1)).reduce(usize::saturating_add) {
+        _ if options.programs.len() > 1 => 1,
+        slots => slots.or(options.slots).unwrap_or(cores),
+    };
+    options.programs.iter_mut().filter(|program| program.ranks == 0).for_each(|program| program.ranks = unstated);
+    let ranks = options.size();
+    ensure!(ranks <= MOST_RANKS, "{ranks} ranks were asked for, but a job takes at most {MOST_RANKS}");
     ensure!(
         options.input_rank.is_none_or(|rank| rank < ranks),
         "--stdin names a rank that a job of {ranks} does not have"
     );
-    Ok(Request::Job(options))
+    Ok(Request::Job(Box::new(options)))
 }
 
 impl Options {
+    pub fn size(&self) -> usize {
+        self.programs.iter().fold(0, |ranks, program| ranks.saturating_add(program.ranks))
+    }
+
+    /// The number of the program that a rank runs.
+    pub fn program_of(&self, rank: u32) -> u32 {
+        let ends = self.programs.iter().scan(0, |end, program| {
+            *end += program.ranks;
+            Some(*end)
+        });
+        ends.take_while(|end| *end <= rank as usize).count() as u32
+    }
+
+    /// The hosts that get ranks, each with its ranks.
+    pub fn shares(&self) -> Vec<(String, Vec<u32>)> {
+        let here = [Host { name: hosts::HERE.into(), slots: None }];
+        let listed = if self.hosts.is_empty() { &here[..] } else { &self.hosts };
+        let shares =
+            listed.iter().map(|host| host.name.clone()).zip(hosts::assign(listed, self.size(), self.deals_in_turn));
+        shares.filter(|(_, ranks)| !ranks.is_empty()).collect()
+    }
+
+    /// The value that a variable has for all ranks.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let set = self.variables.iter().rfind(|(known, _)| known == name);
+        set.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    }
+
+    /// `-env` before the only program is as good as a variable for all.
+    pub fn settings(&self) -> Result<Settings> {
+        let own = |name: &str| {
+            self.programs[0].variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone())
+        };
+        Ok(Settings::from_variables(&|name| Some(own(name).or(self.variable(name))?.to_string_lossy().into_owned()))?)
+    }
+
+    fn set(&mut self, variable: &str, mut values: Values) -> Result<()> {
+        let value = values.text()?;
+        if let Err(mut mistake) = Settings::from_variables(&|name| (name == variable).then(|| value.clone())) {
+            mistake.variable = values.flag.to_owned();
+            bail!(mistake);
+        }
+        self.variables.push((variable.into(), value.into()));
+        Ok(())
+    }
     fn apply(&mut self, name: &str, program: &mut Program, mut values: Values) -> Result<()> {
         let following = |values: &mut Values, _: &OsStr| Ok(Some(values.next()?.to_owned()));
+        if let Some((_, variable)) = SETTINGS.iter().find(|(flag, _)| *flag == name) {
+            return self.set(variable, values);
+        }
         match name {
             "n" | "np" | "c" => program.ranks = values.count()?,
             "N" | "ppn" | "npernode" | "perhost" => self.slots = Some(values.count()?),
@@ -210,7 +281,15 @@ impl Options {
                     || text.parse().ok().with_context(|| format!("--stdin is {text:?}, but must be a rank or none"));
                 self.input_rank = (text != "none").then(rank).transpose()?;
             }
-            "H" | "host" | "hosts" => self.only_this_host(&values.text()?)?,
+            "H" | "host" | "hosts" => self.hosts.extend(hosts::parse_list(&values.text()?)?),
+            "f" | "hostfile" | "machinefile" | "default-hostfile" => {
+                self.hosts.extend(hosts::read_file(values.next()?.as_ref())?)
+            }
+            "via" => self
+                .gateways
+                .extend(hosts::merge(hosts::parse_list(&values.text()?)?).into_iter().map(|host| host.name)),
+            "rsh" | "launcher-exec" | "bootstrap-exec" => self.rsh = Some(values.text()?),
+            "bynode" | "rr" => self.deals_in_turn = true,
             _ => {
                 let value_count =
                     |flags: &[(&str, usize)]| flags.iter().find(|(known, _)| *known == name).map(|(_, count)| *count);
@@ -224,10 +303,11 @@ impl Options {
         Ok(())
     }
 
-    /// On one host only the count of cores for each rank, and of ranks for the host, makes a difference.
+    /// Only the count of cores for each rank, and how ranks go to hosts, makes a difference.
     fn map_by(&mut self, text: &str) -> Result<()> {
         let lower = text.to_lowercase();
         let parts: Vec<&str> = lower.split([':', ',']).collect();
+        self.deals_in_turn |= parts[0] == "node";
         if let ["ppr", count, "node", ..] = parts[..] {
             self.slots = positive(count);
         }
@@ -235,22 +315,6 @@ impl Options {
             self.binding.per_rank =
                 Some(positive(count).with_context(|| format!("--map-by {text} needs a number from 1 up after PE="))?);
         }
-        Ok(())
-    }
-
-    fn only_this_host(&mut self, list: &str) -> Result<()> {
-        let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let mut total = 0_usize;
-        for (host, slots) in list.split(',').map(|entry| entry.split_once(':').unwrap_or((entry, "1"))) {
-            ensure!(
-                ["localhost", "127.0.0.1", &own].contains(&host),
-                "{host} is another host, and Tresse runs a job on one host only"
-            );
-            total = total.saturating_add(
-                positive(slots).with_context(|| format!("{slots:?} is not a number of slots for {host}"))?,
-            );
-        }
-        self.slots.get_or_insert(total);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Child;
+use std::process::{Child, ChildStdin};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -18,17 +18,23 @@ const LINGER: Duration = Duration::from_millis(500);
 
 struct Source {
     pipe: OwnedFd,
-    rank: usize,
+    rank: u32,
     /// 0 for the output, 1 for errors.
     stream: usize,
     unfinished: Vec<u8>,
     last_read: Instant,
 }
 
-struct Writer {
+/// Takes a rank's text for a stream, and returns whether that stream is still read.
+pub trait Sink: FnMut(u32, usize, &[u8]) -> bool + Send + 'static {}
+
+impl<F: FnMut(u32, usize, &[u8]) -> bool + Send + 'static> Sink for F {}
+
+/// Writes to the launcher's own streams.
+pub struct Writer {
     tag: bool,
     /// For each stream, the rank whose line has been begun there but not ended.
-    open_line: [Option<usize>; 2],
+    open_line: [Option<u32>; 2],
     /// Both streams go to the same place.
     merged: bool,
 }
@@ -41,26 +47,26 @@ pub struct Relay {
     finished: PipeReader,
 }
 
+/// Whether an unfinished line is worth showing.
+pub fn shows_prompts(ranks: usize) -> bool {
+    ranks == 1 || io::stdout().is_terminal()
+}
+
 impl Relay {
-    pub fn start(ranks: &mut [Child], tag: bool) -> Result<Self> {
+    pub fn start(job: &tresse_boot::Job, children: &mut [Child], shows_prompts: bool, sink: impl Sink) -> Result<Self> {
         let mut sources = Vec::new();
-        for (rank, child) in ranks.iter_mut().enumerate() {
+        for (seat, child) in children.iter_mut().enumerate() {
+            let rank = job.rank(seat);
             let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
             let source = |(stream, pipe): (usize, Option<OwnedFd>)| {
                 Some(Source { pipe: pipe?, rank, stream, unfinished: Vec::new(), last_read: Instant::now() })
             };
             sources.extend(pipes.into_iter().enumerate().filter_map(source));
         }
-        let identity = |stream: BorrowedFd| rustix::fs::fstat(stream).map(|status| (status.st_dev, status.st_ino));
-        let writer = Writer {
-            tag,
-            open_line: [None; 2],
-            merged: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
-        };
-        let shows_prompts = ranks.len() == 1 || io::stdout().is_terminal();
+
         let ((stop, running), (finished, alive)) = (io::pipe()?, io::pipe()?);
         let thread = thread::Builder::new().spawn(move || {
-            relay(sources, writer, &stop, shows_prompts);
+            relay(sources, sink, &stop, shows_prompts);
             drop(alive);
         })?;
         Ok(Self { thread, running, finished })
@@ -76,7 +82,7 @@ impl Relay {
     }
 }
 
-fn relay(mut sources: Vec<Source>, mut writer: Writer, stop: &PipeReader, shows_prompts: bool) {
+fn relay(mut sources: Vec<Source>, mut sink: impl Sink, stop: &PipeReader, shows_prompts: bool) {
     let mut chunk = vec![0; 1 << 20];
     while !sources.is_empty() {
         let mut watched: Vec<PollFd> = sources
@@ -111,14 +117,19 @@ fn relay(mut sources: Vec<Source>, mut writer: Writer, stop: &PipeReader, shows_
                 whole_lines
             };
             // If nobody reads the launcher's stream, closing the pipe lets the rank find that out.
-            let written = writer.write(source.rank, source.stream, source.unfinished.drain(..len).as_slice());
+            let written = sink(source.rank, source.stream, source.unfinished.drain(..len).as_slice());
             open && written
         });
     }
 }
 
 impl Writer {
-    fn write(&mut self, rank: usize, stream: usize, text: &[u8]) -> bool {
+    pub fn new(tag: bool) -> Self {
+        let identity = |stream: BorrowedFd| rustix::fs::fstat(stream).map(|status| (status.st_dev, status.st_ino));
+        Self { tag, open_line: [None; 2], merged: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()) }
+    }
+
+    pub fn write(&mut self, rank: u32, stream: usize, text: &[u8]) -> bool {
         let open_line = &mut self.open_line[if self.merged { 0 } else { stream }];
         let mut out = Vec::with_capacity(text.len());
         for line in text.split_inclusive(|byte| *byte == b'\n') {
@@ -149,17 +160,19 @@ fn write_all(stream: BorrowedFd, mut bytes: &[u8]) -> bool {
     true
 }
 
-pub fn forward_terminal_input(ranks: &mut [Child]) {
-    let Some(mut pipe) = ranks.iter_mut().find_map(|rank| rank.stdin.take()) else { return };
-    thread::spawn(move || {
-        let mut chunk = [0; 4096];
-        loop {
-            match rustix::io::read(io::stdin(), &mut chunk) {
-                Ok(len) if len > 0 && pipe.write_all(&chunk[..len]).is_ok() => {}
-                // The job is in the background for now.
-                Err(Errno::IO | Errno::AGAIN | Errno::INTR) => thread::sleep(PROMPT_DELAY),
-                _ => return,
-            }
-        }
-    });
+/// The next piece of the launcher's input. It is empty at the end.
+pub fn read_input() -> Vec<u8> {
+    let mut piece = Vec::with_capacity(64 << 10);
+    // These say that the job is in the background for now.
+    while let Err(Errno::IO | Errno::AGAIN | Errno::INTR) =
+        rustix::io::read(io::stdin(), rustix::buffer::spare_capacity(&mut piece))
+    {
+        thread::sleep(PROMPT_DELAY);
+    }
+    piece
+}
+
+pub fn forward_terminal_input(mut pipe: ChildStdin) {
+    let pieces = std::iter::repeat_with(read_input).take_while(|piece| !piece.is_empty());
+    thread::spawn(move || { pieces }.try_for_each(|piece| pipe.write_all(&piece)));
 }

@@ -5,9 +5,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fs};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
     None,
     Thread,
@@ -16,7 +17,7 @@ pub enum Unit {
     Socket,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Binding {
     pub unit: Option<Unit>,
     /// How many units each rank gets.

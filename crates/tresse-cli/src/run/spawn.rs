@@ -12,15 +12,21 @@ use std::os::unix::{ffi::OsStrExt, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
-use tresse_boot::Job;
+use tresse_boot::{Job, Seat};
 
-/// What wrapper scripts written for other launchers read.
-const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMI_RANK", "MPI_LOCALRANKID"];
-const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"];
+/// What wrapper scripts written for other launchers read: the rank and the size, in the job and on the host.
+const FAMILIAR_VARIABLES: [[&str; 4]; 2] = [
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"],
+    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
+];
 
 pub struct Spawner<'a> {
     options: &'a Options,
-    executables: Vec<PathBuf>,
+    seats: &'a [Seat],
+    /// Those of the programs that run on this host.
+    executables: Vec<Option<PathBuf>>,
+    /// The launcher's own input is not the user's.
+    pipes_input: bool,
     redirector: PathBuf,
     /// As it was before the launcher raised it for its pipes.
     descriptor_limit: Rlimit,
@@ -28,8 +34,8 @@ pub struct Spawner<'a> {
 
 /// The value that a program's ranks will have for a variable.
 fn variable(options: &Options, program: &Program, name: &str) -> Option<OsString> {
-    let set = options.variables.iter().chain(&program.variables).rfind(|(known, _)| known == name);
-    set.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
+    let set = program.variables.iter().rfind(|(known, _)| known == name);
+    set.map(|(_, value)| value.clone()).or_else(|| options.variable(name))
 }
 
 /// Like other launchers, it also looks in the ranks' directory and in its own.
@@ -61,22 +67,26 @@ pub fn audit_list(options: &Options, program: &Program, redirector: &Path) -> Re
 }
 
 impl<'a> Spawner<'a> {
-    pub fn new(options: &'a Options, runtime: &Runtime) -> Result<Self> {
-        let executables =
-            options.programs.iter().map(|program| find_executable(options, program)).collect::<Result<_>>()?;
+    pub fn new(options: &'a Options, seats: &'a [Seat], runtime: &Runtime, pipes_input: bool) -> Result<Self> {
+        let find = |(program, number)| {
+            seats.iter().any(|seat| seat.application == number).then(|| find_executable(options, program)).transpose()
+        };
+        let executables = options.programs.iter().zip(0..).map(find).collect::<Result<_>>()?;
         let descriptor_limit = process::getrlimit(Resource::Nofile);
         // If it cannot be raised, running out is reported when a rank is started.
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
-        Ok(Self { options, executables, redirector: runtime.redirector(), descriptor_limit })
+        Ok(Self { options, seats, executables, pipes_input, redirector: runtime.redirector(), descriptor_limit })
     }
 
     /// The first rank founds the process `group` that the others join.
-    pub fn start(&self, job: &Job, rank: usize, program: usize, place: Place, group: Option<u32>) -> Result<Child> {
-        let (executable, program) = (&self.executables[program], &self.options.programs[program]);
-        let size: usize = self.options.programs.iter().map(|program| program.ranks).sum();
+    pub fn start(&self, job: &Job, seat: usize, place: Place, group: Option<u32>) -> Result<Child> {
+        let (rank, number) = (self.seats[seat].rank as usize, self.seats[seat].application as usize);
+        let (executable, program) =
+            (self.executables[number].as_ref().expect("it runs here"), &self.options.programs[number]);
+        let numbers = [rank, self.options.size(), seat, self.seats.len()].map(|number| number.to_string());
         let input = match self.options.input_rank == Some(rank) {
             // Only the foreground process group may read a terminal, and the ranks have their own.
-            true if io::stdin().is_terminal() => Stdio::piped(),
+            true if self.pipes_input || io::stdin().is_terminal() => Stdio::piped(),
             true => Stdio::inherit(),
             false => Stdio::null(),
         };
@@ -91,10 +101,9 @@ impl<'a> Spawner<'a> {
                 executable.as_os_str()
             })
             .args(&program.command[1..])
-            .envs(RANK_VARIABLES.map(|name| (name, rank.to_string())))
-            .envs(SIZE_VARIABLES.map(|name| (name, size.to_string())))
+            .envs(FAMILIAR_VARIABLES.iter().flat_map(|names| names.iter().zip(&numbers)))
             .envs(self.options.variables.iter().chain(&program.variables).cloned())
-            .envs(job.variables(rank))
+            .envs(job.variables(seat))
             .env("LD_AUDIT", audit_list(self.options, program, &self.redirector)?)
             .env_remove(tresse_standard::TARGET_VARIABLE)
             .process_group(group.unwrap_or(0) as i32)

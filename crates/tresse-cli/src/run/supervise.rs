@@ -22,8 +22,50 @@ struct Rank {
     suspected: bool,
 }
 
+/// The rest of a job that has other hosts.
+pub trait Coordinator {
+    /// Tells of this host's failure.
+    fn report(&self, failure: &Status, ends_job: bool);
+
+    /// Whether the job has failed elsewhere.
+    fn must_end(&self) -> bool;
+
+    /// Whether any rank has called `MPI_Init`, given whether one has `here`.
+    fn uses_mpi(&self, here: bool) -> bool;
+
+    /// All ranks here have ended, and one never called `MPI_Init`. That is this failure if a rank elsewhere does.
+    fn note_outsider(&self, _failure: Status) {}
+
+    /// Whether this process stops with its ranks.
+    fn is_foreground(&self) -> bool {
+        false
+    }
+}
+
+/// A job with no other host.
+pub struct Alone;
+
+impl Coordinator for Alone {
+    fn report(&self, _: &Status, _: bool) {}
+
+    fn must_end(&self) -> bool {
+        false
+    }
+
+    fn uses_mpi(&self, here: bool) -> bool {
+        here
+    }
+
+    fn is_foreground(&self) -> bool {
+        true
+    }
+}
+
 struct Supervisor<'a> {
     job: &'a Job,
+    coordinator: &'a dyn Coordinator,
+    /// Follows a rank's number in a message.
+    place: &'a str,
     ranks: Vec<Rank>,
     /// The first one. Its message is empty if the rank has explained itself.
     failure: Option<Status>,
@@ -32,11 +74,21 @@ struct Supervisor<'a> {
 }
 
 /// Returns the job's failure, if it had one.
-pub fn follow(job: &Job, children: Vec<Child>, signals: &Signals, timeout: Option<Duration>) -> Result<Option<Status>> {
+pub fn follow(
+    job: &Job,
+    children: Vec<Child>,
+    place: &str,
+    signals: &Signals,
+    timeout: Option<Duration>,
+    coordinator: &dyn Coordinator,
+) -> Result<Option<Status>> {
     let ranks = children.into_iter().map(|child| Rank { child, exit: None, suspected: false }).collect();
-    let mut supervisor = Supervisor { job, ranks, failure: None, kill_at: None };
+    let mut supervisor = Supervisor { job, coordinator, place, ranks, failure: None, kill_at: None };
     let (start, mut checked) = (Instant::now(), Instant::now());
     while supervisor.ranks.iter().any(|rank| rank.exit.is_none()) {
+        if coordinator.must_end() {
+            supervisor.end(Status(1, String::new()));
+        }
         match signals.next(CHECK_INTERVAL) {
             Some(libc::SIGCHLD) => supervisor.reap()?,
             Some(signal) => supervisor.pass_on(signal),
@@ -47,8 +99,7 @@ pub fn follow(job: &Job, children: Vec<Child>, signals: &Signals, timeout: Optio
             supervisor.check_roster();
         }
         if let Some(timeout) = timeout.filter(|timeout| start.elapsed() >= *timeout) {
-            supervisor
-                .end(Status(124, format!("the job was ended after its time limit of {} s", timeout.as_secs_f64())));
+            supervisor.end(out_of_time(timeout));
         }
         if supervisor.kill_at.is_some_and(|time| Instant::now() >= time) {
             supervisor.send(libc::SIGKILL);
@@ -56,7 +107,15 @@ pub fn follow(job: &Job, children: Vec<Child>, signals: &Signals, timeout: Optio
     }
     // A script may have hidden how its MPI program ended.
     (0..supervisor.ranks.len()).for_each(|rank| supervisor.judge_program(rank));
+    let outside = (0..supervisor.ranks.len()).find(|seat| job.stage(*seat) == Stage::Outside);
+    outside
+        .filter(|_| supervisor.failure.is_none())
+        .inspect(|seat| coordinator.note_outsider(supervisor.outsider(*seat)));
     Ok(supervisor.failure)
+}
+
+pub fn out_of_time(timeout: Duration) -> Status {
+    Status(124, format!("the job was ended after its time limit of {} s", timeout.as_secs_f64()))
 }
 
 fn is_running(process: u32) -> bool {
@@ -83,7 +142,7 @@ impl Supervisor<'_> {
 
     fn pass_on(&mut self, signal: i32) {
         self.send(signal);
-        if signal == libc::SIGTSTP {
+        if signal == libc::SIGTSTP && self.coordinator.is_foreground() {
             signals::send(std::process::id() as i32, libc::SIGSTOP);
         } else if signals::ENDING.contains(&signal) {
             // A second signal does not wait.
@@ -92,8 +151,24 @@ impl Supervisor<'_> {
         }
     }
 
-    fn end(&mut self, failure: Status) {
+    fn name(&self, seat: usize) -> String {
+        format!("rank {}{}", self.job.rank(seat), self.place)
+    }
+
+    fn outsider(&self, seat: usize) -> Status {
+        Status(1, format!("{} exited without calling MPI_Init, and the others wait for it", self.name(seat)))
+    }
+
+    fn note(&mut self, failure: Status, ends_job: bool) {
+        if self.failure.is_none() || (ends_job && self.kill_at.is_none()) {
+            // After a signal, the ranks of every host have their time to end.
+            self.coordinator.report(&failure, ends_job && self.kill_at.is_none());
+        }
         self.failure.get_or_insert(failure);
+    }
+
+    fn end(&mut self, failure: Status) {
+        self.note(failure, true);
         if self.kill_at.is_none() {
             self.kill_at = Some(Instant::now() + GRACE_AFTER_FAILURE);
             self.send(libc::SIGTERM);
@@ -115,15 +190,15 @@ impl Supervisor<'_> {
     fn judge_exit(&mut self, rank: usize, exit: ExitStatus) {
         let failure = match (exit.signal(), exit.code().unwrap_or(0)) {
             (Some(signal), _) => {
-                Status(128 + signal as u8, format!("rank {rank} was killed by {}", signals::describe(signal)))
+                Status(128 + signal as u8, format!("{} was killed by {}", self.name(rank), signals::describe(signal)))
             }
             (None, 0) => return self.judge_program(rank),
-            (None, code) => Status(code as u8, format!("rank {rank} exited with status {code}")),
+            (None, code) => Status(code as u8, format!("{} exited with status {code}", self.name(rank))),
         };
         match self.job.stage(rank) {
             Stage::Aborted { .. } | Stage::Failed { .. } => self.judge_program(rank),
             // Nobody waits for it any more, so the others may finish their work.
-            Stage::Finalized if exit.signal().is_none() => _ = self.failure.get_or_insert(failure),
+            Stage::Finalized if exit.signal().is_none() => self.note(failure, false),
             _ => self.end(failure),
         }
     }
@@ -132,27 +207,23 @@ impl Supervisor<'_> {
     fn judge_program(&mut self, rank: usize) {
         match self.job.stage(rank) {
             Stage::Aborted { code } => {
-                self.end(Status(exit_status(code), format!("rank {rank} called MPI_Abort with code {code}")))
+                self.end(Status(exit_status(code), format!("{} called MPI_Abort with code {code}", self.name(rank))))
             }
             Stage::Failed { code } => self.end(Status(exit_status(code), String::new())),
             Stage::Running { process } if !is_running(process) => {
-                self.end(Status(1, format!("rank {rank} ended without calling MPI_Finalize")))
+                self.end(Status(1, format!("{} ended without calling MPI_Finalize", self.name(rank))))
             }
             _ => {}
         }
     }
 
     fn check_roster(&mut self) {
-        let uses_mpi = (0..self.ranks.len()).any(|rank| self.job.stage(rank) != Stage::Outside);
+        let uses_mpi =
+            self.coordinator.uses_mpi((0..self.ranks.len()).any(|rank| self.job.stage(rank) != Stage::Outside));
         for rank in 0..self.ranks.len() {
             let Rank { child, exit, suspected } = &mut self.ranks[rank];
             match self.job.stage(rank) {
-                Stage::Outside if uses_mpi && exit.is_some() => {
-                    self.end(Status(
-                        1,
-                        format!("rank {rank} exited without calling MPI_Init, and the others wait for it"),
-                    ));
-                }
+                Stage::Outside if uses_mpi && exit.is_some() => self.end(self.outsider(rank)),
                 Stage::Running { process } if process == child.id() => {}
                 // The script gets one more interval in which to exit with the program's own status.
                 Stage::Running { process } if !*suspected => *suspected = !is_running(process),

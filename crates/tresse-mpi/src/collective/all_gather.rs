@@ -11,6 +11,9 @@ impl Call {
     pub(super) async fn all_gather(&self, send: Option<&Buffer>, receive: &Pieces) -> Result<()> {
         let (size, own_place) = (self.size() as usize, || receive.get(self.rank as usize));
         let mine = send.cloned().unwrap_or_else(own_place);
+        if let Some(levels) = self.levels(0) {
+            return Box::pin(levels.all_gather(&mine, receive)).await;
+        }
         let total = || receive.iter(size).map(|piece| piece.len()).sum::<usize>();
         if self.is_inter() || self.size() <= FEW_RANKS || total() > size * SMALL_PIECE {
             return self.exchange_with_all(&Pieces::Same(mine), receive).await;

@@ -7,6 +7,9 @@ use tresse_layout::Buffer;
 
 impl Call {
     pub(super) async fn all_reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction) -> Result<()> {
+        if let Some(levels) = self.levels_for(reduction, 0) {
+            return Box::pin(levels.all_reduce(send, receive, reduction)).await;
+        }
         let (send, result) = (packed(send)?, room_for(receive)?);
         if self.is_worth_slicing(send.len(), reduction) {
             self.reduce_in_slices(&send, &result, reduction, None).await?;

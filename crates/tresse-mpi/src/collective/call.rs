@@ -1,6 +1,6 @@
 //! The messages of one collective call.
 
-use super::Root;
+use super::{Pieces, Root, Sites};
 use crate::{Comm, ContextId, Error, Mpi, OperationId, Result, Selector, error, task};
 use smallvec::SmallVec;
 use std::{cell::Cell, rc::Rc};
@@ -17,6 +17,9 @@ pub(crate) struct Call {
     targets: Rc<[Destination]>,
     /// This rank's own group, if the targets are another.
     local: Option<Rc<[Destination]>>,
+    /// How the targets divide between hosts, and how this rank's own group does if that is another.
+    pub(super) sites: Option<Rc<Sites>>,
+    local_sites: Option<Rc<Sites>>,
     context: ContextId,
     lane: u32,
     tag: u32,
@@ -36,23 +39,53 @@ impl Call {
         let (routes, tag) = (comm.routes()?, comm.collectives.get());
         comm.collectives.set((tag + 1) % (1 << 31));
         let local = comm.remote_group().map(|_| routes.local.clone());
-        Ok(Self { local, lane: COLLECTIVE_LANE, ..Self::among(comm, routes.targets.clone(), comm.rank(), tag) })
+        let (sites, local_sites) =
+            if local.is_some() { (None, routes.sites.clone()) } else { (routes.sites.clone(), None) };
+        Ok(Self {
+            local,
+            sites,
+            local_sites,
+            lane: COLLECTIVE_LANE,
+            ..Self::among(comm, routes.targets.clone(), comm.rank(), tag)
+        })
     }
 
     /// A call that only some members take part in.
     pub fn among(comm: &Comm, targets: Rc<[Destination]>, rank: u32, tag: u32) -> Self {
         let (context, fault) = (comm.context(), Cell::default());
-        Self { mpi: comm.mpi, rank, targets, local: None, context, lane: SUBGROUP_LANE, tag, fault }
+        Self {
+            mpi: comm.mpi,
+            rank,
+            targets,
+            local: None,
+            sites: None,
+            local_sites: None,
+            context,
+            lane: SUBGROUP_LANE,
+            tag,
+            fault,
+        }
     }
 
     /// The same call within this rank's own group.
     pub fn local(&self) -> Self {
-        Self {
-            targets: self.local.as_ref().unwrap_or(&self.targets).clone(),
-            local: None,
-            fault: Cell::default(),
-            ..*self
-        }
+        let targets = self.local.as_ref().unwrap_or(&self.targets).clone();
+        self.part(targets, self.rank, self.local_sites.as_ref().or(self.sites.as_ref()).cloned())
+    }
+
+    /// The same call among some of its members.
+    pub(super) fn part(&self, targets: Rc<[Destination]>, rank: u32, sites: Option<Rc<Sites>>) -> Self {
+        Self { targets, rank, sites, local: None, local_sites: None, fault: Cell::default(), ..*self }
+    }
+
+    pub(super) fn target(&self, rank: u32) -> Destination {
+        self.targets[rank as usize]
+    }
+
+    /// Ends at rank 0 once all have called it.
+    pub(super) async fn gather_signals(&self) -> Result<()> {
+        let all = (self.rank == 0).then_some(Pieces::Same(Buffer::EMPTY));
+        self.gather(Some(&Buffer::EMPTY), all.as_ref(), Root::Rank(0)).await
     }
 
     pub fn is_inter(&self) -> bool {
@@ -113,6 +146,9 @@ impl Call {
 
     /// Dissemination: in round `k` each rank signals the one `2^k` after it.
     pub(super) async fn barrier(&self) -> Result<()> {
+        if let Some(levels) = self.levels(0) {
+            return Box::pin(levels.barrier()).await;
+        }
         let (rank, size) = (self.rank, self.size());
         for distance in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
             let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);

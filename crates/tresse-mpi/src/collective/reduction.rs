@@ -17,6 +17,7 @@ pub enum Reduction {
     User {
         function: Rc<UserFunction>,
         datatype: Rc<Datatype>,
+        commutes: bool,
     },
 }
 
@@ -27,6 +28,10 @@ impl Reduction {
         let kernel =
             kernel.ok_or_else(|| error!(OP, "the operation ({operator:?}) is not defined for this datatype"))?;
         Ok(Self::Builtin { kernel, unit: datatype.size() })
+    }
+
+    pub(super) fn commutes(&self) -> bool {
+        !matches!(self, Self::User { commutes: false, .. })
     }
 
     pub(super) fn unit(&self) -> usize {
@@ -40,7 +45,7 @@ impl Reduction {
     /// Stores `left op right` in `out`, which may be either. All three are contiguous and equally long.
     pub(super) fn combine(&self, out: &Buffer, left: &Buffer, right: &Buffer) -> Result<()> {
         let (function, datatype) = match self {
-            Self::User { function, datatype } if !out.is_empty() => (function, datatype),
+            Self::User { function, datatype, .. } if !out.is_empty() => (function, datatype),
             Self::User { .. } => return Ok(()),
             Self::Builtin { kernel, .. } => {
                 kernel.combine(out, left, right);

@@ -44,6 +44,9 @@ impl Tree {
 
 impl Call {
     pub async fn broadcast(&self, data: &Buffer, root: u32) -> Result<()> {
+        if let Some(levels) = self.levels(root) {
+            return Box::pin(levels.broadcast(data)).await;
+        }
         let tree = Tree::new(self, root, data.len());
         if let Some(parent) = tree.parent {
             self.receive(parent, data).await?;
@@ -57,6 +60,9 @@ impl Call {
 
     /// `receive` is used at the root only.
     pub(super) async fn reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction, root: u32) -> Result<()> {
+        if let Some(levels) = self.levels_for(reduction, root) {
+            return Box::pin(levels.reduce(send, receive, reduction)).await;
+        }
         let (mut partial, len) = (packed(send)?, send.len());
         let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
         if self.is_worth_slicing(len, reduction) && len > SHORTEST_SLICED {

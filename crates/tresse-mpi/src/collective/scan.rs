@@ -12,6 +12,9 @@ impl Call {
         reduction: &Reduction,
         inclusive: bool,
     ) -> Result<()> {
+        if let Some(levels) = self.levels_in_order() {
+            return Box::pin(levels.scan(send, receive, reduction, inclusive)).await;
+        }
         // `through` covers a run of ranks that ends with this one, and `before` the same run without it.
         let (through, incoming) = (send.packed()?, Buffer::scratch(send.len())?);
         let mut before: Option<Buffer> = None;

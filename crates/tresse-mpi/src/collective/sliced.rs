@@ -102,6 +102,9 @@ impl Call {
     ) -> Result<()> {
         let starts: Vec<usize> = lens.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
         let slice = |of: &Buffer, rank: u32| of.slice(starts[rank as usize], lens[rank as usize]);
+        if let Some(levels) = self.levels_for(reduction, 0) {
+            return Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await;
+        }
         let mine = if self.size() <= 8 || self.is_worth_slicing(send.len(), reduction) {
             let send = packed(send)?;
             self.deal(|rank| slice(&send, rank)).await?.fold(reduction, None)?

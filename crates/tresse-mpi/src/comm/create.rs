@@ -1,7 +1,7 @@
 //! Making communicators. Each member takes a seat of its own and tells the others where it is.
 
 use super::{Comm, Routes};
-use crate::collective::{Call, Team};
+use crate::collective::{Call, Sites, Team};
 use crate::{ContextId, Group, Mpi, Peer, Result, Selector, Task, Topology, error, require};
 use std::rc::Rc;
 use tresse_engine::Destination;
@@ -81,8 +81,8 @@ impl Seat {
     fn unconnected(self, group: Group, remote_group: Option<Group>, topology: Option<Rc<Topology>>) -> Rc<Comm> {
         let rank =
             group.peers().iter().position(|peer| *peer == self.mpi.me).expect("a seat's rank is a member") as u32;
-        let (routes, collectives) = Default::default();
-        Rc::new(Comm { mpi: self.mpi, rank, seat: self, group, remote_group, topology, routes, collectives })
+        let (routes, collectives, service) = Default::default();
+        Rc::new(Comm { mpi: self.mpi, rank, seat: self, group, remote_group, topology, routes, collectives, service })
     }
 
     fn connected(self, local: &[Card], remote: Option<&[Card]>, topology: Option<Topology>) -> Rc<Comm> {
@@ -121,10 +121,14 @@ impl Comm {
         let routes = |cards: &[Card]| {
             cards.iter().map(|card| Destination { peer: card.peer, context: card.context }).collect::<Rc<[_]>>()
         };
-        let has_team = remote.is_none() && local.len() > 1 && local.iter().all(|card| card.board != NOTHING);
+        let has_team = remote.is_none()
+            && local.len() > 1
+            && local.iter().all(|card| card.board != NOTHING && self.mpi.is_local(card.peer));
         let members = local.iter().map(|card| (card.peer, BoardId(card.board)));
         let (team, local) = (has_team.then(|| Team::new(self.mpi, self.rank, members)), routes(local));
-        self.routes.get_or_init(|| Routes { targets: remote.map_or(local.clone(), routes), local, team });
+        let sites = Sites::of(self.mpi, &local, self.rank);
+        self.routes.get_or_init(|| Routes { targets: remote.map_or(local.clone(), routes), local, team, sites });
+        self.service.get().inspect(|_| self.tell_service());
     }
 
     fn exchange(&self, mine: Card) -> Result<(Vec<Card>, Option<Vec<Card>>)> {
@@ -170,6 +174,12 @@ impl Comm {
         }
         let exists = color.is_some() && remote.as_ref().is_none_or(|cards| !cards.is_empty());
         Ok(exists.then(|| seat.connected(&local, remote.as_deref(), topology)))
+    }
+
+    /// A color for [`Comm::split`] that the ranks of this group which share memory have in common.
+    pub fn host_color(&self) -> u32 {
+        let peers = self.group.peers().iter().chain(self.remote_group.iter().flat_map(Group::peers));
+        peers.filter(|peer| self.mpi.is_local(**peer)).min().unwrap_or(&self.mpi.me).0
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -28,7 +28,7 @@ impl Direct {
         mailbox.process.store(process, Relaxed);
         mailbox.token.store(token, Relaxed);
         mailbox.token_address.store(Box::leak(Box::new(AtomicU64::new(token))).as_ptr() as u64, Release);
-        let (reachable, huge_pages) = (vec![None; segment.ranks()], options.huge_pages.then(HugePages::default));
+        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], options.huge_pages.then(HugePages::default));
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 

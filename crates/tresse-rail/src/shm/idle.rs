@@ -19,12 +19,38 @@ const LONELY_YIELD: Duration = Duration::from_micros(8);
 const FIRST_NAP: Duration = Duration::from_micros(200);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
+/// The bits of `asleep`: the program sleeps in a wait, and the thread that works while it computes.
+const PROGRAM: u32 = 1;
+const HELPER: u32 = 2;
+
+fn nap(mailbox: &Mailbox, sleeper: u32, time: Duration) {
+    let (state, limit) = (mailbox.asleep.load(Relaxed), Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() });
+    if state & sleeper != 0 {
+        let _ = futex::wait(&mailbox.asleep, futex::Flags::empty(), state, Some(&limit));
+    }
+}
+
+/// Where a rank's helper thread sleeps until a peer sends something.
+pub struct HelperBed(&'static Mailbox);
+
+impl HelperBed {
+    /// The helper must look for work once more between this and its nap.
+    pub fn lie_down(&self) {
+        self.0.asleep.fetch_or(HELPER, SeqCst);
+    }
+
+    pub fn nap(&self, time: Duration) {
+        nap(self.0, HELPER, time);
+    }
+}
+
 #[inline]
 pub(super) fn wake(segment: Segment, mailbox: &Mailbox) {
     #[cold]
     fn rouse(segment: Segment, mailbox: &Mailbox) {
-        if mailbox.asleep.swap(0, SeqCst) != 0 {
-            segment.host().sleepers.fetch_sub(1, Relaxed);
+        let sleepers = mailbox.asleep.swap(0, SeqCst);
+        if sleepers != 0 {
+            segment.host().sleepers.fetch_sub(sleepers & PROGRAM, Relaxed);
             let _ = futex::wake(&mailbox.asleep, futex::Flags::empty(), i32::MAX as u32);
         }
     }
@@ -71,6 +97,10 @@ impl Sleeper {
         Self { segment, mailbox: segment.mailbox(me), crowded, contended: AtomicBool::new(crowded) }
     }
 
+    pub fn helper_bed(&self) -> HelperBed {
+        HelperBed(self.mailbox)
+    }
+
     /// Whether others wait for this rank's core, so that spinning would hold them up.
     #[inline]
     pub fn shares_core(&self) -> bool {
@@ -93,7 +123,7 @@ impl Sleeper {
         if now - *idle.since.get_or_insert(now) < YIELD_TIME {
             return Pause::Yield;
         }
-        if self.mailbox.asleep.swap(1, SeqCst) == 0 {
+        if self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0 {
             self.segment.host().sleepers.fetch_add(1, SeqCst);
             idle.nap = Duration::ZERO;
             return Pause::LookAgain;
@@ -108,10 +138,7 @@ impl Sleeper {
             Pause::Spin => std::hint::spin_loop(),
             Pause::Yield => self.yield_core(),
             Pause::LookAgain => {}
-            Pause::Nap(time) => {
-                let limit = Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
-                let _ = futex::wait(&self.mailbox.asleep, futex::Flags::empty(), 1, Some(&limit));
-            }
+            Pause::Nap(time) => nap(self.mailbox, PROGRAM, time),
         }
     }
 

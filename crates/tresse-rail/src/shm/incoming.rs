@@ -54,6 +54,7 @@ impl Incoming {
                 FRAME_CAPACITY => self.distance.read(far, FRAME_CAPACITY, || sink.deliver(from, header, payload)),
                 _ => sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)),
             });
+            assert!(verdict != Some(Verdict::Malformed), "shared memory holds a frame that makes no sense");
             turn.emptied = verdict.is_none();
             turn.taken |= matches!(verdict, Some(Verdict::Next | Verdict::Enough));
             if verdict != Some(Verdict::Next) {

@@ -18,12 +18,12 @@ impl Outgoing {
     }
 
     #[cold]
-    pub fn announce(&mut self, me: Peer) {
+    pub fn announce(&mut self, seat: usize) {
         self.watched = self.ring.memory().watched().load(Relaxed);
         if !self.watched {
             // The frame must be visible before the bell is found to be ringing already.
             fence(SeqCst);
-            self.mailbox.ring_bell(me);
+            self.mailbox.ring_bell(seat);
         }
     }
 }

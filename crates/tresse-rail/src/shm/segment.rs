@@ -47,8 +47,8 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn ring_bell(&self, from: Peer) {
-        let (word, bit) = (from.index() / 64, 1 << (from.0 % 64));
+    pub fn ring_bell(&self, seat: usize) {
+        let (word, bit) = (seat / 64, 1 << (seat % 64));
         if self.bells[word].load(SeqCst) & bit == 0 {
             self.bells[word].fetch_or(bit, SeqCst);
             self.bell_summary.fetch_or(1 << word, SeqCst);
@@ -76,6 +76,9 @@ pub(super) struct Segment(&'static Geometry);
 struct Geometry {
     base: usize,
     ranks: usize,
+    /// The peer in each seat of the host, and the seat of each peer up to the last that has one.
+    peers: Box<[Peer]>,
+    seats: Box<[Option<u16>]>,
     ring_cells: usize,
     ring_bytes: usize,
     frame_capacity: usize,
@@ -101,13 +104,17 @@ impl Geometry {
 }
 
 impl Segment {
-    pub fn map(file: BorrowedFd, ranks: usize) -> io::Result<Self> {
+    pub fn map(file: BorrowedFd, peers: &[Peer]) -> io::Result<Self> {
+        let ranks = peers.len();
         if ranks > MAX_RANKS {
             return Err(io::Error::other(format!("a host takes at most {MAX_RANKS} ranks")));
         }
         let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(16 << 10, 1 << 20);
         let (ring_cells, frame_capacity) = ((ring_bytes / 1024).max(32), FRAME_CAPACITY.min(ring_bytes / 4));
-        let mut geometry = Geometry { base: 0, ranks, ring_cells, ring_bytes, frame_capacity };
+        let mut seats: Box<[_]> = vec![None; peers.last().map_or(0, |last| last.index() + 1)].into();
+        peers.iter().zip(0..).for_each(|(peer, seat)| seats[peer.index()] = Some(seat));
+        let mut geometry =
+            Geometry { base: 0, ranks, peers: peers.into(), seats, ring_cells, ring_bytes, frame_capacity };
         let len = geometry.rings() + ranks * ranks * geometry.ring_size();
         rustix::fs::ftruncate(file, len as u64)?;
         // SAFETY: the mapping is new, and the advice only keeps its untouched pages out of core dumps.
@@ -129,9 +136,22 @@ impl Segment {
     }
 
     #[inline]
-    fn index(self, rank: Peer) -> usize {
-        assert!(rank.index() < self.0.ranks);
-        rank.index()
+    pub fn seat_of(self, peer: Peer) -> Option<usize> {
+        self.0.seats.get(peer.index()).copied().flatten().map(usize::from)
+    }
+
+    #[inline]
+    pub fn index(self, peer: Peer) -> usize {
+        self.seat_of(peer).expect("the peer is on this host")
+    }
+
+    pub fn peer_at(self, seat: usize) -> Peer {
+        self.0.peers[seat]
+    }
+
+    /// Every peer of the host is below this.
+    pub fn peer_bound(self) -> usize {
+        self.0.seats.len()
     }
 
     pub fn ranks(self) -> usize {

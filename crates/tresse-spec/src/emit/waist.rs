@@ -35,7 +35,8 @@ fn entry(function: &Function) -> String {
         ),
         None if !function.built => format!("unbuilt(\"MPI_{name}\", {comm})"),
         None => format!(
-            "enter(\"MPI_{name}\", {comm}, {}, move |library| {{\n{}}})",
+            "{}(\"MPI_{name}\", {comm}, {}, move |library| {{\n{}}})",
+            if function.has("query") { "query" } else { "enter" },
             function.has("anytime"),
             body(function)
         ),

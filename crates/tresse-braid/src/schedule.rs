@@ -1,0 +1,218 @@
+//! Sending: whenever a path has room, a strategy composes the next packet from the window.
+
+use crate::Loom;
+use crate::intake::CREDIT;
+use crate::packet::{self, Kind, Malformed};
+use crate::path::{Load, Path, SHORTEST_TIMED};
+use crate::strand::Strand;
+use crate::strategy::{Composed, Packet, PathView, Room, Spreading};
+use tresse_rail::wire::{PathId, Seconds, Wire};
+
+/// After this many packets in a row, each hard on the last, the rail counts as busy and further frames wait.
+const BURST: u32 = 2;
+const BURST_GAP: Seconds = 10e-6;
+/// They go with the next poll, when there are this many bytes of them, or after this long.
+const BURST_BYTES: usize = 32 << 10;
+const BURST_DELAY: Seconds = 150e-6;
+/// Small frames may fill a path this far beyond its window, so that they never wait for an acknowledgement.
+const HEADROOM: usize = 32 << 10;
+/// Where there are several paths, one in this many lone packets is timed.
+const TIMING_INTERVAL: u64 = 4;
+
+#[derive(Default)]
+pub(crate) struct Outflow {
+    next_frames: u64,
+    next_chunk: u64,
+    frame_bytes: u64,
+    /// How many of those the peer's engine has taken.
+    consumed: u64,
+    /// The path that frames take, unless another is much quicker.
+    pub preferred: Option<PathId>,
+    burst: u32,
+    last_sent: Seconds,
+    is_held: bool,
+    /// Data has had to wait for a path since this was last cleared.
+    pub was_backed_up: bool,
+    views: Vec<PathView>,
+}
+
+impl Outflow {
+    #[inline]
+    pub fn is_in_burst(&self) -> bool {
+        self.burst > 0
+    }
+
+    pub fn note_consumed(&mut self, consumed: u64) -> Result<(), Malformed> {
+        self.consumed = self.consumed.max(consumed);
+        if consumed > self.frame_bytes { Err(Malformed) } else { Ok(()) }
+    }
+
+    pub fn has_credit(&self) -> bool {
+        self.frame_bytes - self.consumed < CREDIT
+    }
+}
+
+impl Strand {
+    /// For a frame that has just been copied into the window.
+    #[inline]
+    pub fn send_or_hold<W: Wire>(&mut self, loom: &mut Loom<W>) {
+        loom.counters.frames += 1;
+        if !self.outflow.is_held || self.window.frame_bytes >= BURST_BYTES {
+            self.send_in_burst(loom);
+        }
+    }
+
+    #[inline(never)]
+    fn send_in_burst<W: Wire>(&mut self, loom: &mut Loom<W>) {
+        loom.now = loom.wire.now();
+        let outflow = &mut self.outflow;
+        if loom.now - outflow.last_sent > BURST_GAP && !outflow.is_held {
+            outflow.burst = 0;
+        }
+        let merges = || loom.options.is_attended && loom.options.strategies[loom.options.default_strategy].merges();
+        outflow.is_held = outflow.burst >= BURST && self.window.frame_bytes < BURST_BYTES && merges();
+        if outflow.is_held {
+            return loom.poll_by(loom.now + BURST_DELAY);
+        }
+        outflow.burst = BURST.min(outflow.burst + 1);
+        self.send(loom);
+        self.outflow.last_sent = loom.wire.now();
+    }
+
+    /// Ends a burst, since the program has gone on to something else. Returns whether anything was sent.
+    pub fn release_burst<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+        self.outflow.burst = 0;
+        std::mem::take(&mut self.outflow.is_held) && self.send(loom)
+    }
+
+    /// Sends for as long as there is room, and returns whether anything went.
+    pub fn send<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+        let mut moved = false;
+        while self.has_waiting() && !self.is_over {
+            if !self.send_orphan(loom) && !self.send_packet(loom) {
+                self.outflow.was_backed_up = true;
+                loom.keep_ticking();
+                if !self.paths.iter().any(Path::is_usable) {
+                    self.dial_missing(loom);
+                }
+                break;
+            }
+            moved = true;
+        }
+        if moved {
+            self.note_traffic(loom);
+        }
+        moved
+    }
+
+    pub fn window_of(&self, path: &Path) -> usize {
+        path.gauge.window(self.lag.get() + self.peer_lag)
+    }
+
+    /// The path on which `len` bytes would arrive soonest.
+    fn quickest(&self, len: usize, now: Seconds) -> Option<usize> {
+        let cost = |path: &Path| {
+            let time = path.gauge.round_trip() / 2.0 + (path.queued() + len) as f64 / path.present_rate(now);
+            if Some(path.id) == self.outflow.preferred { time * 0.7 - 30e-6 } else { time }
+        };
+        let usable = self.paths.iter().enumerate().filter(|(_, path)| path.is_usable());
+        usable.min_by(|(_, a), (_, b)| cost(a).total_cmp(&cost(b))).map(|(index, _)| index)
+    }
+
+    fn send_orphan<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+        let Some(index) = self.orphans.front().and_then(|load| self.quickest(load.len(), loom.now)) else {
+            return false;
+        };
+        let path = &self.paths[index];
+        if !path.is_writable() || path.queued() >= self.window_of(path) + HEADROOM {
+            return false;
+        }
+        loom.counters.resent += 1;
+        let load = self.orphans.pop_front();
+        let prefix = self.prefix(Kind::Frames, load.as_ref().map_or(0, Load::len), true, loom.now);
+        self.transmit(index, prefix, load, loom);
+        true
+    }
+
+    fn send_packet<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+        let now = loom.now;
+        let is_single = loom.options.strategies[loom.options.default_strategy].spreading() == Spreading::None;
+        let len = self.window.frame_bytes.min(packet::LONGEST_FRAMES);
+        let first = self.paths.iter().position(Path::is_usable);
+        let Some(quickest) = (if is_single { first } else { self.quickest(len, now) }) else { return false };
+        let (path, window) = (&self.paths[quickest], self.window_of(&self.paths[quickest]));
+        let room = match path.queued() {
+            _ if !path.is_writable() || !self.outflow.has_credit() => Room::None,
+            queued if queued < window => Room::Any { bytes: path.gauge.chunk() },
+            queued if queued < window + HEADROOM => Room::Small,
+            _ => Room::None,
+        };
+        let mut views = std::mem::take(&mut self.outflow.views);
+        views.clear();
+        if self.window.bulk_bytes > 0 {
+            let usable = self.paths.iter().enumerate().filter(|(_, path)| path.is_usable());
+            views.extend(usable.map(|(index, path)| PathView::of(index, path, self.window_of(path), now)));
+        }
+        let mut bytes = loom.spare_packets.pop().unwrap_or_default();
+        bytes.resize(packet::PREFIX, 0);
+        let composed =
+            Packet::new(&mut self.window, &views, room, &mut bytes, &mut loom.sent).compose(&mut loom.options);
+        self.outflow.views = views;
+        let (index, load) = match composed {
+            Composed::Frames => {
+                let number = self.outflow.next_frames;
+                self.outflow.next_frames += 1;
+                self.outflow.frame_bytes += (bytes.len() - packet::PREFIX) as u64;
+                self.outflow.preferred = Some(self.paths[quickest].id);
+                (quickest, Load::Frames { number, bytes })
+            }
+            Composed::Chunk { path, header, offset, body, token } => {
+                loom.spare_packets.push(bytes);
+                let number = self.outflow.next_chunk;
+                self.outflow.next_chunk += 1;
+                let body = if body.address().is_some() { Ok(body) } else { body.packed() };
+                let body = body.expect("there is memory for a chunk");
+                (path, Load::Chunk { number, header, offset: offset as u64, body, token })
+            }
+            Composed::Nothing => {
+                loom.spare_packets.push(bytes);
+                return false;
+            }
+        };
+        let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load);
+        self.transmit(index, self.prefix(Kind::Frames, load.len(), is_prompt, now), Some(load), loom);
+        true
+    }
+
+    /// The acknowledgement of a lone packet of frames can wait for an answer to ride on.
+    fn should_be_prompt(&self, index: usize, load: &Load) -> bool {
+        let (path, len) = (&self.paths[index], load.len());
+        let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);
+        matches!(load, Load::Chunk { .. })
+            || (len >= SHORTEST_TIMED && (path.bytes_in_flight >= SHORTEST_TIMED || is_sampled))
+            || (path.queued() == 0 && path.bytes_in_flight + len > (self.window_of(path) / 2).max(len))
+    }
+
+    /// Takes loads off a path that is late with them, if another has nothing to do. Returns whether it did.
+    pub fn rescue<W: Wire>(&mut self, loom: &Loom<W>) -> bool {
+        let is_idle = |path: &&Path| path.is_usable() && path.silence(loom.now).is_none();
+        let idle = self.paths.iter().filter(is_idle).max_by(|a, b| a.gauge.rate().total_cmp(&b.gauge.rate()));
+        let Some((rate, round_trip)) = idle.map(|path| (path.gauge.rate(), path.gauge.round_trip())) else {
+            return false;
+        };
+        if loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::Adaptive {
+            return false;
+        }
+        let before = self.orphans.len();
+        for path in &mut self.paths {
+            let elsewhere = round_trip + path.bytes_in_flight as f64 / rate;
+            let here = path.bytes_in_flight as f64 / path.gauge.rate() + path.gauge.round_trip();
+            // A path that is known to be slow is relieved early, and one that should be quick once it is overdue.
+            let patience = if here > 4.0 * elsewhere { elsewhere } else { 2.0 * here.max(elsewhere) + 0.001 };
+            if path.silence(loom.now).is_some_and(|silence| silence > patience + self.peer_lag) {
+                self.orphans.extend(path.surrender());
+            }
+        }
+        self.orphans.len() > before
+    }
+}

@@ -1,0 +1,154 @@
+//! Hot-spot avoidance: looks for more paths through a fabric, on each route that data has to wait for.
+//!
+//! More paths are opened on trial. If together they carry no more than one did, they share a bottleneck and are closed.
+//! Otherwise the slowest is replaced again and again: it is on a hot link, or on one that another path has too.
+
+use crate::Loom;
+use crate::path::Path;
+use crate::strand::Strand;
+use crate::strategy::Spreading;
+use tresse_rail::wire::{Purpose, Seconds, Wire};
+
+const PATHS_PER_ROUTE: usize = 8;
+const MOST_EXTRA_PATHS: usize = 128;
+/// Time with data in flight between two decisions.
+const EPOCH: Seconds = 0.015;
+const TRIAL_EPOCHS: u32 = 3;
+const WORTHWHILE_GAIN: f64 = 1.2;
+/// After a trial has failed, the next comes this many epochs later.
+const REST_EPOCHS: u32 = 200;
+/// Replacements come in each epoch until this many have changed nothing, and then seldom.
+const EAGER_REPLACEMENTS: u32 = 24;
+const SELDOM: u32 = 32;
+/// After this long without a backlog, a peer keeps one path on each route.
+const IDLE: Seconds = 5.0;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// One path, whose best rate so far is known, for some more epochs.
+    Narrow {
+        rate: f64,
+        epochs: u32,
+    },
+    Trial {
+        narrow_rate: f64,
+        epochs: u32,
+    },
+    /// `epochs` have passed since the total was last far from `rate`.
+    Wide {
+        rate: f64,
+        epochs: u32,
+    },
+}
+
+pub(crate) struct Search {
+    phase: Phase,
+    busy_time: Seconds,
+    /// When it was last seen with data in flight, if it still had some then.
+    busy_at: Option<Seconds>,
+    last_epoch: Seconds,
+    /// What the route's open paths had carried when the epoch began.
+    carried: u64,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        let phase = Phase::Narrow { rate: 0.0, epochs: 1 };
+        Self { phase, busy_time: 0.0, busy_at: None, last_epoch: 0.0, carried: 0 }
+    }
+}
+
+fn is_own_extra(path: &Path) -> bool {
+    path.purpose == Purpose::Extra && path.is_usable()
+}
+
+impl Strand {
+    fn paths_on(&self, route: usize) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(move |path| path.route == route)
+    }
+
+    pub fn spread<W: Wire>(&mut self, loom: &mut Loom<W>) {
+        if !self.outflow.was_backed_up {
+            return;
+        }
+        let mut has_decided = false;
+        for route in 0..self.routes.ways.len() {
+            let is_busy = self.paths_on(route).any(|path| path.queued() > 0);
+            let carried = self.paths_on(route).map(|path| path.carried).sum::<u64>();
+            let round_trip = self.paths_on(route).map(|path| path.gauge.round_trip()).fold(0.0, f64::max);
+            let search = &mut self.routes.ways[route].search;
+            if search.busy_time == 0.0 {
+                search.carried = carried;
+            }
+            let since = std::mem::replace(&mut search.busy_at, is_busy.then_some(loom.now));
+            search.busy_time += since.map_or(0.0, |since| loom.now - since);
+            if search.busy_time >= EPOCH.max(4.0 * round_trip) {
+                let rate = carried.saturating_sub(search.carried) as f64 / std::mem::take(&mut search.busy_time);
+                (search.last_epoch, search.busy_at, has_decided) = (loom.now, None, true);
+                self.decide(route, rate, loom);
+            }
+        }
+        self.outflow.was_backed_up &= !has_decided || self.has_waiting();
+    }
+
+    fn decide<W: Wire>(&mut self, route: usize, measured: f64, loom: &mut Loom<W>) {
+        let spreading = loom.options.strategies[loom.options.default_strategy].spreading();
+        let phase = match self.routes.ways[route].search.phase {
+            _ if spreading == Spreading::None => return,
+            _ if spreading == Spreading::Fixed => Phase::Wide { rate: measured, epochs: 0 },
+            Phase::Narrow { rate, epochs: 0 } => Phase::Trial { narrow_rate: rate.max(measured), epochs: TRIAL_EPOCHS },
+            Phase::Narrow { rate, epochs } => Phase::Narrow { rate: (rate * 0.9).max(measured), epochs: epochs - 1 },
+            Phase::Trial { narrow_rate, .. } if measured > narrow_rate * WORTHWHILE_GAIN => {
+                Phase::Wide { rate: measured, epochs: 0 }
+            }
+            Phase::Trial { epochs: 0, .. } => {
+                self.retire_extras(route);
+                Phase::Narrow { rate: 0.0, epochs: REST_EPOCHS }
+            }
+            Phase::Trial { narrow_rate, epochs } => Phase::Trial { narrow_rate, epochs: epochs - 1 },
+            Phase::Wide { rate, epochs } => {
+                if epochs < EAGER_REPLACEMENTS || epochs.is_multiple_of(SELDOM) {
+                    let extras = self.paths.iter_mut().filter(|path| path.route == route && is_own_extra(path));
+                    let slowest = extras.min_by(|a, b| a.gauge.rate().total_cmp(&b.gauge.rate()));
+                    slowest.into_iter().for_each(|path| path.is_retiring = true);
+                }
+                let has_changed = measured.max(rate) > measured.min(rate) * WORTHWHILE_GAIN;
+                Phase::Wide { rate: (rate + measured) / 2.0, epochs: if has_changed { 0 } else { epochs + 1 } }
+            }
+        };
+        self.routes.ways[route].search.phase = phase;
+        if !matches!(phase, Phase::Narrow { .. }) {
+            let open = self.paths_on(route).filter(|path| path.is_usable()).count();
+            let wanted = PATHS_PER_ROUTE.saturating_sub(open + self.routes.ways[route].extra_dials());
+            for _ in 0..wanted.min(MOST_EXTRA_PATHS.saturating_sub(loom.extra_paths)) {
+                self.dial(route, Purpose::Extra, loom);
+            }
+        }
+    }
+
+    fn retire_extras(&mut self, route: usize) {
+        let extras = self.paths.iter_mut().filter(|path| path.route == route && is_own_extra(path));
+        extras.for_each(|path| path.is_retiring = true);
+    }
+
+    /// Closes paths that are of no more use.
+    pub fn retire_paths<W: Wire>(&mut self, loom: &mut Loom<W>) {
+        for route in 0..self.routes.ways.len() {
+            let search = &mut self.routes.ways[route].search;
+            if !matches!(search.phase, Phase::Narrow { .. }) && loom.now - search.last_epoch > IDLE {
+                *search = Search::default();
+                self.retire_extras(route);
+            }
+        }
+        for index in (0..self.paths.len()).rev() {
+            let path = &self.paths[index];
+            // The dialler's close is lost if the route is down.
+            let is_forsaken = path.purpose == Purpose::Extra && loom.now - path.last_heard > 4.0 * IDLE;
+            if (path.is_retiring || is_forsaken) && path.is_empty() {
+                let search = &mut self.routes.ways[path.route].search;
+                (search.busy_time, search.busy_at) = (0.0, None);
+                self.lose(index, loom);
+            }
+        }
+    }
+}

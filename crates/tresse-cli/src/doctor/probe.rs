@@ -1,0 +1,189 @@
+//! Measures routes with bare connections. The far end answers each byte that is not zero with a byte.
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+use std::{io, sync::Arc, thread};
+use tresse_layout::Buffer;
+use tresse_rail::Peer;
+use tresse_rail::wire::{Event, PathId, Purpose, Wire};
+use tresse_tcp::{Directory, Tcp, Watch};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const LATENCY_TIME: Duration = Duration::from_millis(30);
+const BANDWIDTH_TIME: Duration = Duration::from_millis(200);
+/// Bandwidth is measured in blocks that each end in a question, with a bounded number unanswered.
+const BLOCK: usize = 64 << 10;
+const QUEUE_TIME: f64 = 0.004;
+/// How long a rank keeps its core after it last had something to do.
+const SPIN: Duration = Duration::from_millis(2);
+
+#[derive(Serialize, Deserialize)]
+pub struct Finding {
+    pub from: String,
+    pub to: String,
+    pub rail: String,
+    pub route: String,
+    /// The name of the far host's interface, unless the route goes through gateways.
+    pub interface: Option<String>,
+    pub is_detour: bool,
+    /// One way.
+    pub latency_microseconds: Option<f64>,
+    pub megabits_per_second: Option<f64>,
+    pub error: Option<String>,
+}
+
+pub struct Prober {
+    wire: Tcp,
+    watch: Watch,
+    directory: Arc<Directory>,
+    me: u32,
+    bytes: Vec<u8>,
+    /// The path being measured: whether it is open, and how many answers have come.
+    own: Option<(PathId, io::Result<bool>, usize)>,
+    last_busy: Instant,
+}
+
+impl Prober {
+    pub fn new(wire: Tcp, directory: Arc<Directory>, me: u32) -> io::Result<Self> {
+        Ok(Self {
+            watch: wire.watch()?,
+            wire,
+            directory,
+            me,
+            bytes: vec![0; 1 << 20],
+            own: None,
+            last_busy: Instant::now(),
+        })
+    }
+
+    fn step(&mut self) {
+        let mut events = Vec::new();
+        self.wire.poll(self.wire.now(), &mut events);
+        for event in events {
+            match (event, &mut self.own) {
+                (Event::Opened(path), Some((own, state, _))) if path == *own => *state = Ok(true),
+                (Event::Failed(path, cause), Some((own, state, _))) if path == *own => *state = Err(cause),
+                (Event::Readable(path), own) => match (self.wire.read(path, &mut self.bytes), own) {
+                    (Ok(0), _) => continue,
+                    (Ok(len), Some((own, _, answers))) if path == *own => *answers += len,
+                    (Err(cause), Some((own, state, _))) if path == *own => *state = Err(cause),
+                    (Ok(len), _) => {
+                        let questions = self.bytes[..len].iter().filter(|byte| **byte != 0).count();
+                        let _ = (questions > 0).then(|| self.wire.write(path, &vec![1; questions], &Buffer::EMPTY));
+                    }
+                    (Err(_), _) => self.wire.close(path),
+                },
+                _ => {}
+            }
+            self.last_busy = Instant::now();
+        }
+        if self.last_busy.elapsed() > SPIN {
+            let _ =
+                poll(&mut [PollFd::new(&self.watch.arrivals, PollFlags::IN)], Timespec::try_from(SPIN).ok().as_ref());
+        } else {
+            thread::yield_now();
+        }
+    }
+
+    /// Answers other hosts until `work` is done.
+    pub fn serve_while<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            while !worker.is_finished() {
+                self.step();
+            }
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// Waits until the path is open and has brought `wanted` answers in all, and returns how many it has.
+    fn wait_for(&mut self, wanted: usize) -> io::Result<usize> {
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            match &mut self.own {
+                Some((_, Ok(true), answers)) if *answers >= wanted => return Ok(*answers),
+                Some((_, state @ Err(_), _)) => return std::mem::replace(state, Ok(false)).map(|_| 0),
+                _ => self.step(),
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "no answer"))
+    }
+
+    fn send(&mut self, path: PathId, mut bytes: &[u8]) -> io::Result<()> {
+        let start = Instant::now();
+        while !bytes.is_empty() {
+            bytes = &bytes[self.wire.write(path, bytes, &Buffer::EMPTY)?..];
+            if start.elapsed() > PATIENCE {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "large packets get no answer; do the MTUs agree?"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Seconds one way, and bytes a second.
+    fn time(&mut self, path: PathId) -> io::Result<(f64, f64)> {
+        let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
+        while times.len() < 3 || start.elapsed() < LATENCY_TIME {
+            let asked = Instant::now();
+            self.send(path, &[1])?;
+            self.wait_for(times.len() + 1)?;
+            times.push(asked.elapsed());
+        }
+        times.sort_unstable();
+        let (round_trip, before) = (times[times.len() / 2].as_secs_f64(), times.len());
+        let block = [&[0; BLOCK - 1][..], &[1]].concat();
+        let (start, mut sent, mut answered, mut halfway) = (Instant::now(), 0, 0, None);
+        while start.elapsed() < BANDWIDTH_TIME || halfway.is_none_or(|(_, then)| answered < then + 2) {
+            self.send(path, &block)?;
+            sent += 1;
+            let window = 2
+                + (answered as f64 / start.elapsed().as_secs_f64().max(0.01) * (QUEUE_TIME + 2.0 * round_trip))
+                    as usize;
+            answered = self.wait_for(before + sent - window.min(sent))? - before;
+            halfway =
+                halfway.or((start.elapsed() > BANDWIDTH_TIME / 4 && answered > 0).then(|| (Instant::now(), answered)));
+        }
+        // The start is left out, since a shaped link lets a burst through.
+        let (since, then) = halfway.unwrap_or((start, 0));
+        Ok((round_trip / 2.0, ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64()))
+    }
+
+    pub fn measure(&mut self, to: u32) -> Vec<Finding> {
+        let [from, far] = [self.me, to].map(|rank| self.directory.host_name(rank as usize).to_owned());
+        let blank = |route: String, is_detour: bool| Finding {
+            from: from.clone(),
+            to: far.clone(),
+            rail: "tcp".into(),
+            interface: route.split(' ').next().filter(|_| !is_detour).map(Into::into),
+            route,
+            is_detour,
+            latency_microseconds: None,
+            megabits_per_second: None,
+            error: None,
+        };
+        let mut findings = Vec::new();
+        for (index, route) in self.wire.routes(Peer(to)).into_iter().enumerate() {
+            let (path, mut finding) =
+                (self.wire.dial(Peer(to), index, Purpose::Extra), blank(route.name, route.is_detour));
+            self.own = Some((path, Ok(false), 0));
+            match self.time(path) {
+                Ok((latency, rate)) => {
+                    (finding.latency_microseconds, finding.megabits_per_second) =
+                        (Some(latency * 1e6), Some(rate * 8e-6))
+                }
+                Err(cause) => finding.error = Some(cause.to_string()),
+            }
+            self.wire.close(path);
+            findings.push(finding);
+        }
+        if findings.is_empty() {
+            findings.push(Finding {
+                error: Some("it has no address of its own".into()),
+                interface: None,
+                ..blank("none".into(), false)
+            });
+        }
+        findings
+    }
+}

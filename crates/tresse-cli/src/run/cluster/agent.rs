@@ -1,0 +1,332 @@
+//! `tresse agent`: runs one host's share of a job, as the launcher orders.
+//!
+//! The main thread follows the ranks. Another passes messages up and down the tree, and ends the process, and with it
+//! the ranks, when the way to the launcher is gone.
+
+use super::branch::Branch;
+use super::link::{self, Down, News, NodeId, Order, Outlet, Plan, Up};
+use crate::run::signals::{self, Signals};
+use crate::run::{placement::Machine, share::Share, supervise::Coordinator};
+use crate::{Status, runtime::Runtime};
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+use tresse_config::Settings;
+use tresse_tcp::{Directory, Gateway, Post, Role};
+
+/// Ranks wait when the launcher has this much of a host's output still to write.
+const OUTPUT_CREDIT: usize = 1 << 20;
+const LONGEST_BEAT: Duration = Duration::from_secs(1);
+const PARTING_TIME: Duration = Duration::from_secs(1);
+
+/// What the threads share.
+struct Agent {
+    parent: Outlet,
+    must_end: AtomicBool,
+    uses_mpi: AtomicBool,
+    /// How much output the launcher has not written, and which of its streams are closed.
+    output: Mutex<(usize, [bool; 2])>,
+    output_taken: Condvar,
+    gateway: OnceLock<Gateway>,
+}
+
+enum Event {
+    Order(Down),
+    /// From the branch of that number.
+    News(NodeId, Up),
+    /// Whether a silent neighbour has answered by another way. The parent is `None`.
+    Probed(Option<NodeId>, bool),
+    Orphaned,
+}
+
+/// How a neighbour in the tree has been heard from.
+struct Pulse {
+    last: Instant,
+    station: Option<usize>,
+    is_probed: bool,
+}
+
+struct Postman {
+    agent: Arc<Agent>,
+    events: Sender<Event>,
+    branches: BTreeMap<NodeId, Branch>,
+    /// Only neighbours on other hosts have one.
+    pulses: BTreeMap<Option<NodeId>, Pulse>,
+    station: Option<usize>,
+    timeout: Duration,
+    post: Option<Post>,
+    plans: Sender<Box<Plan>>,
+    records: Sender<Vec<Vec<u8>>>,
+    input: Sender<Vec<u8>>,
+}
+
+impl Agent {
+    fn tell(&self, news: News) {
+        self.parent.send(&Up { node: link::OWN, news });
+    }
+
+    fn fail(&self, error: &anyhow::Error) {
+        let status = error.downcast_ref().map_or(2, |Status(status, _)| *status);
+        self.report(&Status(status, format!("on {}: {error:#}", own_name())), true);
+    }
+
+    fn send_output(&self, rank: u32, stream: usize, text: &[u8]) -> bool {
+        let output =
+            self.output.lock().and_then(|it| self.output_taken.wait_while(it, |(owed, _)| *owed > OUTPUT_CREDIT));
+        let Ok(mut output) = output else { return false };
+        if !text.is_empty() {
+            output.0 += text.len();
+            self.tell(News::Output { rank, stream, text: text.to_vec() });
+        }
+        !output.1[stream]
+    }
+}
+
+impl Coordinator for Agent {
+    fn report(&self, Status(status, message): &Status, ends_job: bool) {
+        self.tell(News::Failure { status: *status, message: message.clone(), ends_job });
+    }
+
+    fn note_outsider(&self, Status(_, message): Status) {
+        self.tell(News::Outsider(message));
+    }
+
+    fn must_end(&self) -> bool {
+        self.must_end.load(Relaxed)
+    }
+
+    fn uses_mpi(&self, here: bool) -> bool {
+        if here && !self.uses_mpi.swap(true, Relaxed) {
+            self.tell(News::UsesMpi);
+        }
+        self.uses_mpi.load(Relaxed)
+    }
+}
+
+fn own_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn agent() -> Result<u8> {
+    let signals = Signals::catch()?;
+    let (must_end, uses_mpi, output, output_taken, gateway) = Default::default();
+    let agent =
+        Arc::new(Agent { parent: Outlet::new(io::stdout()), must_end, uses_mpi, output, output_taken, gateway });
+    let mut networks: Vec<_> = tresse_tcp::networks_of_this_host().into_iter().map(|(_, network)| network).collect();
+    networks.sort_unstable();
+    agent.tell(News::Here { release: crate::runtime::RELEASE.into(), networks });
+
+    let ((events, inbox), (plans, plan), (records, exchanged), (input, pieces)) =
+        (mpsc::channel(), mpsc::channel(), mpsc::channel(), mpsc::channel());
+    let orders = events.clone();
+    thread::spawn(move || {
+        link::messages(io::stdin())
+            .map(Event::Order)
+            .chain([Event::Orphaned])
+            .try_for_each(|it| orders.send(it))
+            .is_ok()
+    });
+    let (branches, pulses, station, post) = Default::default();
+    let timeout = Settings::default().network_timeout;
+    let postman =
+        Postman { agent: agent.clone(), events, branches, pulses, station, timeout, post, plans, records, input };
+    let postman = thread::spawn(move || postman.run(&inbox));
+    if let Some(plan) = plan.recv().ok().filter(|plan| !plan.ranks.is_empty()) {
+        let _ = run_share(&agent, &plan, &signals, exchanged, pieces).inspect_err(|error| agent.fail(error));
+        agent.tell(News::Done);
+    }
+    let _ = postman.join();
+    Ok(0)
+}
+
+fn run_share(
+    agent: &Arc<Agent>,
+    plan: &Plan,
+    signals: &Signals,
+    exchanged: Receiver<Vec<Vec<u8>>>,
+    pieces: Receiver<Vec<u8>>,
+) -> Result<()> {
+    env::set_current_dir(&plan.directory).with_context(|| format!("cannot start in {}", plan.directory.display()))?;
+    let runtime = Runtime::locate_with(&|name| plan.options.variable(name))?;
+    let mut share = Share::start(&plan.options, &plan.ranks, &Machine::inspect()?, &runtime, Some(&own_name()))?;
+    let (exchange, exchanger) = (share.job.exchange()?, agent.clone());
+    thread::spawn(move || {
+        let result = (0..).try_for_each(|round| {
+            exchanger.tell(News::Records(exchange.collect(round)?));
+            exchanger.uses_mpi(true);
+            anyhow::Ok(exchange.publish(&exchanged.recv()?)?)
+        });
+        result.inspect_err(|error| exchanger.fail(error))
+    });
+    if let Some((mut pipe, feeder)) = share.take_input().map(|pipe| (pipe, agent.clone())) {
+        let mut feed = move |piece: Vec<u8>| pipe.write_all(&piece).map(|()| feeder.tell(News::InputTaken));
+        thread::spawn(move || pieces.iter().take_while(|piece| !piece.is_empty()).try_for_each(&mut feed));
+    }
+    let writer = agent.clone();
+    let sink = move |rank, stream, text: &[u8]| writer.send_output(rank, stream, text);
+    share.follow(signals, None, &**agent, plan.shows_prompts, sink).map(drop)
+}
+
+impl Postman {
+    fn run(mut self, inbox: &Receiver<Event>) {
+        let mut last_beat = Instant::now();
+        loop {
+            let interval = LONGEST_BEAT.min(self.timeout / 10);
+            match inbox.recv_timeout(interval) {
+                Ok(Event::Order(message)) => self.pass_down(message),
+                Ok(Event::News(branch, message)) => self.pass_up(branch, message),
+                Ok(Event::Probed(neighbor, answers)) => self.judge(neighbor, answers),
+                Ok(Event::Orphaned) => self.leave(),
+                Err(_) => {}
+            }
+            if last_beat.elapsed() >= interval {
+                if last_beat.elapsed() > 4 * interval {
+                    // This process itself has been stopped, so the silence of others says nothing.
+                    self.pulses.values_mut().for_each(|pulse| pulse.last = Instant::now());
+                }
+                last_beat = Instant::now();
+                self.beat();
+            }
+        }
+    }
+
+    fn leave(&mut self) -> ! {
+        thread::scope(|scope| {
+            std::mem::take(&mut self.branches)
+                .into_values()
+                .for_each(|branch| _ = scope.spawn(|| branch.dismiss(PARTING_TIME)));
+        });
+        std::process::exit(0)
+    }
+
+    fn note_pulse(&mut self, neighbor: Option<NodeId>, station: Option<usize>) {
+        self.pulses.insert(neighbor, Pulse { last: Instant::now(), station, is_probed: false });
+    }
+
+    fn note_word(&mut self, neighbor: Option<NodeId>) {
+        self.pulses.entry(neighbor).and_modify(|pulse| pulse.last = Instant::now());
+    }
+
+    /// The remote shell may have been on a network that has failed, so a silent host is asked by every other way.
+    fn beat(&mut self) {
+        self.agent.tell(News::Beat(self.station));
+        let beat = Down { way: Some(Vec::new()), order: Order::Beat(self.station) };
+        self.branches.values().for_each(|branch| branch.send(&beat));
+        let (limit, patience) = (self.timeout / 5, self.timeout * 3 / 5);
+        for (neighbor, pulse) in &mut self.pulses {
+            if pulse.last.elapsed() > patience && !std::mem::replace(&mut pulse.is_probed, true) {
+                let (agent, events, neighbor, station) =
+                    (self.agent.clone(), self.events.clone(), *neighbor, pulse.station);
+                thread::spawn(move || {
+                    let start = Instant::now();
+                    let answers = agent
+                        .gateway
+                        .get()
+                        .zip(station)
+                        .is_some_and(|(own, other)| tresse_tcp::answers(own, other, limit));
+                    thread::sleep(limit.saturating_sub(start.elapsed()));
+                    events.send(Event::Probed(neighbor, answers)).is_ok()
+                });
+            }
+        }
+    }
+
+    fn judge(&mut self, neighbor: Option<NodeId>, answers: bool) {
+        let Some(pulse) = self.pulses.get(&neighbor) else { return };
+        if answers || pulse.last.elapsed() < self.timeout * 3 / 5 {
+            return self.note_pulse(neighbor, pulse.station);
+        }
+        let Some(node) = neighbor else { self.leave() };
+        let cause = format!(
+            "it has been silent for {:.0} s, and none of its addresses answers; --network-timeout sets the wait",
+            pulse.last.elapsed().as_secs_f64()
+        );
+        self.pass_up(node, Up { node, news: News::Gone(cause) });
+    }
+
+    fn pass_up(&mut self, branch: NodeId, message: Up) {
+        self.note_word(Some(branch));
+        match message.news {
+            _ if !self.branches.contains_key(&branch) => return,
+            News::Beat(station) => return self.note_pulse(Some(branch), station),
+            News::Gone(_) if message.node == branch => {
+                self.pulses.remove(&Some(branch));
+                self.branches.remove(&branch).into_iter().for_each(|gone| gone.dismiss(Duration::ZERO));
+            }
+            _ => {}
+        }
+        self.agent.parent.send(&message);
+    }
+
+    fn pass_down(&mut self, message: Down) {
+        self.note_word(None);
+        match message.way.as_deref() {
+            Some([next, rest @ ..]) => {
+                let onward = Down { way: Some(rest.to_vec()), order: message.order };
+                self.branches.get(next).inspect(|branch| branch.send(&onward));
+                return;
+            }
+            Some([]) => {}
+            None => self.branches.values().for_each(|branch| branch.send(&message)),
+        }
+        let _ = self.obey(message.order).inspect_err(|error| self.agent.fail(error));
+    }
+
+    fn obey(&mut self, order: Order) -> Result<()> {
+        match order {
+            Order::Launch { node, host, shell } => {
+                let events = self.events.clone();
+                match Branch::start(node, &host, Some(&shell), move |news| _ = events.send(Event::News(node, news))) {
+                    Ok(branch) => _ = self.branches.insert(node, branch),
+                    Err(cause) => {
+                        self.agent.parent.send(&Up { node, news: News::Gone(format!("cannot run it: {cause}")) })
+                    }
+                }
+            }
+            Order::Start(plan) => {
+                self.open_post(&plan).inspect_err(|_| self.agent.tell(News::Done))?;
+                let _ = self.plans.send(plan);
+            }
+            Order::Records(records) => {
+                if let Some(post) = self.post.take() {
+                    let gateway = Gateway::start(post, Arc::new(Directory::new(&records)?))?;
+                    self.agent.gateway.get_or_init(|| gateway);
+                }
+                let _ = self.records.send(records);
+            }
+            Order::Input(piece) => _ = self.input.send(piece),
+            Order::OutputTaken { len, closed } => {
+                if let Ok(mut output) = self.agent.output.lock() {
+                    output.0 -= len;
+                    closed.inspect(|stream| output.1[*stream] = true);
+                }
+                self.agent.output_taken.notify_all();
+            }
+            Order::Signal(signal) => signals::send(std::process::id() as i32, signal),
+            Order::UsesMpi => self.agent.uses_mpi.store(true, Relaxed),
+            Order::End => self.agent.must_end.store(true, Relaxed),
+            Order::Leave => self.leave(),
+            Order::Beat(station) => self.note_pulse(None, station),
+        }
+        Ok(())
+    }
+
+    fn open_post(&mut self, plan: &Plan) -> Result<()> {
+        let settings = plan.options.settings()?;
+        (self.station, self.timeout) = (Some(plan.station), settings.network_timeout);
+        let role = if plan.is_named_gateway { Role::NamedGateway } else { Role::Agent };
+        let post = Post::open(&settings, role, plan.spans_hosts).or_else(|cause| {
+            // The launcher's own host need not be on the job's network.
+            let is_bystander = plan.ranks.is_empty() && !plan.is_named_gateway;
+            if is_bystander { Post::open(&settings, role, false) } else { Err(cause) }
+        })?;
+        self.agent.tell(News::Card(post.card()));
+        self.post = Some(post);
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! An agent as its parent sees it: a process, most often ssh, with messages on its input and output.
+
+use super::link::{self, Down, News, NodeId, Outlet, Up};
+use crate::run::{hosts, signals};
+use anyhow::{Context, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, path::Path, thread};
+
+/// How agents are started on other hosts.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum RemoteShell {
+    /// These words, a host, and a line for its shell.
+    Like(Vec<String>),
+    Srun,
+}
+
+impl RemoteShell {
+    pub fn choose(given: Option<&str>, timeout: Duration) -> Result<Self> {
+        let given = given.map(str::to_owned).or_else(|| env::var("TRESSE_RSH").ok().filter(|it| !it.is_empty()));
+        if given.is_none() && hosts::is_in_slurm() {
+            return Ok(Self::Srun);
+        }
+        let given = given.unwrap_or("ssh".into());
+        let words = if Path::new(&given).is_file() { Some(vec![given.clone()]) } else { shlex::split(&given) };
+        let mut words =
+            words.filter(|words| !words.is_empty()).with_context(|| format!("--rsh {given:?} is not a command"))?;
+        if words[0].contains('/') {
+            words[0] = std::path::absolute(&words[0])?.to_string_lossy().into_owned();
+        }
+        if Path::new(&words[0]).file_name().is_some_and(|name| name == "ssh") {
+            // Nobody could answer a question. An option that the user has given comes first, and so wins.
+            let limit = format!("ConnectTimeout={}", timeout.as_secs().max(1));
+            words.extend(["-x", "-T", "-o", "BatchMode=yes", "-o", &limit].map(String::from));
+        }
+        Ok(Self::Like(words))
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Like(words) => words[0].rsplit('/').next().unwrap_or_default(),
+            Self::Srun => "srun",
+        }
+    }
+
+    fn command(&self, host: &str, own: &Path) -> io::Result<Command> {
+        Ok(match self {
+            Self::Like(words) => {
+                let quoted = shlex::bytes::try_quote(own.as_os_str().as_bytes()).map_err(io::Error::other)?;
+                let mut command = Command::new(&words[0]);
+                command.args(&words[1..]).arg(host).arg(OsString::from_vec([b"exec ", &*quoted, b" agent"].concat()));
+                command
+            }
+            Self::Srun => {
+                let mut command = Command::new("srun");
+                command.args([
+                    "--nodes=1",
+                    "--ntasks=1",
+                    "--ntasks-per-node=1",
+                    "--overlap",
+                    "--whole",
+                    "--cpu-bind=none",
+                    "--mpi=none",
+                ]);
+                command.args(["--quiet", "--nodelist", host]).arg(own).arg("agent");
+                command.env_remove("SLURM_CPUS_PER_TASK").env_remove("SRUN_CPUS_PER_TASK").env_remove("SLURM_LABELIO");
+                command
+            }
+        })
+    }
+}
+
+pub struct Branch {
+    child: Arc<Mutex<Child>>,
+    outlet: Outlet,
+}
+
+impl Branch {
+    /// With no shell it starts on this host. `hear` gets all that comes from it, and at last that it is gone.
+    pub fn start(
+        node: NodeId,
+        host: &str,
+        shell: Option<&RemoteShell>,
+        hear: impl Fn(Up) + Clone + Send + 'static,
+    ) -> io::Result<Self> {
+        let own = env::current_exe()?;
+        let mut command = shell.map_or_else(|| Ok(Command::new(&own)), |shell| shell.command(host, &own))?;
+        // The terminal's signals are for the launcher, which passes them on.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if shell.is_none() {
+            // Under one of its other names, this program would take the word for a rank's command.
+            command.arg0("tresse").arg("agent");
+        }
+        let prepare = || {
+            signals::restore();
+            Ok(set_parent_process_death_signal(Some(Signal::TERM))?)
+        };
+        // SAFETY: the closure makes only system calls, which are safe between `fork` and `exec`.
+        let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        let ((input, output), errors) =
+            child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).expect("all are piped");
+        let (child, has_spoken, (complaints, last_words)) =
+            (Arc::new(Mutex::new(child)), Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let (is_up, say) = (has_spoken.clone(), hear.clone());
+        thread::spawn(move || {
+            for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&line).trim().to_owned();
+                if is_up.load(Relaxed) && line.starts_with("tresse: ") {
+                    say(Up { node, news: News::Said(line) });
+                } else if !line.is_empty() {
+                    let _ = complaints.send(line);
+                }
+            }
+        });
+        let process = child.clone();
+        thread::spawn(move || {
+            for Up { node: named, news } in link::messages(output) {
+                has_spoken.store(true, Relaxed);
+                hear(Up { node: if named == link::OWN { node } else { named }, news });
+            }
+            let last = std::iter::from_fn(|| last_words.recv_timeout(Duration::from_millis(200)).ok()).last();
+            let status = || wait(&process, Duration::from_millis(200)).map(|status| format!("it ended with {status}"));
+            hear(Up { node, news: News::Gone(last.or_else(status).unwrap_or("its connection was closed".into())) });
+        });
+        Ok(Self { child, outlet: Outlet::new(input) })
+    }
+
+    pub fn send(&self, message: &Down) {
+        self.outlet.send(message);
+    }
+
+    /// Asks the agent to leave, and kills its process if that takes longer than `limit`.
+    pub fn dismiss(self, limit: Duration) {
+        self.send(&Down { way: None, order: link::Order::Leave });
+        drop(self.outlet);
+        if wait(&self.child, limit).is_none() {
+            let _ = self.child.lock().map(|mut child| child.kill().and_then(|()| child.wait()));
+        }
+    }
+}
+
+fn wait(child: &Mutex<Child>, limit: Duration) -> Option<std::process::ExitStatus> {
+    let start = Instant::now();
+    loop {
+        match child.lock().ok()?.try_wait().ok()? {
+            None if start.elapsed() < limit => {}
+            status => return status,
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+}

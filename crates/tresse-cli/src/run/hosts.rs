@@ -1,0 +1,250 @@
+//! Lists of hosts in every spelling, and which ranks go to each.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::io::Read;
+use std::{env, fs, net::IpAddr, path::Path};
+
+/// Stands for every name of the launcher's own host.
+pub const HERE: &str = "localhost";
+const LONGEST_FILE: u64 = 64 << 20;
+const MOST_SLOTS: usize = 1 << 24;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub slots: Option<usize>,
+}
+
+fn checked_name(name: &str) -> Result<String> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.:@%".contains(letter);
+    let is_sound =
+        !name.is_empty() && name.len() <= 320 && !name.starts_with(['-', ':', '@']) && name.chars().all(is_allowed);
+    ensure!(is_sound || name.parse::<IpAddr>().is_ok(), "{name:?} is not a host's name or address");
+    Ok(name.to_owned())
+}
+
+fn slot_count(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|count| (1..=MOST_SLOTS).contains(count));
+    count.with_context(|| format!("{text:?} is not a number of slots from 1 up"))
+}
+
+/// `name`, `name:slots`, an IPv6 address, or `[address]:slots`.
+fn entry(text: &str) -> Result<Host> {
+    let (name, slots) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, "")) => (address, None),
+        Some((address, rest)) => (address, Some(rest.strip_prefix(':').unwrap_or(text))),
+        None if text.parse::<IpAddr>().is_ok() => (text, None),
+        None => text.split_once(':').map_or((text, None), |(name, slots)| (name, Some(slots))),
+    };
+    Ok(Host { name: checked_name(name)?, slots: slots.map(slot_count).transpose()? })
+}
+
+pub fn parse_list(list: &str) -> Result<Vec<Host>> {
+    let hosts: Vec<Host> = list.split([',', ' ']).filter(|text| !text.is_empty()).map(entry).collect::<Result<_>>()?;
+    ensure!(!hosts.is_empty(), "the list of hosts is empty");
+    Ok(hosts)
+}
+
+fn parse_line(line: &str) -> Result<Option<Host>> {
+    let line = line.split('#').next().unwrap_or_default().split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    let mut words = line.split_whitespace();
+    let Some(mut host) = words.next().map(entry).transpose()? else { return Ok(None) };
+    let mut most = None;
+    for word in words {
+        match word.split_once('=').map(|(key, value)| (key.to_lowercase(), value)) {
+            Some((key, count)) if ["slots", "cpu", "cpus", "count", "np", "ncpus"].contains(&&*key) => {
+                host.slots = Some(slot_count(count)?);
+            }
+            Some((key, count)) if ["max_slots", "max-slots"].contains(&&*key) => most = Some(slot_count(count)?),
+            Some((key, user)) if ["user", "username"].contains(&&*key) => {
+                host.name = checked_name(&format!("{user}@{}", host.name))?;
+            }
+            // These tune Hydra.
+            Some((key, _)) if ["binding", "ifhn"].contains(&&*key) => {}
+            None if word.starts_with(|first: char| first.is_ascii_digit()) => host.slots = Some(slot_count(word)?),
+            _ => bail!("{word:?} is not understood; write `host`, `host:4` or `host slots=4`"),
+        }
+    }
+    Ok(Some(Host { slots: host.slots.or(most), ..host }))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+fn parse_file(bytes: &[u8]) -> Result<Vec<Host>> {
+    // Files that have been joined may have a byte order mark in the middle.
+    let text = decode(bytes).replace('\u{feff}', "").replace("\r\n", "\n");
+    let parse = |(line, number): (&str, usize)| parse_line(line).with_context(|| format!("line {number}")).transpose();
+    let hosts: Vec<Host> = text.split(['\n', '\r']).zip(1..).filter_map(parse).collect::<Result<_>>()?;
+    ensure!(!hosts.is_empty(), "it names no host");
+    Ok(hosts)
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<Host>> {
+    let read = || {
+        let mut bytes = Vec::new();
+        fs::File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= LONGEST_FILE, "it is longer than {} MiB", LONGEST_FILE >> 20);
+        parse_file(&bytes)
+    };
+    read().with_context(|| format!("cannot use the host file {}", path.display()))
+}
+
+/// `counts` is as in `4(x2),1`.
+fn slurm_hosts(nodes: &str, counts: Option<&str>) -> Result<Vec<Host>> {
+    let names = hostlist_parser::parse(nodes).map_err(|_| anyhow!("{nodes:?} is not a list of nodes"))?;
+    let mut slots = Vec::new();
+    for group in counts.iter().flat_map(|counts| counts.split(',')) {
+        let (count, times) = group.trim_end_matches(')').split_once("(x").unwrap_or((group, "1"));
+        slots.extend(std::iter::repeat_n(slot_count(count)?, slot_count(times)?.min(names.len())));
+    }
+    let host =
+        |(index, name): (usize, &String)| Ok(Host { name: checked_name(name)?, slots: slots.get(index).copied() });
+    names.iter().enumerate().map(host).collect()
+}
+
+pub fn is_in_slurm() -> bool {
+    env::var_os("SLURM_JOB_NODELIST").is_some()
+}
+
+/// The hosts that a batch system has given this job. A rank that starts a job of its own keeps to its host.
+pub fn of_allocation() -> Result<Vec<Host>> {
+    let is_a_rank = env::var_os(tresse_boot::JOB_VARIABLE).is_some()
+        || env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks != "1");
+    match (env::var("SLURM_JOB_NODELIST"), env::var_os("PBS_NODEFILE")) {
+        _ if is_a_rank => Ok(Vec::new()),
+        (Ok(nodes), _) => {
+            let counts = env::var("SLURM_TASKS_PER_NODE").or_else(|_| env::var("SLURM_JOB_CPUS_PER_NODE")).ok();
+            slurm_hosts(&nodes, counts.as_deref()).context("cannot read the Slurm allocation")
+        }
+        (_, Some(file)) => read_file(Path::new(&file)),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Gives this host one name, and each host one entry. A host that is repeated has a slot for each time.
+pub fn merge(hosts: Vec<Host>) -> Vec<Host> {
+    let own = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+    let addresses = std::cell::LazyCell::new(tresse_tcp::networks_of_this_host);
+    let is_here = |name: &str| match name.parse::<IpAddr>() {
+        Ok(address) => address.is_loopback() || addresses.iter().any(|(own, _)| *own == address),
+        Err(_) => {
+            let name = name.to_lowercase();
+            let is_short_for = |short: &str, long: &str| long.split('.').next() == Some(short);
+            name == HERE
+                || name == own
+                || is_short_for(&name, &own)
+                || is_short_for(&own, &name)
+                || env::var("SLURMD_NODENAME").is_ok_and(|node| node == name)
+        }
+    };
+    let (mut merged, mut indices) = (Vec::<Host>::new(), HashMap::new());
+    for Host { name, slots } in hosts {
+        let name = if is_here(&name) { HERE.to_owned() } else { name };
+        let index = *indices.entry(name.clone()).or_insert(merged.len());
+        match merged.get_mut(index) {
+            Some(known) => known.slots = Some(known.slots.unwrap_or(1) + slots.unwrap_or(1)),
+            None => merged.push(Host { name, slots }),
+        }
+    }
+    merged
+}
+
+/// The ranks of each host. They fill the slots in order and then start again, or with no slots given divide evenly.
+pub fn assign(hosts: &[Host], ranks: usize, deals_in_turn: bool) -> Vec<Vec<u32>> {
+    let is_even = hosts.iter().all(|host| host.slots.is_none());
+    let even = |index: usize| ranks / hosts.len() + usize::from(index < ranks % hosts.len());
+    let slots = |index: usize| if is_even { even(index) } else { hosts[index].slots.unwrap_or(1).min(ranks) };
+    let seats = (0..hosts.len()).flat_map(|host| (0..slots(host)).map(move |slot| (slot, host)));
+    let mut round: Vec<(usize, usize)> = if deals_in_turn { seats.collect() } else { seats.take(ranks).collect() };
+    if deals_in_turn {
+        round.sort_unstable();
+    }
+    let mut shares = vec![Vec::new(); hosts.len()];
+    (0..ranks as u32).zip(round.iter().cycle()).for_each(|(rank, (_, host))| shares[*host].push(rank));
+    shares
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelt(hosts: &[Host]) -> String {
+        let one =
+            |host: &Host| format!("{}{}", host.name, host.slots.map(|slots| format!("*{slots}")).unwrap_or_default());
+        hosts.iter().map(one).collect::<Vec<_>>().join(" ")
+    }
+
+    const FILE: &str =
+        "# cluster\nn1 slots=4 max_slots=8\n\n n2:2 ifhn=x  # Hydra\nn3\t\nn3\nn4 slots = 3\n[fd00::1]:2\nfd00::2";
+    const READ: &str = "n1*4 n2*2 n3*2 n4*3 fd00::1*2 fd00::2";
+
+    #[test]
+    fn a_file_is_read_however_it_was_saved() {
+        let wide = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{FILE}").encode_utf16().flat_map(unit).collect();
+        let windows = format!("\u{feff}{}\r\n", FILE.replace('\n', "\r\n"));
+        let latin = [b"# caf\xe9\n", FILE.as_bytes()].concat();
+        let saved: [Vec<u8>; 6] = [
+            FILE.into(),
+            windows.into(),
+            FILE.replace('\n', "\r").into(),
+            latin,
+            wide(u16::to_le_bytes),
+            wide(u16::to_be_bytes),
+        ];
+        for bytes in saved {
+            assert_eq!(spelt(&merge(parse_file(&bytes).unwrap())), READ);
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named_by_its_number() {
+        for line in ["n2 slots=many", "n2:0", "-oProxyCommand=x", "n2 n3", "n2;reboot", "n2 slot=2"] {
+            let error = parse_file(format!("n1\r\n\r\n{line}\r\n").as_bytes()).unwrap_err();
+            assert!(format!("{error:#}").starts_with("line 3: "), "{error:#}");
+        }
+    }
+
+    #[test]
+    fn fuzzed_files_give_sound_hosts_or_an_error() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..20_000 {
+            let mut bytes = FILE.as_bytes().to_vec();
+            for _ in 0..random.usize(1..4) {
+                let byte = if random.bool() { random.u8(..) } else { *random.choice(b"-:=[]# \n\r09@").unwrap() };
+                bytes.insert(random.usize(..bytes.len()), byte);
+            }
+            for host in parse_file(&bytes).unwrap_or_default() {
+                assert!(
+                    !host.name.starts_with('-')
+                        && host.name.bytes().all(|byte| byte.is_ascii_graphic())
+                        && host.slots != Some(0)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_slurm_allocation_is_expanded() {
+        assert_eq!(spelt(&slurm_hosts("n[08-10],big", Some("4(x2),1,16")).unwrap()), "n08*4 n09*4 n10*1 big*16");
+    }
+
+    #[test]
+    fn ranks_fill_hosts_evenly_unless_slots_say_otherwise() {
+        let shares = |list, ranks, in_turn| assign(&parse_list(list).unwrap(), ranks, in_turn);
+        assert_eq!(shares("x,y,z", 5, false), [vec![0, 1], vec![2, 3], vec![4]]);
+        assert_eq!(shares("x,y:3", 6, false), [vec![0, 4], vec![1, 2, 3, 5]]);
+        assert_eq!(shares("x:4,y:4", 3, false), [vec![0, 1, 2], vec![]]);
+        assert_eq!(shares("x:4,y:4", 3, true), [vec![0, 2], vec![1]]);
+    }
+}

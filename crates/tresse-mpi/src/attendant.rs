@@ -1,0 +1,152 @@
+//! Background progress: threads that attend to a rank's messages while the program computes.
+//!
+//! One sleeps on the network, and one, started when first needed, on shared memory. While the program keeps calling
+//! MPI they only look in, less and less often. Once it stays away, they wake for each thing that arrives.
+
+use crate::lock::Found;
+use crate::{Lock, Mpi};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::{io, time::Duration};
+use tresse_tcp::Watch;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(128);
+/// Between tries, while the network's alarm rings and the program is in MPI without polling.
+const RETRY: Duration = Duration::from_micros(100);
+const FIRST_NAP: Duration = Duration::from_micros(200);
+
+pub(crate) struct Attendant {
+    /// The program has left more to do since the thread last looked.
+    is_summoned: AtomicBool,
+    /// The thread will not look soon unless the bell rings.
+    is_dozing: AtomicBool,
+    bell: OwnedFd,
+}
+
+/// The state of a rank, which a helper touches only within [`Lock::visit`].
+#[derive(Clone, Copy)]
+struct Guarded(&'static Mpi, &'static Lock);
+
+// SAFETY: see above.
+unsafe impl Send for Guarded {}
+
+impl Guarded {
+    fn visit<T>(self, work: impl FnOnce(&Mpi, Found) -> T) -> Option<T> {
+        self.1.visit(|found| work(self.0, found))
+    }
+}
+
+impl Attendant {
+    fn start(
+        name: &str,
+        mpi: &'static Mpi,
+        work: impl FnOnce(&Self, Guarded) + Send + 'static,
+    ) -> io::Result<&'static Self> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let attendant = &*Box::leak(Box::new(Self { is_summoned: true.into(), is_dozing: false.into(), bell }));
+        let guarded = Guarded(mpi, mpi.lock);
+        tresse_rail::spawn_helper(name, move || work(attendant, guarded)).map(|()| attendant)
+    }
+
+    /// Has the thread look within a millisecond or so.
+    #[inline]
+    pub fn summon(&self) {
+        if !self.is_summoned.load(Relaxed) {
+            self.is_summoned.store(true, SeqCst);
+            if self.is_dozing.load(SeqCst) {
+                let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+            }
+        }
+    }
+
+    /// Sleeps until one of `watched` is readable, and returns which are. With no limit it waits to be summoned.
+    fn sleep<const N: usize>(&self, limit: Option<Duration>, watched: [BorrowedFd; N]) -> [bool; N] {
+        self.is_dozing.store(limit.is_none_or(|limit| limit > SHORTEST_PAUSE), SeqCst);
+        let limit = if self.is_summoned.load(SeqCst) {
+            Some(limit.map_or(SHORTEST_PAUSE, |it| it.min(SHORTEST_PAUSE)))
+        } else {
+            limit
+        };
+        let descriptors = watched.into_iter().chain([self.bell.as_fd()]);
+        let mut polled: smallvec::SmallVec<[_; 3]> =
+            descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut polled, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
+        self.is_dozing.store(false, SeqCst);
+        if !polled[N].revents().is_empty() {
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        }
+        std::array::from_fn(|index| !polled[index].revents().is_empty())
+    }
+
+    fn next_pause(&self, last: Duration) -> Duration {
+        if self.is_summoned.swap(false, SeqCst) {
+            SHORTEST_PAUSE
+        } else {
+            (last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        }
+    }
+
+    /// Unless it works `in_background`, it only stands in for a program that sleeps in a wait.
+    pub fn for_network(mpi: &'static Mpi, watch: Watch, in_background: bool) -> io::Result<&'static Self> {
+        Self::start("tresse-network", mpi, move |attendant, rank| {
+            let mut pause = SHORTEST_PAUSE;
+            loop {
+                let work = |mpi: &Mpi, found| (in_background || found == Found::Napping).then(|| (found, mpi.attend()));
+                let visit = rank.visit(work).flatten();
+                pause = attendant.next_pause(if matches!(visit, Some((Found::Active, _)) | None) {
+                    pause
+                } else {
+                    Duration::ZERO
+                });
+                match visit {
+                    Some((Found::Away | Found::Napping, true)) => {}
+                    Some((Found::Away | Found::Napping, false)) | Some((Found::Active, true)) => {
+                        attendant.sleep(None, [watch.arrivals.as_fd(), watch.alarm.as_fd()]);
+                    }
+                    None if !in_background => _ = attendant.sleep((pause < LONGEST_PAUSE).then_some(pause), []),
+                    _ => {
+                        if attendant.sleep(Some(pause), [watch.alarm.as_fd()]) == [true] && visit.is_none() {
+                            std::thread::sleep(RETRY);
+                        }
+                    }
+                }
+            }
+        })
+    }
+
+    pub fn for_shared_memory(mpi: &'static Mpi) -> io::Result<&'static Self> {
+        let bed = mpi.sleeper.helper_bed();
+        Self::start("tresse-progress", mpi, move |attendant, rank| {
+            Lock::prepare_for_visits();
+            let (mut pause, mut nap) = (Some(SHORTEST_PAUSE), FIRST_NAP);
+            loop {
+                if pause != Some(Duration::ZERO) {
+                    attendant.sleep(pause, []);
+                }
+                let next = attendant.next_pause(pause.unwrap_or(LONGEST_PAUSE));
+                let visit = rank.visit(|mpi, found| {
+                    if found == Found::Away {
+                        bed.lie_down();
+                    }
+                    // A program that waits is woken by its peers, and needs no help.
+                    (found, found != Found::Napping && mpi.attend(), mpi.has_unfinished_work())
+                });
+                pause = match visit {
+                    Some((_, _, false)) => None,
+                    Some((_, true, _)) => {
+                        nap = FIRST_NAP;
+                        Some(Duration::ZERO)
+                    }
+                    Some((Found::Away, false, _)) => {
+                        bed.nap(nap);
+                        nap = LONGEST_PAUSE.min(nap * 4);
+                        Some(Duration::ZERO)
+                    }
+                    _ => Some(next),
+                };
+            }
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! The rails of a rank as one: shared memory for the peers of its host, and the braid of networks for the others.
+
+use tresse_braid::Braid;
+use tresse_layout::Buffer;
+use tresse_rail::shm::SharedMemory;
+use tresse_rail::{Flow, Header, Parcel, Peer, Rail, Sink, Tickets};
+use tresse_tcp::Tcp;
+
+/// A poll of the network takes a system call. When this many have found nothing, a wait makes only one in `SPARSE`.
+const COLD: u32 = 256;
+const SPARSE: u32 = 16;
+
+pub(crate) struct Rails {
+    local: SharedMemory,
+    pub network: Option<Box<Network>>,
+}
+
+pub(crate) struct Network {
+    pub braid: Braid<Tcp>,
+    /// Other ranks share the host, and should not be kept waiting by system calls.
+    has_neighbors: bool,
+    vain_polls: u32,
+    turns: u32,
+    /// The next poll is one of many in a wait.
+    is_spinning: bool,
+}
+
+impl Network {
+    pub fn new(braid: Braid<Tcp>, has_neighbors: bool) -> Box<Self> {
+        Box::new(Self { braid, has_neighbors, vain_polls: 0, turns: 0, is_spinning: false })
+    }
+
+    /// Whether the network can go without a poll this once.
+    pub fn can_wait(&mut self) -> bool {
+        self.turns = self.turns.wrapping_add(1);
+        self.has_neighbors && self.braid.is_quiet() && !self.turns.is_multiple_of(SPARSE)
+    }
+
+    pub fn note_spin(&mut self) {
+        self.is_spinning = true;
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        if std::mem::take(&mut self.is_spinning) && self.vain_polls >= COLD && self.can_wait() {
+            return false;
+        }
+        let moved = self.braid.poll(sink);
+        self.vain_polls = if moved { 0 } else { self.vain_polls.saturating_add(1) };
+        moved
+    }
+}
+
+impl Rails {
+    pub fn new(local: SharedMemory, network: Option<Box<Network>>) -> Self {
+        Self { local, network }
+    }
+
+    pub fn is_local(&self, peer: Peer) -> bool {
+        self.local.has(peer)
+    }
+
+    #[inline]
+    fn braid_for(&mut self, peer: Peer) -> Option<&mut Braid<Tcp>> {
+        self.network.as_mut().filter(|_| !self.local.has(peer)).map(|network| &mut network.braid)
+    }
+}
+
+impl Rail for Rails {
+    #[inline]
+    fn frame_capacity(&self) -> usize {
+        self.local.frame_capacity()
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        match self.braid_for(to) {
+            Some(braid) => braid.try_send(to, header, len, fill),
+            None => self.local.try_send(to, header, len, fill),
+        }
+    }
+
+    #[inline(always)]
+    fn try_send_quickly(
+        &mut self,
+        to: Peer,
+        flow: Flow,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        if self.local.is_open_to(to) {
+            return self.local.try_send_quickly(to, flow, header, len, fill);
+        }
+        std::hint::cold_path();
+        self.braid_for(to).is_some_and(|braid| braid.try_send_quickly(to, flow, header, len, fill))
+    }
+
+    #[inline]
+    fn schedules(&self, peer: Peer) -> bool {
+        self.network.is_some() && !self.local.has(peer)
+    }
+
+    fn post(&mut self, to: Peer, parcel: Parcel) {
+        self.braid_for(to).expect("only the network schedules").post(to, parcel);
+    }
+
+    fn flush(&mut self) {
+        self.network.iter_mut().for_each(|network| network.braid.flush());
+    }
+
+    #[inline(always)]
+    fn offer_one(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
+        self.local.offer_one(take)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.local.poll(sink) | self.network.as_mut().is_some_and(|network| network.poll(sink))
+    }
+
+    fn expose(&mut self, buffer: &Buffer) -> Option<u64> {
+        self.local.expose(buffer)
+    }
+
+    fn prefers_frames(&self, peer: Peer) -> bool {
+        self.local.prefers_frames(peer)
+    }
+
+    fn reaches(&mut self, peer: Peer) -> bool {
+        self.local.has(peer) && self.local.reaches(peer)
+    }
+
+    fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
+        self.local.read(from, address, into)
+    }
+
+    fn write(&mut self, to: Peer, address: u64, from: &Buffer) -> bool {
+        self.local.write(to, address, from)
+    }
+
+    fn open_tickets(&mut self) -> Option<Tickets> {
+        self.local.open_tickets()
+    }
+
+    fn close_tickets(&mut self, tickets: Tickets) {
+        self.local.close_tickets(tickets);
+    }
+
+    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets) -> u32 {
+        self.local.draw(owner, tickets)
+    }
+}

@@ -1,0 +1,84 @@
+//! Puts a rank's rails together.
+
+use crate::rails::Network;
+use crate::{Error, Lock, Peer, Result, error, require};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{io, sync::Arc};
+use tresse_braid::{Braid, Options, Report, strategy};
+use tresse_config::Settings;
+use tresse_rail::shm::{self, SharedMemory};
+use tresse_tcp::{Directory, Post, Role, Tcp, Watch};
+
+/// Gives the launcher a record, and returns those of all ranks.
+pub type AllGather<'a> = &'a dyn Fn(&[u8]) -> io::Result<Vec<Vec<u8>>>;
+
+pub struct Start<'a> {
+    pub rank: u32,
+    pub size: u32,
+    /// The ranks of this host in ascending order, the memory that they share, and how many cores they have.
+    pub locals: &'a [u32],
+    pub segment: BorrowedFd<'a>,
+    pub cores: u32,
+    pub all_gather: AllGather<'a>,
+    pub settings: Settings,
+    pub lock: &'static Lock,
+    /// Ends the job, for a fault that belongs to no one call.
+    pub fail: fn(Error) -> !,
+}
+
+/// What a rank has if it uses the network.
+pub(crate) struct Connected {
+    pub network: Box<Network>,
+    pub watch: Watch,
+    pub directory: Arc<Directory>,
+}
+
+impl Start<'_> {
+    pub(crate) fn open_shared_memory(&self) -> Result<SharedMemory> {
+        let options = shm::Options { single_copy: self.settings.single_copy, huge_pages: self.settings.huge_pages };
+        let (me, count) = (Peer(self.rank), self.locals.len());
+        let opened = if self.settings.rails.shared_memory {
+            SharedMemory::open(self.segment, me, &self.locals.iter().copied().map(Peer).collect::<Vec<_>>(), options)
+        } else {
+            // What a rank sends to itself needs no network.
+            let own = rustix::fs::memfd_create("tresse-segment", rustix::fs::MemfdFlags::CLOEXEC);
+            own.map_err(Into::into).and_then(|own| SharedMemory::open(own.as_fd(), me, &[me], options))
+        };
+        opened.map_err(|cause| {
+            error!(NO_MEM, "cannot map shared memory for {count} ranks: {cause}; is `ulimit -v` or `ulimit -f` low?")
+        })
+    }
+
+    pub(crate) fn connect(&self) -> Result<Option<Connected>> {
+        let Self { settings, size, fail, .. } = self;
+        let default_strategy =
+            strategy::named(&settings.strategy).map_err(|cause| error!(ARG, "TRESSE_STRATEGY: {cause}"))?;
+        let spans_hosts = self.locals.len() < *size as usize;
+        if !spans_hosts && (settings.rails.shared_memory || *size == 1) {
+            return Ok(None);
+        }
+        require!(settings.rails.tcp, ARG, "the job has several hosts, but TRESSE_RAILS leaves out tcp");
+        let open = || -> io::Result<_> {
+            let post = Post::open(settings, Role::Rank, spans_hosts)?;
+            let directory = Arc::new(Directory::new(&(self.all_gather)(&post.card())?)?);
+            let tcp = Tcp::new(post, directory.clone(), *size as usize)?;
+            Ok((tcp.watch()?, tcp, directory))
+        };
+        let (watch, tcp, directory) = open().map_err(|cause| error!(OTHER, "cannot set up TCP: {cause}"))?;
+        let fail = *fail;
+        let report = move |report| match report {
+            Report::Note(note) => _ = io::Write::write_all(&mut io::stderr(), format!("tresse: {note}\n").as_bytes()),
+            Report::Fatal(message) => fail(error!(OTHER, "{message}")),
+        };
+        let options = Options {
+            strategies: strategy::built_in(),
+            default_strategy,
+            timeout: settings.network_timeout.as_secs_f64(),
+            is_attended: settings.background_progress,
+            report: Box::new(report),
+        };
+        let has_neighbors = settings.rails.shared_memory && self.locals.len() > 1;
+        let network = Network::new(Braid::new(tcp, Peer(self.rank), options), has_neighbors);
+        Ok(Some(Connected { network, watch, directory }))
+    }
+}

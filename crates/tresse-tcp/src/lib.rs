@@ -1,0 +1,19 @@
+//! The wire between hosts: TCP connections that prove they belong to the job, and gateways that splice them.
+//! It knows nothing of packets.
+//!
+//! Each rank, and each of the launcher's agents, is a *station*: it opens a [`Post`], and gives its card to the others
+//! through the launcher. From all the cards comes the [`Directory`]. Read [`Tcp`] next.
+
+mod card;
+mod directory;
+mod gateway;
+mod handshake;
+mod socket;
+mod switchboard;
+mod wire;
+
+pub use card::{Post, Role, networks_of_this_host};
+pub use directory::Directory;
+pub use gateway::Gateway;
+pub use switchboard::answers;
+pub use wire::{Tcp, Watch};

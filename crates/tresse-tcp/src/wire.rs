@@ -1,0 +1,188 @@
+//! A rank's connections.
+
+use crate::directory::{Directory, Way};
+use crate::switchboard::{Errand, Signal, Switchboard};
+use crate::{Gateway, Post, socket};
+use rustc_hash::FxHashMap;
+use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::{io, sync::Arc, time::Duration};
+use tresse_layout::Buffer;
+use tresse_rail::Peer;
+use tresse_rail::wire::{Event, PathId, Purpose, Route, Seconds, Wire};
+
+/// While one connection brings all the data, it is read without asking the kernel which are ready, but for once in
+/// this time. That saves each message a system call.
+const SURVEY_INTERVAL: Seconds = 4e-6;
+
+struct Connection {
+    socket: OwnedFd,
+    awaits_room: bool,
+}
+
+pub struct Tcp {
+    switchboard: Switchboard,
+    connections: FxHashMap<PathId, Connection>,
+    ranks: usize,
+    /// The last connection that brought data, and whether the one before was the same.
+    last_ready: Option<(PathId, bool)>,
+    last_survey: Seconds,
+    timer: OwnedFd,
+    gateway: Option<Gateway>,
+}
+
+/// What a thread can sleep on until a poll is due.
+pub struct Watch {
+    /// Readable when something has arrived.
+    pub arrivals: OwnedFd,
+    /// Readable from the moment given to [`Wire::poll_at`] until that is called again.
+    pub alarm: OwnedFd,
+}
+
+impl Tcp {
+    /// The first `ranks` stations of the directory are peers.
+    pub fn new(post: Post, directory: Arc<Directory>, ranks: usize) -> io::Result<Self> {
+        Ok(Self {
+            switchboard: Switchboard::new(post.identity(directory)?, Some(post.listener))?,
+            connections: Default::default(),
+            ranks,
+            last_ready: None,
+            last_survey: 0.0,
+            timer: time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
+            gateway: None,
+        })
+    }
+
+    pub fn watch(&self) -> io::Result<Watch> {
+        Ok(Watch { arrivals: self.switchboard.epoll.try_clone()?, alarm: self.timer.try_clone()? })
+    }
+
+    fn ways(&self, peer: Peer) -> Vec<Way> {
+        let (directory, me) = (&self.switchboard.identity.directory, self.switchboard.identity.station);
+        directory.direct_ways(me, peer.index()).into_iter().chain(directory.detours(me, peer.index(), true)).collect()
+    }
+
+    /// The route by which this rank would dial back.
+    fn route_of(&self, peer: Peer, dialler: usize, address: Option<SocketAddr>) -> usize {
+        let (ways, source) = (self.ways(peer), address.map(|address| address.ip().to_canonical()));
+        let has_source = |way: &Way| way.addresses.iter().any(|address| Some(address.ip()) == source);
+        let exact = ways.iter().position(|way| way.station == dialler && has_source(way));
+        let alike = ways.iter().position(|way| (way.station == peer.index()) == (dialler == peer.index()));
+        exact.or(alike).unwrap_or(0)
+    }
+
+    fn translate(&mut self, signal: Signal) -> Option<Event> {
+        let connection = |socket| Connection { socket, awaits_room: false };
+        Some(match signal {
+            Signal::Ready(token) => {
+                let path = PathId(token);
+                self.last_ready = Some((path, self.last_ready.is_some_and(|(last, _)| last == path)));
+                Event::Readable(path)
+            }
+            Signal::Reached(call) => Event::Reached(PathId(call)),
+            Signal::Failed(call, cause) => Event::Failed(PathId(call), cause),
+            Signal::Connected(call, socket) => {
+                self.connections.insert(PathId(call), connection(socket));
+                Event::Opened(PathId(call))
+            }
+            Signal::Greeted { socket, errand, .. }
+                if errand.destination != self.switchboard.identity.station || errand.origin >= self.ranks =>
+            {
+                self.switchboard.forget(&socket);
+                if self.gateway.is_none() {
+                    self.gateway = Gateway::spawn(self.switchboard.identity.clone(), None).ok();
+                }
+                self.gateway.as_ref()?.take_over(socket, errand);
+                return None;
+            }
+            Signal::Greeted { token, socket, errand, dialler, address } => {
+                let (path, peer) = (PathId(token), Peer(errand.origin as u32));
+                self.connections.insert(path, connection(socket));
+                Event::Accepted { path, peer, route: self.route_of(peer, dialler, address), purpose: errand.purpose }
+            }
+        })
+    }
+
+    #[inline]
+    fn socket(&self, path: PathId) -> io::Result<&OwnedFd> {
+        Ok(&self.connections.get(&path).ok_or(io::ErrorKind::NotConnected)?.socket)
+    }
+}
+
+impl Wire for Tcp {
+    #[inline]
+    fn now(&self) -> Seconds {
+        let now = time::clock_gettime(ClockId::Monotonic);
+        now.tv_sec as f64 + now.tv_nsec as f64 * 1e-9
+    }
+
+    fn routes(&mut self, peer: Peer) -> Vec<Route> {
+        self.ways(peer)
+            .into_iter()
+            .map(|way| Route { name: way.name, is_detour: way.station != peer.index() })
+            .collect()
+    }
+
+    fn describe(&self, peer: Peer) -> String {
+        let directory = &self.switchboard.identity.directory;
+        format!("rank {} on {}", peer.0, directory.host_name(peer.index()))
+    }
+
+    fn dial(&mut self, peer: Peer, route: usize, purpose: Purpose) -> PathId {
+        let errand = Errand { origin: self.switchboard.identity.station, destination: peer.index(), purpose, hops: 0 };
+        let ways = self.ways(peer);
+        self.last_survey = 0.0;
+        PathId(self.switchboard.call(&ways[route..=route], errand))
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Seconds, events: &mut Vec<Event>) {
+        if let Some((path, true)) = self.last_ready
+            && now - self.last_survey < SURVEY_INTERVAL
+        {
+            return events.push(Event::Readable(path));
+        }
+        self.last_survey = now;
+        self.switchboard.poll(Some(Duration::ZERO));
+        let mut signals = std::mem::take(&mut self.switchboard.signals);
+        events.extend(signals.drain(..).filter_map(|signal| self.translate(signal)));
+        self.switchboard.signals = signals;
+    }
+
+    #[inline]
+    fn write(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize> {
+        let connection = self.connections.get_mut(&path).ok_or(io::ErrorKind::NotConnected)?;
+        let written = socket::write(&connection.socket, head, body)?;
+        let awaits_room = written < head.len() + body.len();
+        if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
+            self.switchboard.watch(&connection.socket, path.0, true, awaits_room)?;
+        }
+        Ok(written)
+    }
+
+    #[inline]
+    fn read(&mut self, path: PathId, into: &mut [u8]) -> io::Result<usize> {
+        socket::read(self.socket(path)?, into)
+    }
+
+    fn read_in_place(&mut self, path: PathId, into: &Buffer) -> io::Result<usize> {
+        socket::read_in_place(self.socket(path)?, into)
+    }
+
+    fn close(&mut self, path: PathId) {
+        self.last_ready.take_if(|(last, _)| *last == path);
+        match self.connections.remove(&path) {
+            Some(connection) => self.switchboard.forget(&connection.socket),
+            None => self.switchboard.hang_up(path.0),
+        }
+    }
+
+    fn poll_at(&mut self, moment: Option<Seconds>) {
+        let never = Timespec { tv_sec: 0, tv_nsec: 0 };
+        // A microsecond more, so that rounding cannot make the poll come too early to count.
+        let moment = moment.and_then(|moment| Timespec::try_from(Duration::from_secs_f64(moment + 1e-6)).ok());
+        let setting = Itimerspec { it_interval: never, it_value: moment.unwrap_or(never) };
+        let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);
+    }
+}
