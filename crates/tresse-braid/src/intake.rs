@@ -199,7 +199,8 @@ impl Strand {
             self.advance_chunk(index, len, loom, sink)?;
             return Ok((len, place.len()));
         }
-        let len = loom.wire.read(id, inbox).map_err(|_| Fault::Closed)?;
+        let mut reads = (0..std::mem::replace(&mut loom.tries, 1)).map(|_| loom.wire.read(id, inbox));
+        let len = reads.find(|read| !matches!(read, Ok(0))).unwrap_or(Ok(0)).map_err(|_| Fault::Closed)?;
         let mut bytes = &inbox[..len];
         while !bytes.is_empty() {
             let used = match &mut self.paths[index].reading {

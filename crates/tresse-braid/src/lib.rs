@@ -90,6 +90,8 @@ struct Loom<W> {
     lost_routes: FxHashSet<String>,
     extra_paths: usize,
     is_leaving: bool,
+    /// How often the next read is tried.
+    tries: u32,
     counters: Counters,
     me: Peer,
 }
@@ -133,6 +135,7 @@ impl<W: Wire> Braid<W> {
             lost_routes: Default::default(),
             extra_paths: 0,
             is_leaving: false,
+            tries: 1,
             counters: Counters::default(),
             me,
         };
@@ -165,6 +168,11 @@ impl<W: Wire> Braid<W> {
     #[inline]
     pub fn is_quiet(&self) -> bool {
         self.active.is_empty() && self.loom.sent.is_empty()
+    }
+
+    /// Lets the next poll try a read this often, if there is only one path to read and nothing else to do.
+    pub fn linger(&mut self, tries: u32) {
+        self.loom.tries = tries;
     }
 
     /// Says that this rank needs nothing more from its peers, and returns whether they have all that it sent.
@@ -247,6 +255,10 @@ impl<W: Wire> Rail for Braid<W> {
     ) -> bool {
         len <= LONGEST_COPIED_FRAME
             && self.with_strand(to, |strand, loom, _| {
+                if let Some(path) = strand.clear_path() {
+                    strand.send_straight(path, header, len, fill, loom);
+                    return true;
+                }
                 let service = || loom.services.get(&(to, flow)).copied();
                 let Some(bytes) = strand.window.add_copy(flow, service, header, len) else { return false };
                 fill(bytes);
@@ -289,6 +301,9 @@ impl<W: Wire> Rail for Braid<W> {
         }
         let mut events = std::mem::take(&mut self.events);
         loom.wire.poll(loom.now, &mut events);
+        if events.len() != 1 || moved || !self.is_quiet() {
+            self.loom.tries = 1;
+        }
         for event in events.drain(..) {
             moved |= self.handle(event, sink);
         }

@@ -6,6 +6,7 @@ use crate::packet::{self, Kind, Malformed};
 use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
 use crate::strategy::{Composed, Packet, PathView, Room, Spreading};
+use tresse_rail::Header;
 use tresse_rail::wire::{PathId, Seconds, Wire};
 
 /// After this many packets in a row, each hard on the last, the rail counts as busy and further frames wait.
@@ -47,12 +48,42 @@ impl Outflow {
         if consumed > self.frame_bytes { Err(Malformed) } else { Ok(()) }
     }
 
+    #[inline]
+    fn number_frames(&mut self, bytes: Vec<u8>) -> Load {
+        self.next_frames += 1;
+        self.frame_bytes += (bytes.len() - packet::PREFIX) as u64;
+        Load::Frames { number: self.next_frames - 1, bytes }
+    }
+
     pub fn has_credit(&self) -> bool {
         self.frame_bytes - self.consumed < CREDIT
     }
 }
 
 impl Strand {
+    /// The path on which a frame can go straight out, since nothing waits and there is nothing to choose.
+    #[inline]
+    pub fn clear_path(&self) -> Option<usize> {
+        if self.outflow.is_in_burst() || self.has_waiting() || !self.outflow.has_credit() {
+            return None;
+        }
+        let index = self.paths.iter().position(|path| Some(path.id) == self.outflow.preferred)?;
+        let path = &self.paths[index];
+        (path.is_usable() && path.is_writable() && path.queued() == 0 && path.bytes_in_flight < SHORTEST_TIMED && path.suspected_since.is_none()).then_some(index)
+    }
+
+    #[inline]
+    pub fn send_straight<W: Wire>(&mut self, path: usize, header: Header, len: usize, fill: impl FnOnce(&mut [u8]), loom: &mut Loom<W>) {
+        let mut bytes = loom.spare_packets.pop().unwrap_or_default();
+        bytes.resize(packet::PREFIX, 0);
+        fill(packet::add_frame(&mut bytes, header, len));
+        let load = self.outflow.number_frames(bytes);
+        loom.now = loom.wire.now();
+        self.transmit(path, self.prefix(Kind::Frames, load.len(), loom.is_leaving, loom.now), Some(load), loom);
+        (self.outflow.burst, self.outflow.last_sent) = (1, loom.wire.now());
+        loom.counters.frames += 1;
+    }
+
     /// For a frame that has just been copied into the window.
     #[inline]
     pub fn send_or_hold<W: Wire>(&mut self, loom: &mut Loom<W>) {
@@ -160,11 +191,8 @@ impl Strand {
         self.outflow.views = views;
         let (index, load) = match composed {
             Composed::Frames => {
-                let number = self.outflow.next_frames;
-                self.outflow.next_frames += 1;
-                self.outflow.frame_bytes += (bytes.len() - packet::PREFIX) as u64;
                 self.outflow.preferred = Some(self.paths[quickest].id);
-                (quickest, Load::Frames { number, bytes })
+                (quickest, self.outflow.number_frames(bytes))
             }
             Composed::Chunk { path, header, offset, body, token } => {
                 loom.spare_packets.push(bytes);

@@ -127,6 +127,7 @@ impl Mpi {
     pub(crate) fn attend(&self) -> bool {
         let moved = self.engine().progress();
         let moved = moved | (!self.tasks.is_empty() && self.tasks.run(false));
+        self.engine().rail().network.iter_mut().for_each(|network| network.braid.wire().prepare_for_sleep());
         if moved {
             self.rouse();
         }

@@ -9,6 +9,9 @@ use tresse_tcp::Tcp;
 /// A poll of the network takes a system call. When this many have found nothing, a wait makes only one in `SPARSE`.
 const COLD: u32 = 256;
 const SPARSE: u32 = 16;
+/// A rank that is alone on its host starts a wait with polls that each try a read many times, in a shorter loop.
+const LINGERING_POLLS: u32 = 8;
+const LINGER: u32 = 48;
 
 pub(crate) struct Rails {
     local: SharedMemory,
@@ -42,8 +45,11 @@ impl Network {
 
     #[inline(never)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        if std::mem::take(&mut self.is_spinning) && self.vain_polls >= COLD && self.can_wait() {
-            return false;
+        if std::mem::take(&mut self.is_spinning) {
+            if self.vain_polls >= COLD && self.can_wait() {
+                return false;
+            }
+            self.braid.linger(if self.has_neighbors || self.vain_polls > LINGERING_POLLS { 1 } else { LINGER });
         }
         let moved = self.braid.poll(sink);
         self.vain_polls = if moved { 0 } else { self.vain_polls.saturating_add(1) };

@@ -108,6 +108,12 @@ impl Directory {
         self.stations[station].host
     }
 
+    /// Whether an address is in one of the networks of a station's host.
+    pub(crate) fn is_nearby(&self, station: usize, address: IpAddr) -> bool {
+        let (address, networks) = (address.to_canonical(), &self.hosts[self.stations[station].host].networks);
+        address.is_loopback() || networks.iter().any(|network| Address(address, network.1).network() == *network)
+    }
+
     fn owns(&self, host: usize, address: IpAddr) -> bool {
         self.hosts[host].interfaces.iter().flat_map(|it| &it.addresses).any(|own| own.0 == address)
     }

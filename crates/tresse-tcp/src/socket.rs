@@ -44,7 +44,6 @@ pub(crate) fn listen(ports: Option<RangeInclusive<u16>>, everywhere: bool) -> io
             None => (open(AddressFamily::INET)?, Ipv4Addr::LOCALHOST.into()),
         };
         sockopt::set_socket_reuseaddr(&socket, port != 0)?;
-        choose_congestion_control(&socket);
         net::bind(&socket, &SocketAddr::new(address, port))?;
         net::listen(&socket, i32::MAX)?;
         let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
@@ -61,10 +60,11 @@ pub(crate) fn listen(ports: Option<RangeInclusive<u16>>, everywhere: bool) -> io
     })
 }
 
-/// The scheduler keeps queues short by itself. A control that paces, such as BBR, would only add timers and pauses.
-fn choose_congestion_control(socket: &OwnedFd) {
+/// The scheduler keeps queues short by itself, so a control that paces, such as BBR, only adds timers and pauses.
+/// Within one network, the simplest is the quickest.
+pub(crate) fn choose_congestion_control(socket: &OwnedFd, is_nearby: bool) {
     if sockopt::tcp_congestion(socket).is_ok_and(|name| name.starts_with("bbr")) {
-        let _ = sockopt::set_tcp_congestion(socket, "cubic").or_else(|_| sockopt::set_tcp_congestion(socket, "reno"));
+        let _ = sockopt::set_tcp_congestion(socket, if is_nearby { "reno" } else { "cubic" });
     }
 }
 
@@ -73,7 +73,6 @@ pub(crate) fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = with_descriptor(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
     sockopt::set_tcp_nodelay(&socket, true)?;
-    choose_congestion_control(&socket);
     watch_host(&socket, Some(Duration::from_secs(2)));
     match net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),

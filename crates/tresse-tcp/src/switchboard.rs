@@ -133,8 +133,11 @@ impl Switchboard {
     /// Watches a descriptor for reading, under a new token.
     pub fn adopt(&mut self, descriptor: &OwnedFd) -> io::Result<u64> {
         let token = self.token();
-        epoll::add(&self.epoll, descriptor, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?;
-        Ok(token)
+        self.remember(descriptor, token).map(|()| token)
+    }
+
+    pub fn remember(&self, descriptor: &OwnedFd, token: u64) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, descriptor, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?)
     }
 
     pub fn watch(&self, socket: &OwnedFd, token: u64, reading: bool, writing: bool) -> io::Result<()> {
@@ -164,6 +167,7 @@ impl Switchboard {
             let Errand { purpose, hops, .. } = errand;
             let hello = Hello { dialler, dialled, origin, destination, purpose, hops, nonce: socket::random() };
             let started = socket::connect(address).and_then(|socket| {
+                socket::choose_congestion_control(&socket, directory.is_nearby(self.identity.station, address.ip()));
                 let token = self.adopt(&socket)?;
                 self.watch(&socket, token, true, true)?;
                 self.attempts
@@ -278,7 +282,8 @@ impl Switchboard {
         match self.hear(&mut stranger) {
             Ok(None) => _ = self.strangers.insert(token, stranger),
             Ok(Some((errand, dialler))) => {
-                let Stranger { socket, address, .. } = stranger;
+                let (Stranger { socket, address, .. }, Identity { directory, station, .. }) = (stranger, &self.identity);
+                socket::choose_congestion_control(&socket, address.is_some_and(|it| directory.is_nearby(*station, it.ip())));
                 self.signals.push(Signal::Greeted { token, socket, errand, dialler, address });
             }
             Err(_) => self.forget(&stranger.socket),

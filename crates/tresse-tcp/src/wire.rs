@@ -12,9 +12,11 @@ use tresse_layout::Buffer;
 use tresse_rail::Peer;
 use tresse_rail::wire::{Event, PathId, Purpose, Route, Seconds, Wire};
 
-/// While one connection brings all the data, it is read without asking the kernel which are ready, but for once in
-/// this time. That saves each message a system call.
-const SURVEY_INTERVAL: Seconds = 4e-6;
+/// A connection that brings data this many times in a row becomes the favourite. Each poll reads it without asking the
+/// kernel, which no longer watches it; that saves a message a system call and a wake-up.
+const STREAK: u32 = 8;
+/// Meanwhile the others are asked after only this often.
+const SURVEY_INTERVAL: Seconds = 15e-6;
 
 struct Connection {
     socket: OwnedFd,
@@ -25,8 +27,9 @@ pub struct Tcp {
     switchboard: Switchboard,
     connections: FxHashMap<PathId, Connection>,
     ranks: usize,
-    /// The last connection that brought data, and whether the one before was the same.
-    last_ready: Option<(PathId, bool)>,
+    /// The last connection that the kernel found ready, and how many times in a row.
+    streak: (PathId, u32),
+    favourite: Option<PathId>,
     last_survey: Seconds,
     timer: OwnedFd,
     gateway: Option<Gateway>,
@@ -47,7 +50,8 @@ impl Tcp {
             switchboard: Switchboard::new(post.identity(directory)?, Some(post.listener))?,
             connections: Default::default(),
             ranks,
-            last_ready: None,
+            streak: (PathId(0), 0),
+            favourite: None,
             last_survey: 0.0,
             timer: time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
             gateway: None,
@@ -56,6 +60,25 @@ impl Tcp {
 
     pub fn watch(&self) -> io::Result<Watch> {
         Ok(Watch { arrivals: self.switchboard.epoll.try_clone()?, alarm: self.timer.try_clone()? })
+    }
+
+    /// Makes [`Watch::arrivals`] cover every connection, until the next poll.
+    pub fn prepare_for_sleep(&mut self) {
+        self.streak.1 = 0;
+        if let Some((path, Ok(socket))) = self.favourite.take().map(|path| (path, self.socket(path))) {
+            self.switchboard.remember(socket, path.0).expect("the kernel watches what it has watched before");
+        }
+    }
+
+    fn note_ready(&mut self, path: PathId) {
+        if self.favourite.is_some() {
+            self.prepare_for_sleep();
+        }
+        self.streak = (path, if self.streak.0 == path { self.streak.1 + 1 } else { 1 });
+        if let Some(connection) = self.connections.get(&path).filter(|it| self.streak.1 >= STREAK && !it.awaits_room) {
+            self.switchboard.forget(&connection.socket);
+            self.favourite = Some(path);
+        }
     }
 
     fn ways(&self, peer: Peer) -> Vec<Way> {
@@ -76,9 +99,8 @@ impl Tcp {
         let connection = |socket| Connection { socket, awaits_room: false };
         Some(match signal {
             Signal::Ready(token) => {
-                let path = PathId(token);
-                self.last_ready = Some((path, self.last_ready.is_some_and(|(last, _)| last == path)));
-                Event::Readable(path)
+                self.note_ready(PathId(token));
+                Event::Readable(PathId(token))
             }
             Signal::Reached(call) => Event::Reached(PathId(call)),
             Signal::Failed(call, cause) => Event::Failed(PathId(call), cause),
@@ -138,10 +160,9 @@ impl Wire for Tcp {
 
     #[inline]
     fn poll(&mut self, now: Seconds, events: &mut Vec<Event>) {
-        if let Some((path, true)) = self.last_ready
-            && now - self.last_survey < SURVEY_INTERVAL
-        {
-            return events.push(Event::Readable(path));
+        events.extend(self.favourite.map(Event::Readable));
+        if self.favourite.is_some() && now - self.last_survey < SURVEY_INTERVAL {
+            return;
         }
         self.last_survey = now;
         self.switchboard.poll(Some(Duration::ZERO));
@@ -156,7 +177,8 @@ impl Wire for Tcp {
         let written = socket::write(&connection.socket, head, body)?;
         let awaits_room = written < head.len() + body.len();
         if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
-            self.switchboard.watch(&connection.socket, path.0, true, awaits_room)?;
+            self.prepare_for_sleep();
+            self.switchboard.watch(self.socket(path)?, path.0, true, awaits_room)?;
         }
         Ok(written)
     }
@@ -171,7 +193,7 @@ impl Wire for Tcp {
     }
 
     fn close(&mut self, path: PathId) {
-        self.last_ready.take_if(|(last, _)| *last == path);
+        self.favourite.take_if(|favourite| *favourite == path);
         match self.connections.remove(&path) {
             Some(connection) => self.switchboard.forget(&connection.socket),
             None => self.switchboard.hang_up(path.0),
