@@ -69,11 +69,23 @@ impl Strand {
         }
         let index = self.paths.iter().position(|path| Some(path.id) == self.outflow.preferred)?;
         let path = &self.paths[index];
-        (path.is_usable() && path.is_writable() && path.queued() == 0 && path.bytes_in_flight < SHORTEST_TIMED && path.suspected_since.is_none()).then_some(index)
+        (path.is_usable()
+            && path.is_writable()
+            && path.queued() == 0
+            && path.bytes_in_flight < SHORTEST_TIMED
+            && path.suspected_since.is_none())
+        .then_some(index)
     }
 
     #[inline]
-    pub fn send_straight<W: Wire>(&mut self, path: usize, header: Header, len: usize, fill: impl FnOnce(&mut [u8]), loom: &mut Loom<W>) {
+    pub fn send_straight<W: Wire>(
+        &mut self,
+        path: usize,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+        loom: &mut Loom<W>,
+    ) {
         let mut bytes = loom.spare_packets.pop().unwrap_or_default();
         bytes.resize(packet::PREFIX, 0);
         fill(packet::add_frame(&mut bytes, header, len));

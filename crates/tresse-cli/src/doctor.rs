@@ -35,10 +35,7 @@ pub fn doctor(arguments: &[OsString]) -> Result<u8> {
 pub fn examine(arguments: &[OsString]) -> Result<u8> {
     let member = Membership::join()?;
     let (me, size) = (member.rank, member.size);
-    if size == 1 {
-        member.report(Stage::Finalized);
-        anyhow::bail!("there is only one host, whose ranks share memory; name two or more with --hosts");
-    }
+
     let post = Post::open(&Settings::from_environment()?, Role::Rank, true)?;
     let directory = Arc::new(Directory::new(&member.all_gather(&post.card())?)?);
     let mut prober = Prober::new(Tcp::new(post, directory.clone(), size as usize)?, directory.clone(), me)?;
@@ -62,6 +59,9 @@ pub fn examine(arguments: &[OsString]) -> Result<u8> {
     let examination = Examination { version: 1, hosts, routes, problems };
     let is_json = arguments.iter().any(|word| word == "--json");
     crate::print(&if is_json { serde_json::to_string_pretty(&examination)? } else { table(&examination) })?;
+    if is_broken {
+        member.report(Stage::Failed { code: 1 });
+    }
     anyhow::ensure!(!is_broken, crate::Status(1, "some hosts cannot reach each other".into()));
     Ok(0)
 }

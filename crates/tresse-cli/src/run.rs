@@ -38,7 +38,8 @@ pub fn run_on_each_host(flags: &[OsString], command: &[&str]) -> Result<u8> {
     let arguments: Vec<OsString> = flags.iter().cloned().chain(["-N".into(), "1".into()]).chain(own).collect();
     let Request::Job(options) = options::parse(&arguments, 1, false)? else { return crate::print(crate::USAGE) };
     ensure!(options.programs[0].command.len() == 1 + command.len(), "this command takes only flags");
-    ensure!(options.size() == options.hosts.len().max(1), "this command takes no -n; it runs once on each host");
+    ensure!(options.hosts.len() > 1, "there is only one host, whose ranks share memory; name two or more with --hosts");
+    ensure!(options.size() == options.hosts.len(), "this command takes no -n; it runs once on each host");
     start(*options, &placement::Machine::inspect()?)
 }
 

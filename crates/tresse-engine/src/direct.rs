@@ -9,7 +9,7 @@ use crate::frame::{Control, Offer};
 use crate::{Engine, OperationId};
 use std::collections::VecDeque;
 use std::ops::Range;
-use tresse_rail::{Peer, Rail};
+use tresse_rail::{Peer, Rail, Tickets};
 
 /// Below this, two copies through the rail cost less than a system call.
 pub(crate) const LEAST_BYTES: usize = crate::EAGER_LIMIT;
@@ -43,7 +43,7 @@ enum Task {
         len: usize,
     },
     /// Comes after any `Write` for the same send, which must not outlast it.
-    Release(OperationId),
+    Release(OperationId, Option<Tickets>),
 }
 
 impl Copies {
@@ -60,8 +60,8 @@ impl Copies {
         self.tasks.push_back(Task::Write { to, send, receive, address, len });
     }
 
-    pub fn release(&mut self, send: OperationId) {
-        self.tasks.push_back(Task::Release(send));
+    pub fn release(&mut self, send: OperationId, tickets: Option<Tickets>) {
+        self.tasks.push_back(Task::Release(send, tickets));
     }
 }
 
@@ -81,9 +81,9 @@ impl<R: Rail> Engine<R> {
                     self.read_share(from, offer, receive, address, len)
                 }
                 Task::Write { to, send, receive, address, len } => self.write_share(to, send, receive, address, len),
-                Task::Release(send) => {
+                Task::Release(send, tickets) => {
                     self.state.copies.offers -= 1;
-                    if let Some((_, Some(tickets))) = self.state.operations[send].offered {
+                    if let Some(tickets) = tickets {
                         self.rail.close_tickets(tickets);
                     }
                     self.state.operations.advance(send, 1);

@@ -64,7 +64,8 @@ impl Sink for State {
     fn place(&mut self, header: Header, offset: usize, len: usize) -> Option<Buffer> {
         let Frame::Data { receive, offset: start } = Frame::decode(header, &[])? else { return None };
         let (operation, start) = (self.operations.active(receive, Status::Received)?, start.checked_add(offset)?);
-        (len <= operation.pending && start.checked_add(len)? <= operation.buffer.len())
+        // A receive that is not matched yet has no length.
+        (len <= operation.pending && start.checked_add(len)? <= operation.buffer.len().min(operation.outcome.len))
             .then(|| operation.buffer.slice(start, len))
     }
 
@@ -177,9 +178,10 @@ impl State {
                 offered(send).zip(offset.checked_add(len)).is_some_and(|(whole, end)| len > 0 && end <= whole)
             }
             Control::Help { send, len, .. } => offered(send).is_some_and(|whole| len <= whole),
-            Control::Wrote { receive, len } => {
-                self.operations.active(receive, Status::Received).is_some_and(|operation| len <= operation.pending)
-            }
+            Control::Wrote { receive, len } => self
+                .operations
+                .active(receive, Status::Received)
+                .is_some_and(|it| len <= it.pending.min(it.outcome.len)),
         }
     }
 
@@ -195,13 +197,17 @@ impl State {
             }
             Control::Withdrawn { send } => {
                 self.operations[send].outcome.status = Status::Cancelled;
-                self.copies.release(send);
+                self.release(send);
             }
             Control::Pull { send, receive, offset, len } => self.stream(from, send, receive, offset..offset + len),
             Control::Help { send, receive, address, len } => self.copies.help(from, send, receive, address, len),
             Control::Wrote { receive, len } => self.operations.advance(receive, len),
-            Control::Release { send } => self.copies.release(send),
+            Control::Release { send } => self.release(send),
         }
+    }
+
+    fn release(&mut self, send: OperationId) {
+        self.copies.release(send, self.operations[send].offered.take().and_then(|(_, tickets)| tickets));
     }
 
     /// Sends a range of an offered message as frames.

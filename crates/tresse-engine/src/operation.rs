@@ -58,7 +58,7 @@ pub(crate) struct Operation {
     /// What must still happen. For a receive, bytes to come; for a send, reasons to keep its buffer.
     /// In a vacant place, the next vacant one.
     pub pending: usize,
-    /// For a send, where it was offered, if it was.
+    /// For a send, where it is offered, until the receiver has released it.
     pub offered: Option<(Peer, Option<Tickets>)>,
     id: OperationId,
     life: Life,

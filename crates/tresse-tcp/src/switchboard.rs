@@ -282,8 +282,12 @@ impl Switchboard {
         match self.hear(&mut stranger) {
             Ok(None) => _ = self.strangers.insert(token, stranger),
             Ok(Some((errand, dialler))) => {
-                let (Stranger { socket, address, .. }, Identity { directory, station, .. }) = (stranger, &self.identity);
-                socket::choose_congestion_control(&socket, address.is_some_and(|it| directory.is_nearby(*station, it.ip())));
+                let (Stranger { socket, address, .. }, Identity { directory, station, .. }) =
+                    (stranger, &self.identity);
+                socket::choose_congestion_control(
+                    &socket,
+                    address.is_some_and(|it| directory.is_nearby(*station, it.ip())),
+                );
                 self.signals.push(Signal::Greeted { token, socket, errand, dialler, address });
             }
             Err(_) => self.forget(&stranger.socket),

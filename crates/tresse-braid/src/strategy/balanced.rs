@@ -28,9 +28,5 @@ impl Strategy for Balanced {
             let mut run = if first.len <= SMALL { 1..RUN } else { 0..0 };
             while run.next().is_some() && packet.take(first) {}
         }
-        // The headroom that a full path keeps is of no use to anything larger.
-        while let Some(small) = most_deserving(packet.queues().filter(|queue| !queue.is_bulk && queue.len <= SMALL))
-            && packet.take(small)
-        {}
     }
 }

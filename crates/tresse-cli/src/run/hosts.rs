@@ -185,9 +185,8 @@ mod tests {
         hosts.iter().map(one).collect::<Vec<_>>().join(" ")
     }
 
-    const FILE: &str =
-        "# cluster\nn1 slots=4 max_slots=8\n\n n2:2 ifhn=x  # Hydra\nn3\t\nn3\nn4 slots = 3\n[fd00::1]:2\nfd00::2";
-    const READ: &str = "n1*4 n2*2 n3*2 n4*3 fd00::1*2 fd00::2";
+    const FILE: &str = "# cluster\nn1 slots=4 max_slots=8\n\n n2:2 ifhn=x  # Hydra\nn3\t\nn3\nn4 slots = 3\n[2001:db8::1]:2\n2001:db8::2";
+    const READ: &str = "n1*4 n2*2 n3*2 n4*3 2001:db8::1*2 2001:db8::2";
 
     #[test]
     fn a_file_is_read_however_it_was_saved() {

@@ -180,7 +180,7 @@ pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Re
         let Some(end) = end else { break };
         arguments = &arguments[end + 1..];
     }
-    if options.hosts.is_empty() && has_programs {
+    if options.hosts.is_empty() && (has_programs || options.slots.is_some()) {
         options.hosts = hosts::of_allocation()?;
     }
     options.hosts = hosts::merge(std::mem::take(&mut options.hosts));

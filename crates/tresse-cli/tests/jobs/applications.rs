@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, process::Command};
 
 /// Starts a job of some ranks.
-type Launch = fn(usize, &[&str]) -> Command;
+pub type Launch<'a> = &'a dyn Fn(usize, &[&str]) -> Command;
 
 fn on_open_mpi(ranks: usize, words: &[&str]) -> Command {
     isolated(
@@ -44,7 +44,7 @@ fn numbers(line: &str) -> Option<Vec<f64>> {
     line.split_whitespace().map(|word| word.parse().ok()).collect()
 }
 
-fn hpcc(job: Launch, ranks: usize) {
+pub fn hpcc(job: Launch, ranks: usize) {
     let (place, (rows, columns)) = (directory(), grid(ranks));
     let values = format!(
         "\n\nHPL.out\n8\n1\n500\n1\n80\n0\n1\n{rows}\n{columns}\n16.0\n1\n2\n1\n4\n1\n2\n1\n1\n1\n1\n1\n1\n2\n64\n0\n0\n1\n8\n\n0\n1200\n0\n40\n"
@@ -60,7 +60,7 @@ fn hpcc(job: Launch, ranks: usize) {
     );
 }
 
-fn lammps(job: Launch, ranks: usize) {
+pub fn lammps(job: Launch, ranks: usize) {
     let words = ["lmp", "-log", "none", "-in", "/usr/share/lammps/examples/melt/in.melt"];
     let table = |output: String| -> Vec<f64> { output.lines().filter_map(numbers).flatten().collect() };
     assert_close(&table(succeed(&mut job(ranks, &words))), &table(succeed(&mut on_open_mpi(ranks, &words))), 1e-6);
@@ -142,7 +142,7 @@ fn mpi4py(job: Launch, ranks: usize) {
     assert_eq!(ours, theirs);
 }
 
-fn intel_benchmarks(job: Launch, ranks: usize) {
+pub fn intel_benchmarks(job: Launch, ranks: usize) {
     for (name, least) in [("IMB-MPI1", 15), ("IMB-NBC", 12)] {
         let Some(program) = conda(&format!("intel/bin/{name}")) else { return };
         let report = succeed(&mut job(
@@ -164,19 +164,19 @@ macro_rules! applications {
 
             #[test]
             fn gives_its_own_results() {
-                $quick.into_iter().for_each(|ranks| super::$name(job, ranks));
+                $quick.into_iter().for_each(|ranks| super::$name(&job, ranks));
             }
 
             #[test]
             #[ignore = "long"]
             fn gives_its_own_results_at_every_size() {
-                [1, 2, 4, 7].into_iter().for_each(|ranks| super::$name(job, ranks));
+                [1, 2, 4, 7].into_iter().for_each(|ranks| super::$name(&job, ranks));
             }
 
             #[test]
             #[ignore = "long"]
             fn gives_its_own_results_on_another_mpi() {
-                super::$name(|ranks, words| adapted($target, ranks, words), 2);
+                super::$name(&|ranks, words| adapted($target, ranks, words), 2);
             }
         }
     )*};

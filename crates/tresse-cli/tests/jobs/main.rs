@@ -4,8 +4,12 @@
 mod abi;
 mod adapter;
 mod applications;
+mod cluster;
 mod endings;
 mod harness;
 mod launcher;
 mod limits;
+mod network;
 mod semantics;
+mod site_launchers;
+mod testbed;

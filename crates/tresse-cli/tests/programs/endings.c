@@ -10,6 +10,7 @@ int main(int argc, char **argv) {
     if (MODE("absent") && is_chosen) return 0;
     if (MODE("early") && is_chosen) MPI_Barrier(WORLD);
     start();
+    is_chosen = rank == 1;
     if (MODE("mappings")) {
         FILE *maps = fopen("/proc/self/maps", "r");
         for (int letter; maps && (letter = getc(maps)) != EOF;) putchar(letter);
