@@ -8,6 +8,8 @@ use tresse_rail::Peer;
 use tresse_rail::wire::{Event, PathId, Purpose, Seconds};
 
 const LONGEST_SEGMENT: usize = 16 << 10;
+/// As in TCP, a write waits for some room, so that a stream does not crumble into ever smaller segments.
+pub(crate) const LEAST_WRITE: usize = 2 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -217,7 +219,7 @@ impl Network {
     /// The reader of `path` has made room.
     pub fn note_read(&mut self, path: PathId, len: usize) {
         let Some(end) = self.ends.get_mut(&path) else { return };
-        let (rank, was_full, has_more) = (end.rank, end.room == 0, !end.arrived.is_empty() || end.has_failed);
+        let (rank, was_full, has_more) = (end.rank, end.room < LEAST_WRITE, !end.arrived.is_empty() || end.has_failed);
         end.room += len;
         self.ranks[rank].events.extend(has_more.then_some(Event::Readable(path)));
         if let Some(writer) = self.ends.get(&other_end(path)).filter(|_| was_full) {

@@ -1,6 +1,6 @@
 //! One rank's view of the simulated network.
 
-use crate::network::{Content, Network, other_end};
+use crate::network::{Content, LEAST_WRITE, Network, other_end};
 use std::io::{self, Read};
 use std::{cell::RefCell, rc::Rc};
 use tresse_layout::Buffer;
@@ -64,7 +64,7 @@ impl Wire for SimulatedWire {
         let mut network = self.network.borrow_mut();
         network.ends.get(&path).filter(|end| !end.has_failed).ok_or(io::ErrorKind::BrokenPipe)?;
         let room = &mut network.ends.get_mut(&other_end(path)).ok_or(io::ErrorKind::BrokenPipe)?.room;
-        let len = (head.len() + body.len()).min(*room);
+        let len = if *room < LEAST_WRITE { 0 } else { (head.len() + body.len()).min(*room) };
         *room -= len;
         let mut bytes = vec![0; len];
         let (for_head, for_body) = bytes.split_at_mut(len.min(head.len()));
