@@ -42,9 +42,11 @@ fn main() {
         (format!("lib/{name}"), built.join(format!("lib{}.so", package.replace('-', "_"))))
     };
     let mut files = Vec::from(LIBRARIES.map(library));
-    for (name, text) in
-        [("mpi.h", emit::c_header()), ("mpif.h", emit::fortran_header()), ("mpi.f90", emit::fortran_module())]
-    {
+    for (name, text) in [
+        ("mpi.h", emit::c_header()),
+        ("mpif.h", emit::fortran_header()),
+        ("mpi.f90", emit::fortran_module() + &emit::f08_module()),
+    ] {
         emit::write(name, &text);
         files.push((format!("include/{name}"), out.join(name)));
     }

@@ -4,10 +4,12 @@
 mod array;
 mod data;
 mod result;
+mod root;
 
 pub(crate) use array::{Array, Integers, Numbers, Text, Width};
 pub(crate) use data::{Address, Data, Varied, plain_buffer};
 pub(crate) use result::{Give, Output};
+pub(crate) use root::{ErrorCodes, Later, Strings};
 
 use crate::prelude::*;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -67,6 +69,9 @@ take! {
     (Handle) => Group: |handle, _, library| library.groups.get(handle);
     (Handle) => Op: |handle, _, library| library.operations.get(handle);
     (Handle) => Ref<Handler>: |handle, _, library| library.handlers.get(handle);
+    (Handle) => crate::calls::window::Win: |handle, _, library| library.windows.get(handle);
+    (Handle) => crate::calls::file::File: |handle, _, library| library.files.get(handle);
+    (Handle) => crate::calls::session::Session: |handle, _, library| library.sessions.get(handle);
     (Handle) => Info: |handle, _, library| library.infos.get(handle);
     (Handle) => Option<Info>: |handle, _, library| (handle != standard::INFO_NULL).then(|| library.infos.get(handle)).transpose();
     // SAFETY: the pointer is valid unless null.

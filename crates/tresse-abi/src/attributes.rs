@@ -1,4 +1,4 @@
-//! Values that the program caches on communicators and datatypes, and the keys that they go by.
+//! Values that the program caches on communicators, datatypes and windows, and the keys that they go by.
 
 use crate::callback;
 use crate::prelude::*;
@@ -11,6 +11,7 @@ const FIRST_KEY: i32 = 1024;
 pub(crate) enum Owner {
     Comm,
     Datatype,
+    Window,
 }
 
 /// Attributes hold a copy of their key, and so outlive its freeing.

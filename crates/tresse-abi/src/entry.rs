@@ -2,6 +2,7 @@
 
 use crate::library::Phase;
 use crate::prelude::*;
+use crate::table::Kind;
 use std::ffi::c_int;
 use tresse_boot::Stage;
 use tresse_mpi::Lock;
@@ -22,11 +23,14 @@ fn with_library<T>(work: impl FnOnce(&'static Library) -> T) -> T {
     work(&LIBRARY.0)
 }
 
-/// Runs a call's body. `comm` is the communicator whose handler gets any error.
+/// The object whose handler gets any error of a call.
+type Owner = (Kind, Handle);
+
+/// Runs a call's body.
 #[inline(always)]
 pub(crate) fn enter(
     name: &'static str,
-    comm: Handle,
+    owner: Owner,
     anytime: bool,
     body: impl FnOnce(&'static Library) -> Result<()>,
 ) -> c_int {
@@ -39,7 +43,7 @@ pub(crate) fn enter(
             body(library)
         },
     );
-    conclude(name, comm, result)
+    conclude(name, owner, result)
 }
 
 /// As `enter`, for a call that only reads what no helper thread changes. Programs make such calls from any thread,
@@ -47,13 +51,13 @@ pub(crate) fn enter(
 #[inline(always)]
 pub(crate) fn query(
     name: &'static str,
-    comm: Handle,
+    owner: Owner,
     anytime: bool,
     body: impl FnOnce(&'static Library) -> Result<()>,
 ) -> c_int {
     match unguarded() {
-        Some(library) => conclude(name, comm, body(library)),
-        None => enter(name, comm, anytime, body),
+        Some(library) => conclude(name, owner, body(library)),
+        None => enter(name, owner, anytime, body),
     }
 }
 
@@ -76,10 +80,10 @@ pub(crate) fn recent_comm(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
 }
 
 #[inline(always)]
-pub(crate) fn conclude(name: &'static str, comm: Handle, result: Result<()>) -> c_int {
+pub(crate) fn conclude(name: &'static str, owner: Owner, result: Result<()>) -> c_int {
     match result {
         Ok(()) => standard::SUCCESS,
-        Err(error) => raise(name, comm, error),
+        Err(error) => raise(name, owner, error),
     }
 }
 
@@ -91,27 +95,46 @@ fn prepare(library: &Library, anytime: bool) -> Result<()> {
     Ok(())
 }
 
-#[cold]
-pub(crate) fn unbuilt(name: &'static str, comm: Handle) -> c_int {
-    let error = error!(UNSUPPORTED_OPERATION, "this function is not in Tresse yet");
-    if name.starts_with("MPI_T_") {
-        // The tool interface returns its errors, and calls no handler.
-        with_library(|library| library.errors.note(name, &error.reclassed(Class(standard::T_ERR_CANNOT_INIT))));
-        return standard::T_ERR_CANNOT_INIT;
+/// The tool interface works at any time, returns its errors, and calls no handler.
+pub(crate) fn enter_tool(name: &'static str, body: impl FnOnce(&'static Library) -> Result<()>) -> c_int {
+    with_library(|library| {
+        library.predefine();
+        let Err(error) = body(library) else { return standard::SUCCESS };
+        let error =
+            if error.class().0 < standard::T_ERR_CANNOT_INIT { error.reclassed(Class::T_INVALID) } else { error };
+        library.errors.note(name, &error);
+        error.class().0
+    })
+}
+
+/// Peers on the network, and another launcher, must be told once that this rank has finished, and after a session nobody knows whether it has.
+pub(crate) fn finalize_at_exit() {
+    extern "C" fn finalize() {
+        with_library(|library| {
+            if library.users.get() == 0 && !library.is_closed.replace(true) {
+                library.mpi().finish(|| _ = library.membership.get().inspect(|member| member.report(Stage::Finalized)));
+            }
+        });
     }
-    enter(name, comm, true, |_| Err(error))
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(finalize) };
+}
+
+/// For a thread that does not hold the lock.
+pub(crate) fn exit_at_once(status: c_int) -> ! {
+    // SAFETY: it only ends the process.
+    unsafe { libc::_exit(status) }
 }
 
 #[cold]
 #[inline(never)]
-fn raise(name: &'static str, comm: Handle, error: Error) -> c_int {
+fn raise(name: &'static str, (kind, owner): Owner, error: Error) -> c_int {
     let code = error.class().0;
     let handling = with_library(|library| {
         let report = library.errors.note(name, &error);
-        let comm = library.responsible_comm(comm, error.context());
-        match comm.map(|comm| (comm.handle(), **comm.handler.borrow().as_ref())) {
+        match crate::calls::handler::responsible(library, kind, owner, &error) {
             Some((_, Handler::Return)) => None,
-            Some((comm, Handler::Call(function))) => Some((function, comm)),
+            Some((comm, Handler::Call(function, _))) => Some((function, comm)),
             Some((_, Handler::Abort)) | None => die(library, &report, code),
         }
     });
@@ -144,8 +167,7 @@ pub(crate) fn fail(error: Error) -> ! {
 pub(crate) fn exit(library: &Library, stage: Stage, code: c_int) -> ! {
     crate::callback::flush_c_output();
     library.membership.get().inspect(|member| member.report(stage));
-    // SAFETY: it only ends the process.
-    unsafe { libc::_exit(tresse_boot::exit_status(code).into()) }
+    exit_at_once(tresse_boot::exit_status(code).into())
 }
 
 #[unsafe(no_mangle)]

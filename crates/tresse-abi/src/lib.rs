@@ -10,6 +10,7 @@ mod callback;
 mod calls;
 mod entry;
 mod library;
+mod life;
 mod objects;
 mod predefined;
 mod requests;
@@ -20,10 +21,11 @@ mod table;
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod entries {
     use crate::argument::{Give, Output, Take};
-    use crate::entry::{enter, query, unbuilt};
+    use crate::entry::{enter, enter_tool, query};
+    use crate::table::Kind;
     use crate::{calls, requests, shortcut};
     use std::ffi::{c_char, c_int, c_void};
-    use tresse_standard::{COMM_NULL, Callback, Handle, Status};
+    use tresse_standard::{COMM_NULL, Callback, FILE_NULL, Handle, Status};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

@@ -2,7 +2,8 @@
 
 use crate::attributes::Keys;
 use crate::calls::buffered::Attachment;
-use crate::calls::error::Errors;
+use crate::calls::{error::Errors, file::FileObject, handler::Slot, process::Relations};
+use crate::calls::{session::SessionObject, tool::Tools, window::WindowObject};
 use crate::prelude::*;
 use crate::requests::Request;
 use crate::table::{Kind, Table};
@@ -30,6 +31,23 @@ pub(crate) struct Library {
     /// Forgotten whenever a communicator is freed.
     pub recent_comm: Cell<Option<(Handle, &'static tresse_mpi::Comm)>>,
     pub mpi: Cell<Option<&'static Mpi>>,
+    /// How many sessions are open, counting `MPI_Init` as one.
+    pub users: Cell<u32>,
+    pub is_world_finalized: Cell<bool>,
+    /// The engine can never run again.
+    pub is_closed: Cell<bool>,
+    /// All ranks, for making communicators from groups.
+    pub backstage: OnceCell<Rc<tresse_mpi::Comm>>,
+    /// The session that last gave a group, and so has the communicators that are made from groups.
+    pub last_session: Cell<Handle>,
+    pub windows: Table<WindowObject>,
+    pub files: Table<FileObject>,
+    pub sessions: Table<SessionObject>,
+    pub representations: RefCell<Vec<std::ffi::CString>>,
+    pub published: RefCell<Vec<std::path::PathBuf>>,
+    file_handler: OnceCell<Slot>,
+    relations: OnceCell<Relations>,
+    tools: OnceCell<Tools>,
     pub membership: OnceCell<Membership>,
     /// The level that was granted, and the thread that asked.
     pub threads: Cell<Option<(i32, ThreadId)>>,
@@ -56,6 +74,19 @@ impl Library {
             last_kernel: Cell::new(None),
             recent_comm: Cell::new(None),
             mpi: Cell::new(None),
+            users: Cell::new(0),
+            is_world_finalized: Cell::new(false),
+            is_closed: Cell::new(false),
+            backstage: OnceCell::new(),
+            last_session: Cell::new(standard::SESSION_NULL),
+            windows: Table::new(Kind::Window),
+            files: Table::new(Kind::File),
+            sessions: Table::new(Kind::Session),
+            representations: RefCell::new(Vec::new()),
+            published: RefCell::new(Vec::new()),
+            file_handler: OnceCell::new(),
+            relations: OnceCell::new(),
+            tools: OnceCell::new(),
             membership: OnceCell::new(),
             threads: Cell::new(None),
             comms: Table::new(Kind::Comm),
@@ -78,6 +109,24 @@ impl Library {
         self.mpi.get().expect("only calls that need MPI_Init ask")
     }
 
+    /// That of `MPI_FILE_NULL`, which files start with.
+    pub fn file_handler(&self) -> &Slot {
+        self.file_handler.get_or_init(|| {
+            self.handlers
+                .get(standard::ERRORS_RETURN)
+                .map_or_else(|_| crate::table::share(Handler::Return), |it| it.keep())
+                .into()
+        })
+    }
+
+    pub fn relations(&self) -> &Relations {
+        self.relations.get_or_init(Default::default)
+    }
+
+    pub fn tools(&self) -> &Tools {
+        self.tools.get_or_init(Default::default)
+    }
+
     /// The kernel of a predefined operation on a predefined datatype.
     #[inline(always)]
     pub fn kernel(&self, op: Handle, datatype: Handle) -> Option<Kernel> {
@@ -96,11 +145,11 @@ impl Library {
 
     /// The communicator whose handler gets an error. The standard gives one that has none to `MPI_COMM_SELF`; older
     /// programs expect `MPI_COMM_WORLD`, so that has it unless `MPI_COMM_SELF` was given a handler.
-    pub fn responsible_comm(&self, named: Handle, context: Option<ContextId>) -> Option<Shared<CommObject>> {
+    pub fn responsible_comm(&self, context: Option<ContextId>) -> Option<Shared<CommObject>> {
         let get = |handle| self.comms.get(handle).ok().map(|comm| comm.keep());
-        let by_context = || self.comms.find(|comm| Some(comm.context()) == context);
+        let by_context = || context.and_then(|context| self.comms.find(|comm| comm.context() == context));
         let alone =
             || get(standard::COMM_SELF).filter(|comm| !matches!(**comm.handler.borrow().as_ref(), Handler::Abort));
-        get(named).or_else(by_context).or_else(alone).or_else(|| get(standard::COMM_WORLD))
+        by_context().or_else(alone).or_else(|| get(standard::COMM_WORLD))
     }
 }

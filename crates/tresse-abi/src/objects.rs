@@ -21,17 +21,30 @@ pub(crate) struct CommObject {
     pub hints: Hints,
     pub attributes: Attributes,
     pub attachment: Attachment,
+    /// That of the session which it comes from.
+    pub session_attachment: Option<Rc<Attachment>>,
 }
 
 impl CommObject {
     pub fn new(inner: Rc<tresse_mpi::Comm>, handler: Shared<Handler>) -> Self {
         let (name, hints, attributes) = Default::default();
-        Self { inner, name, handler: handler.into(), hints, attributes, attachment: Attachment::new() }
+        Self {
+            inner,
+            name,
+            handler: handler.into(),
+            hints,
+            attributes,
+            attachment: Attachment::new(),
+            session_attachment: None,
+        }
     }
 
     /// A communicator made from this one, whose error handler it inherits.
     pub fn derive(&self, inner: Rc<tresse_mpi::Comm>) -> Shared<Self> {
-        share(Self::new(inner, self.handler.borrow().clone()))
+        share(Self {
+            session_attachment: self.session_attachment.clone(),
+            ..Self::new(inner, self.handler.borrow().clone())
+        })
     }
 
     pub fn require_intra(&self) -> Result<()> {
@@ -107,7 +120,8 @@ pub(crate) enum Operation {
 pub(crate) enum Handler {
     Abort,
     Return,
-    Call(Callback),
+    /// With the kind of object that it is for.
+    Call(Callback, crate::table::Kind),
 }
 
 /// Keys and values, in the order in which they were first set.
@@ -120,6 +134,17 @@ impl Hints {
         match entries.iter_mut().find(|(known, _)| *known == key) {
             Some(entry) => entry.1 = value,
             None => entries.push((key, value)),
+        }
+    }
+
+    pub fn update(&self, info: Option<Info>) {
+        info.iter().flat_map(|info| info.0.borrow().clone()).for_each(|(key, value)| self.set(key, value));
+    }
+
+    /// Takes only the keys that it has already.
+    pub fn update_known(&self, info: Option<Info>) {
+        for (key, value) in self.0.borrow_mut().iter_mut() {
+            info.iter().filter_map(|info| crate::calls::info::value(info, key)).for_each(|given| *value = given);
         }
     }
 

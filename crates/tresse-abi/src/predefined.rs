@@ -96,6 +96,7 @@ impl Library {
             || ELEMENTS.iter().flat_map(|(element, handles)| handles.iter().map(|handle| (*handle, *element)));
         let element = |wanted| elements().find(|(handle, _)| *handle == wanted).expect("a pair is of listed types").1;
         let singles = elements().map(|(handle, element)| (handle, Datatype::primitive(element)));
+        let singles = singles.chain([(LB, Datatype::marker(false)), (UB, Datatype::marker(true))]);
         for (handle, layout) in
             singles.chain(PAIRS.map(|[pair, value, index]| (pair, Datatype::pair(element(value), element(index)))))
         {

@@ -16,7 +16,11 @@ pub(crate) enum Request {
     Persistent {
         start: Box<dyn Fn() -> Result<Handle>>,
         active: Cell<Handle>,
+        /// With its tag.
+        partitioned: Option<(Rc<tresse_mpi::Partitioned>, u32)>,
     },
+    /// An access to a file that has moved this many bytes.
+    Moved(usize),
     Generalized(Generalized),
 }
 
@@ -65,7 +69,11 @@ pub(crate) fn of_task(library: &Library, task: Task) -> Result<Handle> {
 }
 
 pub(crate) fn persistent(library: &Library, start: impl Fn() -> Result<Handle> + 'static) -> Result<Handle> {
-    library.requests.insert(Request::Persistent { start: Box::new(start), active: Cell::new(standard::REQUEST_NULL) })
+    library.requests.insert(Request::Persistent {
+        start: Box::new(start),
+        active: Cell::new(standard::REQUEST_NULL),
+        partitioned: None,
+    })
 }
 
 pub(crate) fn immediate(library: &Library, comm: &Comm, collective: Collective) -> Result<Handle> {
@@ -114,6 +122,7 @@ pub(crate) fn state(library: &Library, handle: Handle) -> Result<State> {
         None if is_finished(handle) => true,
         None => match &**library.requests.get(handle)? {
             Request::Task(task) => task.result().is_some(),
+            Request::Moved(_) => true,
             Request::Pair([send, receive]) => {
                 state(library, *send)? == State::Complete && state(library, *receive)? == State::Complete
             }
@@ -137,6 +146,21 @@ pub(crate) fn inspect(library: &Library, handle: Handle, mut status: Option<&mut
     match &**library.requests.get(handle)?.keep() {
         Request::Task(task) => task.result().cloned().unwrap_or(Ok(())),
         Request::Pair([_, receive]) => inspect(library, *receive, status),
+        Request::Moved(bytes) => {
+            describe(status, standard::ANY_SOURCE, standard::ANY_TAG, *bytes);
+            Ok(())
+        }
+        Request::Persistent { active, partitioned: Some((receive, tag)), .. }
+            if !receive.is_send && active.get() != standard::REQUEST_NULL =>
+        {
+            describe(
+                status,
+                receive.rank.map_or(standard::PROC_NULL, |rank| rank as i32),
+                *tag as i32,
+                receive.bytes(),
+            );
+            inspect(library, active.get(), None)
+        }
         Request::Persistent { active, .. } => inspect(library, active.get(), status),
         Request::Generalized(request) => {
             let mut own = Status::default();
@@ -226,7 +250,7 @@ pub(crate) fn free(library: &Library, handle: &mut Handle) -> Result<()> {
             Request::Generalized(request) if request.complete.get() => {
                 callback::free_request(library, request.free, request.state)?
             }
-            Request::Generalized(_) | Request::Task(_) => {}
+            Request::Generalized(_) | Request::Task(_) | Request::Moved(_) => {}
         }
     }
     *handle = standard::REQUEST_NULL;
@@ -239,6 +263,7 @@ pub(crate) fn cancel(library: &Library, handle: Handle) -> Result<()> {
         library.mpi().cancel(id);
     } else if !is_finished(handle) {
         match &**library.requests.get(handle)?.keep() {
+            Request::Moved(_) => {}
             Request::Task(_) => return Err(error!(REQUEST, "a collective operation cannot be cancelled")),
             Request::Pair(parts) => parts.iter().try_for_each(|part| cancel(library, *part))?,
             Request::Persistent { active, .. } => cancel(library, active.get())?,

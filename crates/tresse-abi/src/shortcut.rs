@@ -7,7 +7,7 @@
 use crate::argument::plain_buffer;
 use crate::entry::{self, keep_helpers_out, unguarded};
 use crate::prelude::*;
-use crate::requests;
+use crate::{requests, table::Kind};
 use std::ffi::{c_int, c_void};
 use tresse_mpi::{ANY, Selector};
 
@@ -112,7 +112,9 @@ pub unsafe fn recv(
 #[inline(always)]
 pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
     let object = unguarded()?.comms.peek(comm)?;
-    keep_helpers_out().and_then(|_held| object.try_barrier()).map(|result| entry::conclude("MPI_Barrier", comm, result))
+    keep_helpers_out()
+        .and_then(|_held| object.try_barrier())
+        .map(|result| entry::conclude("MPI_Barrier", (Kind::Comm, comm), result))
 }
 
 #[inline(always)]
@@ -131,5 +133,5 @@ pub unsafe fn allreduce(
     let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
     let result = object.try_all_reduce(&send, &receive, kernel)?;
     drop(held);
-    Some(entry::conclude("MPI_Allreduce", comm, result))
+    Some(entry::conclude("MPI_Allreduce", (Kind::Comm, comm), result))
 }

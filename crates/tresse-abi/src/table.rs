@@ -24,6 +24,9 @@ pub(crate) enum Kind {
     Transfer,
     /// A request that was complete at birth.
     Finished,
+    Window,
+    File,
+    Session,
 }
 
 impl Kind {
@@ -31,6 +34,9 @@ impl Kind {
         match self {
             Self::Comm => ("communicator", Class::COMM),
             Self::Datatype => ("datatype", Class::TYPE),
+            Self::Window => ("window", Class::WIN),
+            Self::File => ("file", Class::FILE),
+            Self::Session => ("session", Class::SESSION),
             Self::Group => ("group", Class::GROUP),
             Self::Handler => ("error handler", Class::ERRHANDLER),
             Self::Info => ("info object", Class::INFO),

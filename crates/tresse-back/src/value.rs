@@ -12,7 +12,7 @@ macro_rules! reversed {
 }
 
 reversed!(Address Amode Assert Buffer Combiner Comm Comparison Darg Datatype Distribution Errhandler Error File Group Info
-    LockType Message Op Order Rank Request Session SplitType Tag ThreadLevel Topology Typeclass ViewStart Weights Whence Win);
+    LockType Message Op Order Rank Request Session SplitType Tag ThreadLevel Topology Typeclass ViewStart Weights Whence Verbosity Binding Scope PvarClass Win);
 
 /// Keeps the keys that the target makes apart from the predefined ones of every ABI.
 const OWN_KEY: c_int = 1 << 28;

@@ -38,6 +38,7 @@ pub(crate) struct Launcher {
 
 pub(crate) struct Host {
     pub locals: Vec<u32>,
+    pub job: u32,
     pub cores: u32,
     pub segment: OwnedFd,
 }
@@ -97,10 +98,10 @@ impl Launcher {
 
     /// Finds the ranks that share this host. They all use the segment that the first of them offers.
     pub fn find_host(&mut self, offered: OwnedFd) -> io::Result<Host> {
-        type Record = (String, String, Vec<u16>);
+        type Record = (String, String, Vec<u16>, u32);
         let mask = sched_getaffinity(None)?;
         let processors = (0..CpuSet::MAX_CPU).filter(|number| mask.is_set(*number)).map(|number| number as u16);
-        let mine: Record = (host_key(), Inherited::describe(offered.as_fd())?, processors.collect());
+        let mine: Record = (host_key(), Inherited::describe(offered.as_fd())?, processors.collect(), crate::draw_job());
         let all = self.all_gather(&postcard::to_stdvec(&mine).map_err(garbled)?)?;
         let all: Vec<Record> =
             all.iter().map(|it| postcard::from_bytes(it)).collect::<Result<_, _>>().map_err(garbled)?;
@@ -110,7 +111,7 @@ impl Launcher {
         let open = |first: &u32| {
             all[*first as usize].1.parse::<Inherited>().map_err(|()| garbled("a record is garbled"))?.open()
         };
-        Ok(Host { segment: first.map_or(Ok(offered), open)?, locals, cores })
+        Ok(Host { segment: first.map_or(Ok(offered), open)?, locals, job: all[0].3, cores })
     }
 
     /// The launcher ends the job by itself if it is not told, so a failure here changes nothing.

@@ -48,14 +48,15 @@ impl Exchange {
 }
 
 impl Job {
-    /// `seats` are this host's part of a job of `size` ranks, in ascending order.
-    pub fn create(seats: &[Seat], size: u32, cores: u32) -> io::Result<Self> {
+    /// `seats` are this host's part of a job of `size` ranks, in ascending order. `job` is from [`crate::draw_job`].
+    pub fn create(seats: &[Seat], size: u32, cores: u32, job: u32) -> io::Result<Self> {
         let roster_file = fs::memfd_create("tresse-roster", MemfdFlags::empty())?;
         fs::ftruncate(&roster_file, size_of::<Roster>() as u64)?;
         let roster = Roster::map(roster_file.as_fd())?;
         roster.version.store(roster::VERSION, Relaxed);
         roster.ranks.store(seats.len() as u32, Relaxed);
         roster.size.store(size, Relaxed);
+        roster.job.store(job, Relaxed);
         roster.cores.store(cores, Relaxed);
         for (entry, seat) in roster.entries.iter().zip(seats) {
             entry.application.store(seat.application, Relaxed);

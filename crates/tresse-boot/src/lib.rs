@@ -20,6 +20,15 @@ pub fn exit_status(code: i32) -> u8 {
     if code as u8 == 0 { u8::from(code != 0) } else { code as u8 }
 }
 
+/// A number by which other jobs can tell this one.
+pub fn draw_job() -> u32 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id()) as u32
+}
+
+/// The path of `tresse`, by which a rank starts further jobs.
+pub const LAUNCHER_VARIABLE: &str = "TRESSE_LAUNCHER";
+/// For a job that a rank has started, the name of the port where that waits.
+pub const PARENT_VARIABLE: &str = "TRESSE_PARENT_PORT";
 pub const JOB_VARIABLE: &str = "TRESSE_JOB";
 const RANK_VARIABLE: &str = "TRESSE_RANK";
 const SIZE_VARIABLE: &str = "TRESSE_SIZE";

@@ -35,6 +35,8 @@ pub enum JoinError {
 pub struct Membership {
     pub rank: u32,
     pub size: u32,
+    /// A random number that all ranks of the job have.
+    pub job: u32,
     /// The number of this rank's program on the launcher's command line.
     pub application: u32,
     /// How many cores the ranks of this host may use between them.
@@ -81,15 +83,24 @@ impl Membership {
 
     fn alone() -> Result<Self, JoinError> {
         let segment = new_segment()?;
-        Ok(Self { rank: 0, size: 1, application: 0, cores: 1, locals: vec![0], segment, overseer: Overseer::Nobody })
+        Ok(Self {
+            rank: 0,
+            size: 1,
+            job: crate::draw_job(),
+            application: 0,
+            cores: 1,
+            locals: vec![0],
+            segment,
+            overseer: Overseer::Nobody,
+        })
     }
 
     fn join_foreign(mut launcher: Launcher) -> io::Result<Self> {
-        let foreign::Host { locals, cores, segment } = launcher.find_host(new_segment()?)?;
+        let foreign::Host { locals, job, cores, segment } = launcher.find_host(new_segment()?)?;
         let foreign::Identity { rank, size, application } = launcher.identity;
         // The launcher's daemon is the parent of all its ranks here.
         let _ = process::getppid().map(|parent| process::set_ptracer(PTracer::ProcessID(parent)));
-        Ok(Self { rank, size, application, cores, locals, segment, overseer: Overseer::Foreign(launcher.into()) })
+        Ok(Self { rank, size, job, application, cores, locals, segment, overseer: Overseer::Foreign(launcher.into()) })
     }
 
     fn join_described(description: &str) -> Result<Self, JoinError> {
@@ -123,7 +134,7 @@ impl Membership {
         entry.set_stage(Stage::Running { process: me });
         let (application, cores) = (entry.application.load(Relaxed), roster.cores.load(Relaxed));
         let overseer = Overseer::Tresse { roster, file, seat, _lifeline: lifeline };
-        Ok(Self { rank, size, application, cores, locals, segment, overseer })
+        Ok(Self { rank, size, job: roster.job.load(Relaxed), application, cores, locals, segment, overseer })
     }
 
     /// Whether `tresse run` follows this rank, and so reports how it ends.

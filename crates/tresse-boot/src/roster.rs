@@ -65,6 +65,8 @@ pub(crate) struct Roster {
     /// How many ranks this host has, and the whole job.
     pub ranks: AtomicU32,
     pub size: AtomicU32,
+    /// A random number that the whole job has.
+    pub job: AtomicU32,
     /// How many records the host's ranks have given, and how many exchanges are complete.
     pub records: AtomicU32,
     pub exchanges: AtomicU32,

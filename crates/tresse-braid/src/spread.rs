@@ -15,13 +15,14 @@ const MOST_EXTRA_PATHS: usize = 128;
 const EPOCH: Seconds = 0.015;
 const TRIAL_EPOCHS: u32 = 3;
 const WORTHWHILE_GAIN: f64 = 1.2;
-/// After a trial has failed, the next comes this many epochs later.
-const REST_EPOCHS: u32 = 200;
+/// After a trial has failed, the next comes this many epochs later, and each time four times as late, up to a limit.
+const REST_EPOCHS: u32 = 4;
+const LONGEST_REST: u32 = 1024;
 /// Replacements come in each epoch until this many have changed nothing, and then seldom.
 const EAGER_REPLACEMENTS: u32 = 24;
 const SELDOM: u32 = 32;
 /// After this long without a backlog, a peer keeps one path on each route.
-const IDLE: Seconds = 5.0;
+const IDLE: Seconds = 20.0;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -43,18 +44,19 @@ enum Phase {
 
 pub(crate) struct Search {
     phase: Phase,
+    rest: u32,
     busy_time: Seconds,
-    /// When it was last seen with data in flight, if it still had some then.
-    busy_at: Option<Seconds>,
+    /// When it was last looked at, if it was busy then, and what its paths had carried.
+    busy_at: Option<(Seconds, u64)>,
     last_epoch: Seconds,
-    /// What the route's open paths had carried when the epoch began.
+    /// In this epoch's busy time.
     carried: u64,
 }
 
 impl Default for Search {
     fn default() -> Self {
-        let phase = Phase::Narrow { rate: 0.0, epochs: 1 };
-        Self { phase, busy_time: 0.0, busy_at: None, last_epoch: 0.0, carried: 0 }
+        let phase = Phase::Narrow { rate: 0.0, epochs: 0 };
+        Self { phase, rest: REST_EPOCHS, busy_time: 0.0, busy_at: None, last_epoch: 0.0, carried: 0 }
     }
 }
 
@@ -71,24 +73,26 @@ impl Strand {
         if !self.outflow.was_backed_up {
             return;
         }
-        let mut has_decided = false;
+
         for route in 0..self.routes.ways.len() {
-            let is_busy = self.paths_on(route).any(|path| path.queued() > 0);
+            // Only while data waits does a route show what it can carry.
+            let is_busy = self.has_waiting() && self.paths_on(route).any(|path| path.queued() > 0);
             let carried = self.paths_on(route).map(|path| path.carried).sum::<u64>();
             let round_trip = self.paths_on(route).map(|path| path.gauge.round_trip()).fold(0.0, f64::max);
             let search = &mut self.routes.ways[route].search;
-            if search.busy_time == 0.0 {
-                search.carried = carried;
+            if let Some((since, before)) =
+                std::mem::replace(&mut search.busy_at, is_busy.then_some((loom.now, carried)))
+            {
+                search.busy_time += loom.now - since;
+                search.carried += carried.saturating_sub(before);
             }
-            let since = std::mem::replace(&mut search.busy_at, is_busy.then_some(loom.now));
-            search.busy_time += since.map_or(0.0, |since| loom.now - since);
             if search.busy_time >= EPOCH.max(4.0 * round_trip) {
-                let rate = carried.saturating_sub(search.carried) as f64 / std::mem::take(&mut search.busy_time);
-                (search.last_epoch, search.busy_at, has_decided) = (loom.now, None, true);
+                let rate = std::mem::take(&mut search.carried) as f64 / std::mem::take(&mut search.busy_time);
+                search.last_epoch = loom.now;
                 self.decide(route, rate, loom);
             }
         }
-        self.outflow.was_backed_up &= !has_decided || self.has_waiting();
+        self.outflow.was_backed_up = self.has_waiting();
     }
 
     fn decide<W: Wire>(&mut self, route: usize, measured: f64, loom: &mut Loom<W>) {
@@ -103,7 +107,8 @@ impl Strand {
             }
             Phase::Trial { epochs: 0, .. } => {
                 self.retire_extras(route);
-                Phase::Narrow { rate: 0.0, epochs: REST_EPOCHS }
+                let rest = &mut self.routes.ways[route].search.rest;
+                Phase::Narrow { rate: 0.0, epochs: std::mem::replace(rest, LONGEST_REST.min(*rest * 4)) }
             }
             Phase::Trial { narrow_rate, epochs } => Phase::Trial { narrow_rate, epochs: epochs - 1 },
             Phase::Wide { rate, epochs } => {
@@ -146,7 +151,7 @@ impl Strand {
             let is_forsaken = path.purpose == Purpose::Extra && loom.now - path.last_heard > 4.0 * IDLE;
             if (path.is_retiring || is_forsaken) && path.is_empty() {
                 let search = &mut self.routes.ways[path.route].search;
-                (search.busy_time, search.busy_at) = (0.0, None);
+                search.busy_at = None;
                 self.lose(index, loom);
             }
         }

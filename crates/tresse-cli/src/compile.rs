@@ -98,7 +98,9 @@ fn fortran_flags(compiler: &[String], version: &str, runtime: &Runtime) -> Resul
             String::from_utf8_lossy(&built.stderr)
         );
         fs::create_dir_all(&modules)?;
-        fs::rename(workshop.path().join("mpi.mod"), modules.join("mpi.mod"))?;
+        ["mpi_f08.mod", "mpi.mod"]
+            .into_iter()
+            .try_for_each(|name| fs::rename(workshop.path().join(name), modules.join(name)))?;
     }
     // With mpif.h a buffer has no declared type, and gfortran 10 and later refuse calls that differ in one.
     let major =

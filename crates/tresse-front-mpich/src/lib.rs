@@ -12,6 +12,25 @@ use tresse_standard::Handle;
 pub enum Mpich {}
 
 common_blocks!(mpipriv1_: 7, mpipriv2_: 6, mpiprivc_: 1, mpifcmb5_: 1, mpifcmb9_: 1, mpifcmba_: 1);
+common_blocks!(
+    MPIR_F08_MPI_BOTTOM: 1,
+    MPIR_F08_MPI_IN_PLACE: 1,
+    MPIR_F08_MPI_STATUS_IGNORE_OBJ: 5,
+    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: 5,
+    __mpi_f08_link_constants_MOD_mpi_argv_null: 1,
+    __mpi_f08_link_constants_MOD_mpi_argvs_null: 1,
+    __mpi_f08_link_constants_MOD_mpi_buffer_automatic: 1,
+    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: 1,
+    __mpi_f08_link_constants_MOD_mpi_unweighted: 1,
+    __mpi_f08_link_constants_MOD_mpi_weights_empty: 1,
+);
+
+#[unsafe(no_mangle)]
+pub static MPI_F08_STATUS_IGNORE: AtomicPtr<c_void> =
+    AtomicPtr::new(member(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ, 0));
+#[unsafe(no_mangle)]
+pub static MPI_F08_STATUSES_IGNORE: AtomicPtr<c_void> =
+    AtomicPtr::new(member(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ, 0));
 
 // These constants are variables that programs read.
 #[unsafe(no_mangle)]
@@ -64,8 +83,32 @@ impl Abi for Mpich {
     }
 }
 
+impl tresse_front::f08::Described for Mpich {
+    fn older_sentinel(address: *mut c_void) -> *mut c_void {
+        let (older, [no_arguments, no_lists, no_codes]) = (Self::fortran_sentinels(), Self::spawn_sentinels());
+        let pairs = [
+            (member(&raw mut MPIR_F08_MPI_BOTTOM, 0), older.bottom),
+            (member(&raw mut MPIR_F08_MPI_IN_PLACE, 0), older.in_place),
+            (member(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ, 0), older.status_ignore),
+            (member(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ, 0), older.statuses_ignore),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_argv_null, 0), no_arguments),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_argvs_null, 0), no_lists),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_buffer_automatic, 0), member(&raw mut mpifcmba_, 0)),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_errcodes_ignore, 0), no_codes),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_unweighted, 0), older.unweighted),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_weights_empty, 0), older.weights_empty),
+        ];
+        pairs.iter().find(|(own, _)| *own == address).map_or(address, |(_, older)| *older)
+    }
+}
+
 impl Dialect for Mpich {
     const FORTRAN_KEY_OFFSET: c_int = 1;
+
+    fn spawn_sentinels() -> [*mut c_void; 3] {
+        let first = member(&raw mut mpiprivc_, 0);
+        [first.wrapping_byte_add(1), first, member(&raw mut mpipriv2_, 5)]
+    }
 
     fn fortran_sentinels() -> Sentinels {
         Sentinels {

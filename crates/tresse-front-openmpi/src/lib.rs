@@ -59,6 +59,12 @@ pub static MPI_F_STATUS_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw m
 #[unsafe(no_mangle)]
 pub static MPI_F_STATUSES_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpi_fortran_statuses_ignore_, 0));
 
+#[unsafe(no_mangle)]
+pub static MPI_F08_STATUS_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw mut mpi_fortran_status_ignore_, 0));
+#[unsafe(no_mangle)]
+pub static MPI_F08_STATUSES_IGNORE: AtomicPtr<c_void> =
+    AtomicPtr::new(member(&raw mut mpi_fortran_statuses_ignore_, 0));
+
 impl Abi for OpenMpi {
     type Handle = Pointer;
     type File = Pointer;
@@ -108,6 +114,10 @@ impl Abi for OpenMpi {
 }
 
 impl Dialect for OpenMpi {
+    fn spawn_sentinels() -> [*mut c_void; 3] {
+        [&raw mut mpi_fortran_argv_null_, &raw mut mpi_fortran_argvs_null_, &raw mut mpi_fortran_errcodes_ignore_]
+            .map(|block| member(block, 0))
+    }
     fn fortran_sentinels() -> Sentinels {
         Sentinels {
             bottom: member(&raw mut mpi_fortran_bottom_, 0),

@@ -62,6 +62,11 @@ impl Dialect for Standard {
         }
     }
 
+    fn spawn_sentinels() -> [*mut std::ffi::c_void; 3] {
+        let first = member(&raw mut tresse_no_arguments_, 0);
+        [first, first.wrapping_byte_add(1), member(&raw mut tresse_sentinels_, 21)]
+    }
+
     fn integer_in(_: Kind, handle: c_int) -> Handle {
         Handle(handle as u32 as usize)
     }

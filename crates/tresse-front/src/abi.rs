@@ -43,6 +43,10 @@ pub struct Constants {
     pub topology: Pairs,
     pub typeclass: Pairs,
     pub whence: Pairs,
+    pub verbosity: Pairs,
+    pub binding: Pairs,
+    pub scope: Pairs,
+    pub pvar_class: Pairs,
     pub limits: &'static [(&'static str, usize)],
     /// By [`Kind`], the predefined handles as Fortran has them.
     pub handles: [Pairs; 11],

@@ -12,6 +12,9 @@ pub trait Dialect: Abi {
 
     fn fortran_sentinels() -> Sentinels;
 
+    /// `MPI_ARGV_NULL`, `MPI_ARGVS_NULL` and `MPI_ERRCODES_IGNORE`.
+    fn spawn_sentinels() -> [*mut c_void; 3];
+
     fn integer_in(kind: Kind, handle: c_int) -> Handle {
         integer_handle::inward::<Self>(kind, handle)
     }
@@ -77,8 +80,9 @@ pub unsafe extern "C" fn copy_status<A: Abi>(from: *const A::Status, to: *mut A:
     standard::SUCCESS
 }
 
-pub extern "C" fn size_of_kind<const BYTES: c_int>(_: Ignored, size: &mut c_int, error: &mut c_int) {
-    (*size, *error) = (BYTES, standard::SUCCESS);
+pub extern "C" fn size_of_kind<const BYTES: c_int>(_: Ignored, size: &mut c_int, error: Option<&mut c_int>) {
+    *size = BYTES;
+    error.into_iter().for_each(|error| *error = standard::SUCCESS);
 }
 
 type Ignored = *const c_void;
@@ -184,19 +188,6 @@ impl Narrow<'_> {
     pub fn finish(self) {
         *self.0 = self.1 as c_int;
     }
-}
-
-/// Raises the error of a function that has no Fortran binding.
-pub(crate) unsafe fn refuse<A: Dialect>(function: &str, comm: c_int) -> c_int {
-    eprintln!("tresse: {function}: this function is not in Tresse's Fortran bindings yet");
-    // SAFETY: it takes only numbers.
-    unsafe {
-        crate::functions::waist::Comm_call_errhandler(
-            A::integer_in(Kind::Comm, comm),
-            standard::ERR_UNSUPPORTED_OPERATION,
-        )
-    };
-    <crate::value::Error as Value<A>>::outward(standard::ERR_UNSUPPORTED_OPERATION)
 }
 
 /// A negative count, or a negative index, is `MPI_UNDEFINED`.

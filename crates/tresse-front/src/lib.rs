@@ -8,9 +8,12 @@
 
 mod abi;
 pub mod argument;
+pub mod f08;
 pub mod fortran;
 mod import;
 pub mod integer_handle;
+pub mod removed;
+mod spawn;
 pub mod special;
 pub mod status;
 pub mod trampoline;
@@ -38,6 +41,13 @@ pub mod bindings {
     use tresse_standard::Callback;
 
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
+
+#[allow(non_snake_case, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod described {
+    use crate::{bindings, f08::*};
+
+    include!(concat!(env!("OUT_DIR"), "/described.rs"));
 }
 
 /// Exports a function under each of some names.

@@ -106,7 +106,8 @@ impl HandleKind for File {
 }
 
 integers!(code_in, code_out: Combiner combiner, Comparison comparison, Distribution distribution, Flavor flavor, Model model, LockType lock_type,
-    Order order, SplitType split_type, ThreadLevel thread_level, Topology topology, Typeclass typeclass, Whence whence);
+    Order order, SplitType split_type, ThreadLevel thread_level, Topology topology, Typeclass typeclass, Whence whence,
+    Verbosity verbosity, Binding binding, Scope scope, PvarClass pvar_class);
 macro_rules! small_negatives {
     ($($name:ident $field:ident),*) => {$(
         value!($name<A: Abi>: c_int => c_int,

@@ -8,7 +8,7 @@ use std::{cell::UnsafeCell, mem::MaybeUninit, rc::Rc};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory(pub usize);
 
-/// A view of memory. Clones and slices share it; no reference into it is ever handed out.
+/// A view of memory. Clones and slices share it; no reference into it outlives a call.
 #[derive(Clone)]
 pub struct Buffer {
     address: *mut u8,
@@ -138,6 +138,26 @@ impl Buffer {
                 Self { address: self.address, len, backing: Some(Rc::new(backing)) }
             }
         }
+    }
+
+    /// Shows `look` the packed stream, in place if it is one run. `look` must not write to this buffer.
+    pub fn with_bytes<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
+        match self.address().filter(|_| self.len > 0) {
+            // SAFETY: the buffer is valid for its length, and nothing changes it meanwhile.
+            Some(address) => look(unsafe { std::slice::from_raw_parts(address, self.len) }),
+            None => look(&self.to_vec()),
+        }
+    }
+
+    /// Has `fill` write the start of the stream, in place if it is one run, and say how much that was. `fill` must
+    /// neither read what it is given nor use this buffer.
+    pub fn fill_with<E>(&self, fill: impl FnOnce(&mut [u8]) -> Result<usize, E>) -> Result<usize, E> {
+        if let Some(address) = self.address().filter(|_| self.len > 0) {
+            // SAFETY: the buffer is valid for its length, and nothing else touches it meanwhile.
+            return fill(unsafe { std::slice::from_raw_parts_mut(address, self.len) });
+        }
+        let mut bytes = vec![0; self.len];
+        fill(&mut bytes).inspect(|len| self.write(0, &bytes[..*len]))
     }
 
     /// Packs the stream from `offset` on into `bytes`.

@@ -1,22 +1,21 @@
 //! Datatypes: bounds as the MPI standard defines them, with the compiled shape and the signature.
 
 use crate::{Primitive, shape::Shape, signature::Signature};
-use std::rc::Rc;
 
 /// A size or a bound does not fit in an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLarge;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Datatype {
     pub(crate) shape: Shape,
     pub(crate) signature: Signature,
     /// The value and index of a type that `MINLOC` and `MAXLOC` work on.
     pub(crate) pair: Option<(Primitive, Primitive)>,
     bounds: Span,
-    /// The bounds were set by resizing, and so outrank those of plain data in a struct.
-    resized: bool,
-    data: Span,
+    /// The lower and the upper bound were set by resizing or by a marker, and so outrank those of plain data.
+    marked: [bool; 2],
+    pub(crate) data: Span,
     alignment: usize,
 }
 
@@ -28,10 +27,10 @@ pub struct Block<'a> {
     pub datatype: &'a Datatype,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Span {
-    lower: isize,
-    upper: isize,
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Span {
+    pub lower: isize,
+    pub upper: isize,
 }
 
 impl Span {
@@ -42,7 +41,7 @@ impl Span {
     }
 
     /// What `count` copies cover, the first at `start` and each next one `stride` further.
-    fn swept(self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
+    pub fn swept(self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
         let (start, reach) = (start as i128, (count as i128 - 1) * stride as i128);
         Self::new(start + self.lower as i128 + reach.min(0), start + self.upper as i128 + reach.max(0))
     }
@@ -57,7 +56,15 @@ impl Datatype {
     pub fn primitive(element: Primitive) -> Self {
         let span = Span { lower: 0, upper: element.size() as isize };
         let (shape, signature) = (Shape::run(0, element.size()), Signature::Uniform(element));
-        Self { shape, signature, pair: None, bounds: span, resized: false, data: span, alignment: element.part_size() }
+        Self {
+            shape,
+            signature,
+            pair: None,
+            bounds: span,
+            marked: [false; 2],
+            data: span,
+            alignment: element.part_size(),
+        }
     }
 
     /// A C struct of a value and an index.
@@ -76,6 +83,11 @@ impl Datatype {
         Self { shape: Shape::run(0, 0), bounds: nothing, data: nothing, ..Self::primitive(Primitive::Unsigned(1)) }
     }
 
+    /// `MPI_LB` or `MPI_UB`.
+    pub fn marker(is_upper: bool) -> Self {
+        Self { marked: [!is_upper, is_upper], ..Self::empty() }
+    }
+
     pub fn contiguous(&self, count: usize) -> Result<Self, TooLarge> {
         self.repeated(count, self.extent())
     }
@@ -86,7 +98,7 @@ impl Datatype {
     }
 
     fn placed(&self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
-        if count == 0 || (self.size() == 0 && !self.resized) {
+        if count == 0 || (self.size() == 0 && self.marked == [false; 2]) {
             return Ok(Self::empty());
         }
         Ok(Self {
@@ -100,13 +112,13 @@ impl Datatype {
 
     /// Blocks one after another, with no padding at the end.
     pub fn indexed(blocks: &[Block]) -> Result<Self, TooLarge> {
-        let (mut plain, mut resized, mut data) = (None, None, None);
+        let (mut plain, mut marks, mut data) = (None, [None; 2], None);
         let (mut size, mut alignment) = (0_usize, 1);
         let mut shapes = Vec::with_capacity(blocks.len());
         for block in blocks {
             let part = block.datatype.placed(block.displacement, block.count, block.datatype.extent())?;
-            if part.resized {
-                resized = part.bounds.join(resized)?;
+            for side in (0..2).filter(|side| part.marked[*side]) {
+                (marks[side], plain) = (part.bounds.join(marks[side])?, part.bounds.join(plain)?);
             }
             if part.size() > 0 {
                 (plain, data) = (part.bounds.join(plain)?, part.data.join(data)?);
@@ -117,13 +129,14 @@ impl Datatype {
         }
         let signatures =
             blocks.iter().map(|block| (block.datatype.signature.clone(), block.count * block.datatype.size()));
+        let [lower, upper] = marks.map(|mark| mark.or(plain).unwrap_or_default());
         let pair = blocks.first().and_then(|first| first.datatype.pair);
         Ok(Self {
             shape: Shape::sequence(shapes),
             signature: Signature::sequence(signatures),
             pair: pair.filter(|_| blocks.iter().all(|block| block.datatype.pair == pair)),
-            bounds: resized.or(plain).unwrap_or_default(),
-            resized: resized.is_some(),
+            bounds: Span::new(lower.lower as i128, upper.upper as i128)?,
+            marked: marks.map(|mark| mark.is_some()),
             data: data.unwrap_or_default(),
             alignment,
         })
@@ -132,7 +145,7 @@ impl Datatype {
     /// Blocks one after another, padded at the end as a C compiler pads a struct.
     pub fn structure(blocks: &[Block]) -> Result<Self, TooLarge> {
         let mut whole = Self::indexed(blocks)?;
-        if !whole.resized {
+        if !whole.marked[1] && whole.extent() >= 0 {
             let (lower, padded) =
                 (whole.bounds.lower as i128, (whole.extent() as usize).next_multiple_of(whole.alignment));
             whole.bounds = Span::new(lower, lower + padded as i128)?;
@@ -141,7 +154,11 @@ impl Datatype {
     }
 
     pub fn resized(&self, lower: isize, extent: isize) -> Result<Self, TooLarge> {
-        Ok(Self { bounds: Span::new(lower as i128, lower as i128 + extent as i128)?, resized: true, ..self.clone() })
+        Ok(Self {
+            bounds: Span::new(lower as i128, lower as i128 + extent as i128)?,
+            marked: [true; 2],
+            ..self.clone()
+        })
     }
 
     #[inline]
@@ -194,11 +211,5 @@ impl Datatype {
             bytes += taken * element.size();
         });
         Ok(bytes)
-    }
-
-    /// The lowest offset that `count` copies touch, and how many bytes they span from there.
-    pub(crate) fn footprint(self: &Rc<Self>, count: usize) -> Result<(isize, usize), TooLarge> {
-        let span = self.data.swept(0, count.max(1), self.extent())?;
-        Ok((span.lower, (span.upper - span.lower) as usize))
     }
 }

@@ -11,6 +11,7 @@ mod external;
 mod grid;
 mod primitive;
 mod reduce;
+mod runs;
 mod shape;
 mod signature;
 mod wide_float;

@@ -1,7 +1,7 @@
 //! The basic elements that datatypes are made of.
 
 /// A basic element. The number is its size in bytes; for a complex number, the size of each part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Primitive {
     Signed(u8),
     Unsigned(u8),

@@ -5,7 +5,7 @@ use crate::wide_float::{Half, LongDouble, Quad};
 use crate::{Buffer, Datatype, Primitive};
 use std::ops::{Add, Mul, Sub};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Operator {
     Sum,
     Product,

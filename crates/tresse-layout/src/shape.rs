@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Shape {
     pub offset: isize,
     /// Bytes of data.
@@ -10,7 +10,7 @@ pub(crate) struct Shape {
     form: Form,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 enum Form {
     Run,
     Repeat {

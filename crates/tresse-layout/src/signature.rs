@@ -4,7 +4,7 @@ use crate::Primitive;
 use std::rc::Rc;
 
 /// A pattern that repeats for as many bytes as it is asked about.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Signature {
     Uniform(Primitive),
     /// Patterns, each with the bytes that it covers.

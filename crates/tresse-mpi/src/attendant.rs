@@ -22,6 +22,8 @@ pub(crate) struct Attendant {
     is_summoned: AtomicBool,
     /// The thread will not look soon unless the bell rings.
     is_dozing: AtomicBool,
+    /// Other ranks may ask for something at any time.
+    is_on_call: AtomicBool,
     bell: OwnedFd,
 }
 
@@ -45,9 +47,18 @@ impl Attendant {
         work: impl FnOnce(&Self, Guarded) + Send + 'static,
     ) -> io::Result<&'static Self> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let attendant = &*Box::leak(Box::new(Self { is_summoned: true.into(), is_dozing: false.into(), bell }));
+        let attendant = &*Box::leak(Box::new(Self {
+            is_summoned: true.into(),
+            is_dozing: false.into(),
+            is_on_call: false.into(),
+            bell,
+        }));
         let guarded = Guarded(mpi, mpi.lock);
         tresse_rail::spawn_helper(name, move || work(attendant, guarded)).map(|()| attendant)
+    }
+
+    pub fn set_on_call(&self, is_on_call: bool) {
+        self.is_on_call.store(is_on_call, Relaxed);
     }
 
     /// Has the thread look within a millisecond or so.
@@ -81,11 +92,8 @@ impl Attendant {
     }
 
     fn next_pause(&self, last: Duration) -> Duration {
-        if self.is_summoned.swap(false, SeqCst) {
-            SHORTEST_PAUSE
-        } else {
-            (last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
-        }
+        let longest = if self.is_on_call.load(Relaxed) { 2 * SHORTEST_PAUSE } else { LONGEST_PAUSE };
+        if self.is_summoned.swap(false, SeqCst) { SHORTEST_PAUSE } else { (last * 2).clamp(SHORTEST_PAUSE, longest) }
     }
 
     /// Unless it works `in_background`, it only stands in for a program that sleeps in a wait.

@@ -1,12 +1,14 @@
 //! Communicators, and point-to-point messages on them.
 
 mod create;
+mod join;
 
 use crate::Service;
 use crate::collective::{Sites, Team};
 use crate::{Arrival, ContextId, Group, Mpi, OperationId, Peer, Result, Selector, Topology, error};
 use create::Seat;
-use std::cell::{Cell, OnceCell};
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use tresse_engine::Destination;
 use tresse_layout::Buffer;
@@ -22,6 +24,8 @@ pub struct Comm {
     routes: OnceCell<Routes>,
     /// How many collectives have been called, which tells their messages apart.
     pub(crate) collectives: Cell<u32>,
+    /// How many partitioned operations have been made, by rank, tag and whether they send.
+    pub(crate) partitioned: RefCell<FxHashMap<(Option<u32>, u32, bool), u32>>,
     /// How the network serves its messages, if not as it does any.
     service: Cell<Option<Service>>,
 }
@@ -113,6 +117,11 @@ impl Comm {
         let (rails, target) = (engine.rail(), self.routes.get().and_then(|routes| routes.targets.get(source as usize)));
         target.is_some_and(|target| rails.is_local(target.peer))
             && rails.network.as_mut().is_some_and(|it| it.can_wait())
+    }
+
+    /// Wakes the members on this host that sleep, since something has changed in memory that they share.
+    pub(crate) fn wake_neighbors(&self) {
+        self.mpi.boards.wake(self.group.peers().iter().copied().filter(|peer| self.mpi.is_local(*peer)));
     }
 
     pub fn service(&self) -> Service {

@@ -1,7 +1,9 @@
 //! The state of one rank, and how it waits.
 
 use crate::attendant::Attendant;
+use crate::peers::Peers;
 use crate::rails::Rails;
+use crate::start::Connected;
 use crate::task::Tasks;
 use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, Start, error};
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
@@ -27,7 +29,14 @@ pub struct Mpi {
     pub(crate) size: u32,
     pub(crate) sleeper: Sleeper,
     pub(crate) lock: &'static Lock,
-    /// `None` unless the job uses the network.
+    pub(crate) peers: Peers,
+    /// This rank's own.
+    pub(crate) label: u32,
+    /// How other jobs reach this rank, once it has a network.
+    card: OnceCell<Vec<u8>>,
+    /// How many windows take requests from other ranks.
+    servers: Cell<i32>,
+    /// `None` unless the job's own ranks use the network.
     directory: Option<Arc<Directory>>,
     network_attendant: OnceCell<&'static Attendant>,
     local_attendant: OnceCell<Option<&'static Attendant>>,
@@ -41,18 +50,21 @@ impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
         let (local, connected) = (start.open_shared_memory()?, start.connect()?);
-        let Start { rank, size, locals, cores, settings, lock, fail, .. } = start;
-        let (network, rest) = connected.map(|it| (it.network, (it.watch, it.directory))).unzip();
-        let (watch, directory) = rest.unzip();
+        let Start { rank, size, job, locals, cores, settings, lock, fail, .. } = start;
+        let peers = Peers::new(job, size);
         let mpi: &Self = Box::leak(Box::new(Self {
             tasks: Tasks::default(),
             boards: local.boards(),
             sleeper: local.sleeper(locals.len() > cores as usize),
-            engine: RefCell::new(Engine::new(Rails::new(local, network))),
+            engine: RefCell::new(Engine::new(Rails::new(local))),
+            label: peers.label(Peer(rank)),
+            peers,
+            card: OnceCell::new(),
+            servers: Cell::new(0),
             me: Peer(rank),
             size,
             lock,
-            directory,
+            directory: connected.as_ref().map(|connected| connected.directory.clone()),
             network_attendant: OnceCell::new(),
             local_attendant: OnceCell::new(),
             has_neighbors: locals.len() > 1 && settings.rails.shared_memory,
@@ -60,27 +72,86 @@ impl Mpi {
             settings,
             fail,
         }));
-        if let Some(watch) = watch {
-            // It is quick only while the process has one thread.
-            Lock::prepare_for_visits();
-            let attendant = Attendant::for_network(mpi, watch, mpi.settings.background_progress);
-            let attendant =
-                attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
-            mpi.network_attendant.get_or_init(|| attendant);
+        connected.map_or(Ok(()), |connected| mpi.adopt_network(connected)).map(|()| mpi)
+    }
+
+    fn adopt_network(&'static self, Connected { network, watch, card, .. }: Connected) -> Result<()> {
+        // It is quick only while the process has one thread.
+        Lock::prepare_for_visits();
+        self.engine().rail().network = Some(network);
+        self.card.get_or_init(|| card);
+        let attendant = Attendant::for_network(self, watch, self.settings.background_progress);
+        let attendant =
+            attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+        self.network_attendant.get_or_init(|| attendant);
+        Ok(())
+    }
+
+    /// How other jobs reach this rank. A job of one host opens the network only now.
+    pub(crate) fn network_card(&'static self) -> Result<Vec<u8>> {
+        if !self.has_network() {
+            self.adopt_network(Connected::open(&self.settings, self.me, None, true, self.has_neighbors, self.fail)?)?;
         }
-        Ok(mpi)
+        Ok(self.card.get().cloned().unwrap_or_default())
+    }
+
+    pub(crate) fn introduce(&self, label: u32, job: u32, card: &[u8]) -> Result<()> {
+        let is_of_this_job = job == self.peers.job();
+        let Some(peer) = self.peers.introduce(label, is_of_this_job, card)? else { return Ok(()) };
+        let mut engine = self.engine();
+        let introduced =
+            engine.rail().network.iter_mut().try_for_each(|network| network.braid.wire().introduce(peer, card));
+        introduced.map_err(|cause| error!(OTHER, "{cause}"))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// What the network has done so far.
+    pub fn counters(&self) -> crate::Counters {
+        self.engine().rail().network.as_ref().map(|network| network.braid.counters()).unwrap_or_default()
+    }
+
+    pub(crate) fn fail(&self, error: Error) -> ! {
+        (self.fail)(error)
+    }
+
+    pub(crate) fn count_server(&'static self, change: i32) {
+        self.servers.set(self.servers.get() + change);
+        if change > 0 {
+            self.expect_absence();
+        }
+        let attendants =
+            self.network_attendant.get().into_iter().chain(self.local_attendant.get().into_iter().flatten());
+        attendants.for_each(|attendant| attendant.set_on_call(self.servers.get() > 0));
+    }
+
+    pub(crate) fn is_on_this_host(&self, peer: Peer) -> bool {
+        self.is_local(peer)
+            || self.engine().rail().network.as_mut().is_some_and(|it| it.braid.wire().is_on_this_host(peer))
     }
 
     /// Whether a program that keeps to one thread may do without the lock. The network needs its attendant.
     pub fn can_waive_lock(&self) -> bool {
-        self.directory.is_none() || Lock::prepare_for_visits()
+        !self.has_network() || Lock::prepare_for_visits()
     }
 
     /// Waits until the other hosts have all that this rank has sent. It must need nothing more from them.
-    pub fn finish(&self, last_words: impl FnOnce()) {
+    pub fn drain(&self) {
         self.wait_until(|| self.engine().rail().network.as_mut().is_none_or(|it| it.braid.leave()).then_some(()));
+    }
+
+    /// For a wait on something outside MPI. The network is attended to meanwhile.
+    pub fn sleep_while(&self, wait: impl FnOnce()) {
         self.summon_network_attendant();
-        self.lock.let_go(true, last_words);
+        self.lock.let_go(true, wait);
+    }
+
+    /// Closes the network for good, after `last_words`.
+    pub fn finish(&self, last_words: impl FnOnce()) {
+        self.drain();
+        self.sleep_while(last_words);
         self.engine().rail().network.iter_mut().for_each(|network| network.braid.close());
     }
 
@@ -90,8 +161,8 @@ impl Mpi {
     }
 
     #[inline(always)]
-    pub(crate) fn has_network(&self) -> bool {
-        self.directory.is_some()
+    pub fn has_network(&self) -> bool {
+        self.card.get().is_some()
     }
 
     /// Whether `peer` shares memory with this rank.
@@ -101,7 +172,10 @@ impl Mpi {
 
     /// The numbers of a peer's cluster and of its host, if the job uses the network.
     pub(crate) fn place_of(&self, peer: Peer) -> Option<[usize; 2]> {
-        self.directory.as_ref().map(|directory| [directory.cluster(peer.index()), directory.host(peer.index())])
+        self.directory
+            .as_ref()
+            .filter(|_| self.peers.is_own(peer))
+            .map(|directory| [directory.cluster(peer.index()), directory.host(peer.index())])
     }
 
     /// Says that the program may now go away, and that what it has started should go on meanwhile.
@@ -126,7 +200,7 @@ impl Mpi {
     /// One round of progress by an attendant. It calls nothing of the program's, and gives no sender more room.
     pub(crate) fn attend(&self) -> bool {
         let moved = self.engine().progress();
-        let moved = moved | (!self.tasks.is_empty() && self.tasks.run(false));
+        let moved = moved | (!self.tasks.is_empty() && (self.tasks.run(false) | self.engine().progress()));
         self.engine().rail().network.iter_mut().for_each(|network| network.braid.wire().prepare_for_sleep());
         if moved {
             self.rouse();

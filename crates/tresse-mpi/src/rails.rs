@@ -58,8 +58,8 @@ impl Network {
 }
 
 impl Rails {
-    pub fn new(local: SharedMemory, network: Option<Box<Network>>) -> Self {
-        Self { local, network }
+    pub fn new(local: SharedMemory) -> Self {
+        Self { local, network: None }
     }
 
     pub fn is_local(&self, peer: Peer) -> bool {

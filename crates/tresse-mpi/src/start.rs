@@ -15,6 +15,8 @@ pub type AllGather<'a> = &'a dyn Fn(&[u8]) -> io::Result<Vec<Vec<u8>>>;
 pub struct Start<'a> {
     pub rank: u32,
     pub size: u32,
+    /// A random number that all ranks of the job have.
+    pub job: u32,
     /// The ranks of this host in ascending order, the memory that they share, and how many cores they have.
     pub locals: &'a [u32],
     pub segment: BorrowedFd<'a>,
@@ -31,6 +33,7 @@ pub(crate) struct Connected {
     pub network: Box<Network>,
     pub watch: Watch,
     pub directory: Arc<Directory>,
+    pub card: Vec<u8>,
 }
 
 impl Start<'_> {
@@ -50,35 +53,56 @@ impl Start<'_> {
     }
 
     pub(crate) fn connect(&self) -> Result<Option<Connected>> {
-        let Self { settings, size, fail, .. } = self;
-        let default_strategy =
-            strategy::named(&settings.strategy).map_err(|cause| error!(ARG, "TRESSE_STRATEGY: {cause}"))?;
+        let Self { settings, size, .. } = self;
+        strategy::named(&settings.strategy).map_err(|cause| error!(ARG, "TRESSE_STRATEGY: {cause}"))?;
         let spans_hosts = self.locals.len() < *size as usize;
         if !spans_hosts && (settings.rails.shared_memory || *size == 1) {
             return Ok(None);
         }
         require!(settings.rails.tcp, ARG, "the job has several hosts, but TRESSE_RAILS leaves out tcp");
+        let has_neighbors = settings.rails.shared_memory && self.locals.len() > 1;
+        Connected::open(
+            settings,
+            Peer(self.rank),
+            Some((*size, self.all_gather)),
+            spans_hosts,
+            has_neighbors,
+            self.fail,
+        )
+        .map(Some)
+    }
+}
+
+impl Connected {
+    /// Without a `job`, it knows no peer until those of another job are introduced.
+    pub fn open(
+        settings: &Settings,
+        me: Peer,
+        job: Option<(u32, AllGather)>,
+        spans_hosts: bool,
+        has_neighbors: bool,
+        fail: fn(Error) -> !,
+    ) -> Result<Self> {
         let open = || -> io::Result<_> {
             let post = Post::open(settings, Role::Rank, spans_hosts)?;
-            let directory = Arc::new(Directory::new(&(self.all_gather)(&post.card())?)?);
-            let tcp = Tcp::new(post, directory.clone(), *size as usize)?;
-            Ok((tcp.watch()?, tcp, directory))
+            let (card, ranks) = (post.card(), job.map_or(0, |(size, _)| size as usize));
+            let cards = job.map_or(Ok(vec![card.clone()]), |(_, all_gather)| all_gather(&card))?;
+            let directory = Arc::new(Directory::new(&cards)?);
+            let tcp = Tcp::new(post, directory.clone(), ranks)?;
+            Ok((tcp.watch()?, tcp, directory, card))
         };
-        let (watch, tcp, directory) = open().map_err(|cause| error!(OTHER, "cannot set up TCP: {cause}"))?;
-        let fail = *fail;
+        let (watch, tcp, directory, card) = open().map_err(|cause| error!(OTHER, "cannot set up TCP: {cause}"))?;
         let report = move |report| match report {
             Report::Note(note) => _ = io::Write::write_all(&mut io::stderr(), format!("tresse: {note}\n").as_bytes()),
             Report::Fatal(message) => fail(error!(OTHER, "{message}")),
         };
         let options = Options {
             strategies: strategy::built_in(),
-            default_strategy,
+            default_strategy: strategy::named(&settings.strategy).unwrap_or(0),
             timeout: settings.network_timeout.as_secs_f64(),
             is_attended: settings.background_progress,
             report: Box::new(report),
         };
-        let has_neighbors = settings.rails.shared_memory && self.locals.len() > 1;
-        let network = Network::new(Braid::new(tcp, Peer(self.rank), options), has_neighbors);
-        Ok(Some(Connected { network, watch, directory }))
+        Ok(Self { network: Network::new(Braid::new(tcp, me, options), has_neighbors), watch, directory, card })
     }
 }

@@ -7,11 +7,13 @@ mod huge_pages;
 mod idle;
 mod incoming;
 mod outgoing;
+mod region;
 pub mod ring;
 mod segment;
 
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
 pub use idle::{HelperBed, Idle, Pause, Sleeper};
+pub use region::{Region, Whereabouts};
 
 use crate::{Flow, Header, Peer, Rail, Sink, Tickets, Verdict};
 use direct::Direct;

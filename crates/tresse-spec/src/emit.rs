@@ -3,6 +3,7 @@
 mod back;
 mod constants;
 mod exports;
+mod f08;
 mod fortran;
 mod front;
 mod headers;
@@ -10,6 +11,7 @@ mod waist;
 
 pub use back::{back_functions, is_emulated};
 pub use constants::{abi_constants, standard_constants};
+pub use f08::{described_bindings, f08_module};
 pub use fortran::fortran_bindings;
 pub use front::front_functions;
 pub use headers::{c_header, fortran_header, fortran_module};
@@ -25,7 +27,7 @@ pub fn write(name: &str, text: &str) {
 /// All that the build script of one ABI's library does.
 pub fn library(abi: crate::Abi, soname: &str) {
     write("constants.rs", &constants::abi_constants(abi));
-    write("exports.rs", &exports::exports(abi));
+    write("exports.rs", &(exports::exports(abi) + &f08::exports(abi)));
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
 }
 

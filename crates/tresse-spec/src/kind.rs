@@ -16,7 +16,11 @@ pub(crate) const HANDLES: [(&str, &str); 11] = [
 ];
 
 /// Integers whose values differ between ABIs. Each has a section in `constants.txt`.
-pub(crate) const CODED: [&str; 19] = [
+pub(crate) const CODED: [&str; 23] = [
+    "verbosity",
+    "binding",
+    "scope",
+    "pvar_class",
     "amode",
     "assert",
     "combiner",
@@ -78,7 +82,8 @@ pub(crate) fn camel_case(name: &str) -> String {
 
 impl Kind {
     pub fn named(name: &'static str, large: bool) -> Self {
-        let mut kind = Self { name, rust: "", is_pointer: matches!(name, "buffer" | "string" | "weights"), large };
+        let mut kind =
+            Self { name, rust: "", is_pointer: matches!(name, "buffer" | "string" | "weights" | "errcodes"), large };
         kind.rust = match name {
             // `count` and `displ` are integers and `span` an address, until a large-count twin widens them.
             "count" | "span" if large => "i64",
@@ -91,7 +96,7 @@ impl Kind {
             "range" => "[c_int; 3]",
             "status" => "Status",
             "string" => "*mut c_char",
-            "weights" => "*mut c_int",
+            "weights" | "errcodes" => "*mut c_int",
             // A `buffer` or an `address` may be a sentinel such as MPI_IN_PLACE; a `pointer` is only carried.
             "buffer" | "address" | "pointer" | "argc_reference" | "argv_reference" | "argv" | "argvs" => "*mut c_void",
             _ if kind.is_handle() => "Handle",

@@ -142,7 +142,7 @@ pub(crate) enum Form {
 pub struct Function {
     /// Without `MPI_`.
     pub name: String,
-    pub built: bool,
+
     pub(crate) module: &'static str,
     /// The name of the function that does the work.
     pub(crate) body: String,
@@ -196,8 +196,7 @@ pub fn functions() -> Vec<Function> {
             let suffix = if large { "_c" } else { "" };
             let mut function = Function {
                 name: format!("{name}{suffix}"),
-                built: !heading.ends_with(" unbuilt"),
-                module: heading.trim_end_matches(" unbuilt"),
+                module: heading,
                 body: name.to_lowercase(),
                 parameters: parameters.split_whitespace().map(|text| Parameter::parse(text, large)).collect(),
                 form: flags.contains(&"+family").then_some(Form::Blocking),

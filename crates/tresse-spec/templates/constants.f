@@ -4,15 +4,13 @@
       integer, parameter :: MPI_SOURCE = 1, MPI_TAG = 2, MPI_ERROR = 3
       integer, parameter :: MPI_ADDRESS_KIND = 8, MPI_OFFSET_KIND = 8
       integer, parameter :: MPI_COUNT_KIND = 8, MPI_INTEGER_KIND = 4
-      integer, parameter :: MPI_LONG_LONG_INT = MPI_LONG_LONG
-      integer, parameter :: MPI_C_COMPLEX = MPI_C_FLOAT_COMPLEX
       integer(8), parameter :: MPI_DISPLACEMENT_CURRENT = -1
       logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .false.
       logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .false.
 ! The library knows these by their addresses.
       integer MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC
       integer MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
-      integer MPI_STATUS_IGNORE(8), MPI_STATUSES_IGNORE(8, 1)
+      @STATUSES@
       integer MPI_ERRCODES_IGNORE(1)
       character MPI_ARGV_NULL(1), MPI_ARGVS_NULL(1, 1)
       common /tresse_sentinels/ MPI_BOTTOM, MPI_IN_PLACE

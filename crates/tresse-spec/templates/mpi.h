@@ -22,8 +22,8 @@ typedef int MPI_Fint;
 
 typedef struct {
     int MPI_SOURCE, MPI_TAG, MPI_ERROR;
-    int MPI_internal[5];
-} MPI_Status;
+    int MPI_internal[5];} MPI_Status;
+typedef MPI_Status MPI_F08_status;
 
 @HANDLES@
 #define MPI_LONG_LONG_INT MPI_LONG_LONG
@@ -104,10 +104,27 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count, MPI_T_event_registration
 #define MPI_T_PVAR_ALL_HANDLES ((MPI_T_pvar_handle)1)
 
 @FUNCTIONS@
+int MPI_Status_c2f08(const MPI_Status *c_status, MPI_F08_status *f08_status);
+int MPI_Status_f082c(const MPI_F08_status *f08_status, MPI_Status *c_status);
+int MPI_Status_f2f08(const MPI_Fint *f_status, MPI_F08_status *f08_status);
+int MPI_Status_f082f(const MPI_F08_status *f08_status, MPI_Fint *f_status);
 int MPI_Status_c2f(const MPI_Status *c_status, MPI_Fint *f_status);
 int MPI_Status_f2c(const MPI_Fint *f_status, MPI_Status *c_status);
 int PMPI_Status_c2f(const MPI_Status *c_status, MPI_Fint *f_status);
 int PMPI_Status_f2c(const MPI_Fint *f_status, MPI_Status *c_status);
+
+/* What MPI 3.0 removed, for old programs. */
+typedef MPI_Comm_errhandler_function MPI_Handler_function;
+int MPI_Address(const void *, MPI_Aint *);
+int MPI_Errhandler_create(MPI_Handler_function *, MPI_Errhandler *);
+int MPI_Errhandler_get(MPI_Comm, MPI_Errhandler *);
+int MPI_Errhandler_set(MPI_Comm, MPI_Errhandler);
+int MPI_Type_extent(MPI_Datatype, MPI_Aint *);
+int MPI_Type_lb(MPI_Datatype, MPI_Aint *);
+int MPI_Type_ub(MPI_Datatype, MPI_Aint *);
+int MPI_Type_hvector(int, int, MPI_Aint, MPI_Datatype, MPI_Datatype *);
+int MPI_Type_hindexed(int, const int *, const MPI_Aint *, MPI_Datatype, MPI_Datatype *);
+int MPI_Type_struct(int, const int *, const MPI_Aint *, const MPI_Datatype *, MPI_Datatype *);
 
 #ifdef __cplusplus
 }

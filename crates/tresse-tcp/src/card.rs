@@ -62,7 +62,7 @@ fn is_chosen(choices: &[InterfaceChoice], name: &str, address: Address) -> bool 
 }
 
 /// Loopback is left out, and so are link-local IPv6 addresses, which mean nothing without an interface.
-fn interfaces(choices: &[InterfaceChoice]) -> io::Result<Vec<Interface>> {
+pub(crate) fn interfaces(choices: &[InterfaceChoice]) -> io::Result<Vec<Interface>> {
     let mut found: Vec<Interface> = Vec::new();
     for entry in if_addrs::get_if_addrs()? {
         let (name, address) = match &entry.addr {

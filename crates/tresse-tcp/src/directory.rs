@@ -15,14 +15,17 @@ const MOST_GATEWAYS: usize = 4;
 /// The first bytes of a station's public key.
 pub(crate) type StationId = [u8; 8];
 
+#[derive(Clone)]
 pub(crate) struct Station {
     pub host: usize,
     pub port: u16,
     pub key: [u8; 32],
 }
 
+#[derive(Clone)]
 struct Host {
     name: String,
+    stack: [u8; 16],
     interfaces: Vec<Interface>,
     /// Those in which it has an address that no other host has.
     networks: Vec<Address>,
@@ -37,7 +40,8 @@ pub(crate) struct Way {
     pub addresses: Vec<SocketAddr>,
 }
 
-/// Stations are numbered as the ranks are. The agents follow.
+/// Stations are numbered as the ranks are. The agents follow, and then the ranks of any other job that is joined.
+#[derive(Clone, Default)]
 pub struct Directory {
     stations: Vec<Station>,
     by_id: FxHashMap<StationId, usize>,
@@ -51,20 +55,31 @@ pub(crate) fn id_of(key: &[u8; 32]) -> StationId {
 
 impl Directory {
     pub fn new(cards: &[Vec<u8>]) -> io::Result<Self> {
-        let cards = cards.iter().map(|card| postcard::from_bytes(card)).collect::<Result<Vec<Card>, _>>();
-        Ok(Self::of_cards(cards.map_err(|_| io::Error::other("the ranks run different releases of Tresse"))?))
+        Self::default().with(cards)
     }
 
-    fn of_cards(cards: Vec<Card>) -> Self {
-        let (mut hosts, mut stations, mut by_stack) = (Vec::<Host>::new(), Vec::new(), FxHashMap::default());
-        for (index, Card { role, host: name, stack, interfaces, port, key }) in cards.into_iter().enumerate() {
+    /// The same stations, and these after them.
+    pub fn with(self, cards: &[Vec<u8>]) -> io::Result<Self> {
+        let cards = cards.iter().map(|card| postcard::from_bytes(card)).collect::<Result<Vec<Card>, _>>();
+        Ok(self.with_cards(cards.map_err(|_| io::Error::other("the ranks run different releases of Tresse"))?))
+    }
+
+    fn with_cards(self, cards: Vec<Card>) -> Self {
+        let Self { mut hosts, mut stations, mut by_id, .. } = self;
+        let mut by_stack: FxHashMap<_, usize> = hosts.iter().map(|host| host.stack).zip(0..).collect();
+        for Card { role, host: name, stack, interfaces, port, key } in cards {
+            let index = stations.len();
             let host = *by_stack.entry(stack).or_insert_with(|| {
-                hosts.push(Host { name, interfaces, networks: Vec::new(), gateway: (index, role) });
+                hosts.push(Host { name, stack, interfaces: Vec::new(), networks: Vec::new(), gateway: (index, role) });
                 hosts.len() - 1
             });
             if role > hosts[host].gateway.1 {
                 hosts[host].gateway = (index, role);
             }
+            if hosts[host].interfaces.is_empty() {
+                hosts[host].interfaces = interfaces;
+            }
+            by_id.insert(id_of(&key), index);
             stations.push(Station { host, port, key });
         }
         let addresses = |host: &Host| host.interfaces.iter().flat_map(|it| it.addresses.clone()).collect::<Vec<_>>();
@@ -77,8 +92,11 @@ impl Directory {
             host.networks.dedup();
             host.networks.iter().for_each(|network| members.entry(*network).or_default().push(index));
         }
-        let by_id = stations.iter().enumerate().map(|(index, station)| (id_of(&station.key), index)).collect();
         Self { stations, by_id, hosts, members }
+    }
+
+    pub(crate) fn station_count(&self) -> usize {
+        self.stations.len()
     }
 
     pub(crate) fn station(&self, index: usize) -> &Station {
@@ -198,7 +216,7 @@ mod tests {
             let interfaces = addresses.enumerate().map(interface).collect();
             Card { role: Role::Rank, host: (*name).into(), stack: [number; 16], interfaces, port: 1, key: [number; 32] }
         };
-        Directory::of_cards((0..).zip(hosts).map(card).collect())
+        Directory::default().with_cards((0..).zip(hosts).map(card).collect())
     }
 
     fn gateways(directory: &Directory, from: usize, to: usize, is_first: bool) -> Vec<usize> {

@@ -8,6 +8,7 @@ mod card;
 mod directory;
 mod gateway;
 mod handshake;
+pub mod meeting;
 mod socket;
 mod switchboard;
 mod wire;

@@ -10,7 +10,7 @@ use tresse_layout::Buffer;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-pub(crate) fn random<const N: usize>() -> [u8; N] {
+pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     // Up to 256 bytes come whole.
     let filled =
@@ -69,7 +69,7 @@ pub(crate) fn choose_congestion_control(socket: &OwnedFd, is_nearby: bool) {
 }
 
 /// Starts to connect. The socket becomes writable when that has ended.
-pub(crate) fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
+pub fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = with_descriptor(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
     sockopt::set_tcp_nodelay(&socket, true)?;

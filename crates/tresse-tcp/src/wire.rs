@@ -1,7 +1,7 @@
 //! A rank's connections.
 
 use crate::directory::{Directory, Way};
-use crate::switchboard::{Errand, Signal, Switchboard};
+use crate::switchboard::{Errand, Identity, Signal, Switchboard};
 use crate::{Gateway, Post, socket};
 use rustc_hash::FxHashMap;
 use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
@@ -26,7 +26,9 @@ struct Connection {
 pub struct Tcp {
     switchboard: Switchboard,
     connections: FxHashMap<PathId, Connection>,
+    /// The job's own ranks are the first stations. Peers of other jobs are listed, each with its station.
     ranks: usize,
+    guests: Vec<(Peer, usize)>,
     /// The last connection that the kernel found ready, and how many times in a row.
     streak: (PathId, u32),
     favourite: Option<PathId>,
@@ -50,6 +52,7 @@ impl Tcp {
             switchboard: Switchboard::new(post.identity(directory)?, Some(post.listener))?,
             connections: Default::default(),
             ranks,
+            guests: Vec::new(),
             streak: (PathId(0), 0),
             favourite: None,
             last_survey: 0.0,
@@ -81,9 +84,35 @@ impl Tcp {
         }
     }
 
+    /// Makes a process of another job a peer. Peers must come in ascending order.
+    pub fn introduce(&mut self, peer: Peer, card: &[u8]) -> io::Result<()> {
+        let directory = &mut self.switchboard.identity.directory;
+        self.guests.push((peer, directory.station_count()));
+        *directory = Arc::new(Directory::clone(directory).with(&[card.to_vec()])?);
+        Ok(())
+    }
+
+    fn station_of(&self, peer: Peer) -> usize {
+        self.guests.binary_search_by_key(&peer, |guest| guest.0).map_or(peer.index(), |index| self.guests[index].1)
+    }
+
+    fn peer_at(&self, station: usize) -> Option<Peer> {
+        let guest =
+            || self.guests.binary_search_by_key(&station, |guest| guest.1).ok().map(|index| self.guests[index].0);
+        (station < self.ranks).then_some(Peer(station as u32)).or_else(guest)
+    }
+
+    /// Whether a peer has the same network stack.
+    pub fn is_on_this_host(&self, peer: Peer) -> bool {
+        let Identity { directory, station, .. } = &self.switchboard.identity;
+        directory.host(self.station_of(peer)) == directory.host(*station)
+    }
+
+    /// Gateways know only the stations of their own job.
     fn ways(&self, peer: Peer) -> Vec<Way> {
-        let (directory, me) = (&self.switchboard.identity.directory, self.switchboard.identity.station);
-        directory.direct_ways(me, peer.index()).into_iter().chain(directory.detours(me, peer.index(), true)).collect()
+        let (Identity { directory, station: me, .. }, other) = (&self.switchboard.identity, self.station_of(peer));
+        let detours = if other < self.ranks { directory.detours(*me, other, true) } else { Vec::new() };
+        directory.direct_ways(*me, other).into_iter().chain(detours).collect()
     }
 
     /// The route by which this rank would dial back.
@@ -91,7 +120,8 @@ impl Tcp {
         let (ways, source) = (self.ways(peer), address.map(|address| address.ip().to_canonical()));
         let has_source = |way: &Way| way.addresses.iter().any(|address| Some(address.ip()) == source);
         let exact = ways.iter().position(|way| way.station == dialler && has_source(way));
-        let alike = ways.iter().position(|way| (way.station == peer.index()) == (dialler == peer.index()));
+        let alike =
+            ways.iter().position(|way| (way.station == self.station_of(peer)) == (dialler == self.station_of(peer)));
         exact.or(alike).unwrap_or(0)
     }
 
@@ -109,7 +139,7 @@ impl Tcp {
                 Event::Opened(PathId(call))
             }
             Signal::Greeted { socket, errand, .. }
-                if errand.destination != self.switchboard.identity.station || errand.origin >= self.ranks =>
+                if errand.destination != self.switchboard.identity.station || self.peer_at(errand.origin).is_none() =>
             {
                 self.switchboard.forget(&socket);
                 if self.gateway.is_none() {
@@ -119,7 +149,7 @@ impl Tcp {
                 return None;
             }
             Signal::Greeted { token, socket, errand, dialler, address } => {
-                let (path, peer) = (PathId(token), Peer(errand.origin as u32));
+                let (path, peer) = (PathId(token), self.peer_at(errand.origin)?);
                 self.connections.insert(path, connection(socket));
                 Event::Accepted { path, peer, route: self.route_of(peer, dialler, address), purpose: errand.purpose }
             }
@@ -142,17 +172,23 @@ impl Wire for Tcp {
     fn routes(&mut self, peer: Peer) -> Vec<Route> {
         self.ways(peer)
             .into_iter()
-            .map(|way| Route { name: way.name, is_detour: way.station != peer.index() })
+            .map(|way| Route { name: way.name, is_detour: way.station != self.station_of(peer) })
             .collect()
     }
 
     fn describe(&self, peer: Peer) -> String {
-        let directory = &self.switchboard.identity.directory;
-        format!("rank {} on {}", peer.0, directory.host_name(peer.index()))
+        let (station, identity) = (self.station_of(peer), &self.switchboard.identity);
+        let host = identity.directory.host_name(station);
+        if station < self.ranks {
+            format!("rank {station} on {host}")
+        } else {
+            format!("a rank of a joined job on {host}")
+        }
     }
 
     fn dial(&mut self, peer: Peer, route: usize, purpose: Purpose) -> PathId {
-        let errand = Errand { origin: self.switchboard.identity.station, destination: peer.index(), purpose, hops: 0 };
+        let errand =
+            Errand { origin: self.switchboard.identity.station, destination: self.station_of(peer), purpose, hops: 0 };
         let ways = self.ways(peer);
         self.last_survey = 0.0;
         PathId(self.switchboard.call(&ways[route..=route], errand))

@@ -119,6 +119,9 @@ impl Integers {
 pub(crate) struct Text(Array<u8>);
 
 impl Text {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
     /// Writes as much as fits in `capacity` bytes with a terminator, and returns its length.
     pub fn write(&mut self, text: &[u8], capacity: usize) -> Result<usize> {
         let len = text.len().min(capacity.saturating_sub(1));

@@ -1,4 +1,6 @@
-//! Attributes of communicators and datatypes.
+//! Attributes of communicators, datatypes and windows.
+
+use super::window::Win;
 
 use crate::attributes::Owner;
 use crate::prelude::*;
@@ -13,7 +15,7 @@ fn predefined(library: &Library, key: i32) -> Option<Opaque> {
         TAG_UB => i32::MAX,
         IO => ANY_SOURCE,
         HOST => PROC_NULL,
-        WTIME_IS_GLOBAL => 1,
+        WTIME_IS_GLOBAL => (member.locals.len() == member.size as usize).into(),
         APPNUM => member.application as i32,
         LASTUSEDCODE => library.errors.last_used(),
         UNIVERSE_SIZE => member.size as i32,
@@ -31,6 +33,11 @@ pub fn comm_get_attr(library: &Library, comm: Comm, key: i32) -> Result<(Option<
 
 pub fn type_get_attr(library: &Library, datatype: Type, key: i32) -> Result<(Option<Opaque>, bool)> {
     datatype.attributes.get(library, key, Owner::Datatype)
+}
+
+pub fn win_get_attr(library: &Library, win: Win, key: i32) -> Result<(Option<Opaque>, bool)> {
+    win.predefined_attribute(key)
+        .map_or_else(|| win.attributes.get(library, key, Owner::Window), |value| Ok((Some(value), true)))
 }
 
 macro_rules! of_owner {
@@ -56,4 +63,5 @@ macro_rules! of_owner {
 of_owner! {
     Comm Comm: comm_create_keyval comm_free_keyval comm_set_attr comm_delete_attr;
     Datatype Type: type_create_keyval type_free_keyval type_set_attr type_delete_attr;
+    Window Win: win_create_keyval win_free_keyval win_set_attr win_delete_attr;
 }

@@ -1,4 +1,6 @@
-//! Buffers for buffered sends: one for the process, and one for each communicator.
+//! Buffers for buffered sends: one for the process, and one for each communicator and session.
+
+use super::session::Session;
 
 use crate::prelude::*;
 use crate::requests;
@@ -51,7 +53,11 @@ impl Attachment {
 }
 
 pub(super) fn for_comm(library: &Library, comm: &CommObject) -> Result<Rc<SendBuffer>> {
-    let buffer = comm.attachment.buffer().or_else(|| library.attachment.buffer());
+    let buffer = comm
+        .attachment
+        .buffer()
+        .or_else(|| comm.session_attachment.as_ref()?.buffer())
+        .or_else(|| library.attachment.buffer());
     buffer.ok_or_else(|| error!(BUFFER, "a buffered send needs a buffer; call MPI_Buffer_attach first"))
 }
 
@@ -85,4 +91,20 @@ pub fn comm_flush_buffer(library: &Library, comm: Comm) -> Result<()> {
 
 pub fn comm_iflush_buffer(library: &Library, comm: Comm) -> Result<Handle> {
     requests::of_task(library, comm.attachment.start_flush(library))
+}
+
+pub fn session_attach_buffer(library: &Library, session: Session, buffer: Opaque, size: i64) -> Result<()> {
+    session.attachment.attach(library, buffer, size)
+}
+
+pub fn session_detach_buffer(library: &Library, session: Session) -> Result<(Opaque, usize)> {
+    session.attachment.detach(library)
+}
+
+pub fn session_flush_buffer(library: &Library, session: Session) -> Result<()> {
+    session.attachment.flush(library)
+}
+
+pub fn session_iflush_buffer(library: &Library, session: Session) -> Result<Handle> {
+    requests::of_task(library, session.attachment.start_flush(library))
 }

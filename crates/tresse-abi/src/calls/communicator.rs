@@ -55,7 +55,7 @@ fn dress_copy(
     original.attributes.copy_to(library, original.handle(), &copy.attributes).map(|()| copy)
 }
 
-fn add_hints(comm: &CommObject, info: Option<Info>) -> Result<()> {
+pub(super) fn add_hints(comm: &CommObject, info: Option<Info>) -> Result<()> {
     let (hints, mut service) = (info.map(|info| info.0.borrow().clone()).unwrap_or_default(), comm.service());
     for (key, value) in &hints {
         let text = value.to_string_lossy();
@@ -151,17 +151,13 @@ pub fn comm_free(library: &Library, handle: &mut Handle) -> Result<()> {
     comm.attributes.clear(library, *handle)?;
     comm.attachment.flush(library)?;
     library.recent_comm.set(None);
+    library.relations().parent.set(library.relations().parent.get().filter(|parent| parent != handle));
     library.comms.free(handle, standard::COMM_NULL)
 }
 
 pub fn comm_disconnect(library: &Library, handle: &mut Handle) -> Result<()> {
     let comm = library.comms.get(*handle)?.keep();
     comm_free(library, handle).and_then(|()| comm.run(&tresse_mpi::Collective::Barrier))
-}
-
-/// No job is spawned by another.
-pub fn comm_get_parent(_: &Library) -> Result<Handle> {
-    Ok(standard::COMM_NULL)
 }
 
 pub fn comm_set_info(_: &Library, comm: Comm, info: Option<Info>) -> Result<()> {

@@ -1,45 +1,25 @@
 //! Starting, ending, and asking about the library and the machine.
 
 use crate::entry::{self, LOCK};
-use crate::library::Phase;
+
 use crate::prelude::*;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 use tresse_boot::{Membership, Stage};
-use tresse_config::Settings;
-use tresse_mpi::{Collective, Mpi, Start};
+use tresse_mpi::Collective;
 
 pub fn init(library: &Library, argc: Opaque, argv: Opaque) -> Result<()> {
     init_thread(library, argc, argv, standard::THREAD_SINGLE).map(drop)
 }
 
 pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i32) -> Result<i32> {
-    require!(library.phase.get() == Phase::Uninitialized, OTHER, "MPI can be initialized only once in a process");
+    require!(library.threads.get().is_none(), OTHER, "MPI can be initialized only once in a process");
     let levels = [standard::THREAD_SINGLE, standard::THREAD_FUNNELED, standard::THREAD_SERIALIZED];
     let level = if levels.contains(&required) { required } else { standard::THREAD_MULTIPLE };
-    let settings = Settings::from_environment().map_err(|cause| error!(ARG, "{cause}"))?;
-    let joined = Membership::join().map_err(|cause| error!(OTHER, "{cause}"))?;
-    let member = library.membership.get_or_init(|| joined);
-    let Membership { rank, size, cores, ref locals, .. } = *member;
-    let (segment, all_gather) = (std::os::fd::AsFd::as_fd(&member.segment), &|mine: &[u8]| member.all_gather(mine));
-    let mpi =
-        Mpi::start(Start { rank, size, locals, segment, cores, all_gather, settings, lock: &LOCK, fail: entry::fail })?;
-    let (world, alone) = tresse_mpi::Comm::world_and_self(mpi)?;
-    for (handle, comm) in [(standard::COMM_WORLD, world), (standard::COMM_SELF, alone)] {
-        let comm = CommObject::new(comm, library.handlers.get(standard::ERRORS_ARE_FATAL)?.keep());
-        comm.name.replace(crate::predefined::name_of(handle));
-        library.comms.predefine(handle, comm);
-    }
-    library
-        .infos
-        .get(standard::INFO_ENV)?
-        .set(c"maxprocs".into(), std::ffi::CString::new(size.to_string()).unwrap_or_default());
-    if member.is_supervised() || member.is_under_foreign_launcher() {
-        crate::callback::flush_c_output_by_line();
-    }
-    library.mpi.set(Some(mpi));
+    // A session may have promised threads already.
+    let is_alone = crate::life::retain(library)?;
     library.threads.set(Some((level, std::thread::current().id())));
-    library.phase.set(Phase::Running);
-    if level != standard::THREAD_MULTIPLE && mpi.can_waive_lock() {
+    super::process::join_parent(library)?;
+    if level != standard::THREAD_MULTIPLE && is_alone && library.mpi().can_waive_lock() {
         // SAFETY: below that level, the standard has the program keep to one thread at a time in MPI.
         unsafe { LOCK.waive() };
         library.is_unguarded.set(true);
@@ -48,16 +28,18 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
 }
 
 pub fn finalize(library: &Library) -> Result<()> {
+    require!(
+        library.threads.get().is_some() && !library.is_world_finalized.get(),
+        OTHER,
+        "it needs an MPI_Init of its own"
+    );
     for handle in [standard::COMM_SELF, standard::COMM_WORLD] {
         library.comms.get(handle)?.attributes.clear(library, handle)?;
     }
     // Messages that nobody waits for may still be on their way: their receivers have them once all are here.
     library.comms.get(standard::COMM_WORLD)?.run(&Collective::Barrier)?;
-    library.phase.set(Phase::Finalized);
-    library.is_unguarded.set(false);
-    library.recent_comm.set(None);
-    library.mpi().finish(|| _ = library.membership.get().inspect(|member| member.report(Stage::Finalized)));
-    Ok(())
+    library.is_world_finalized.set(true);
+    crate::life::release(library, true)
 }
 
 pub fn abort(library: &Library, _comm: Handle, code: i32) -> Result<()> {
@@ -68,15 +50,15 @@ pub fn abort(library: &Library, _comm: Handle, code: i32) -> Result<()> {
 }
 
 pub fn initialized(library: &Library) -> Result<bool> {
-    Ok(library.mpi.get().is_some())
+    Ok(library.threads.get().is_some())
 }
 
 pub fn finalized(library: &Library) -> Result<bool> {
-    Ok(library.phase.get() == Phase::Finalized)
+    Ok(library.is_world_finalized.get())
 }
 
-pub fn query_thread(library: &Library) -> Result<Option<i32>> {
-    Ok(library.threads.get().map(|(level, _)| level))
+pub fn query_thread(library: &Library) -> Result<i32> {
+    Ok(library.threads.get().map_or(standard::THREAD_MULTIPLE, |(level, _)| level))
 }
 
 pub fn is_thread_main(library: &Library) -> Result<bool> {

@@ -1,4 +1,4 @@
-//! Error codes, their words, and error handlers.
+//! Error codes and their words.
 //!
 //! Programs compare codes with classes, so the library's codes are just the classes. The particulars of the latest
 //! error of each class are kept for `MPI_Error_string`.
@@ -99,33 +99,3 @@ pub fn remove_error_code(library: &Library, code: i32) -> Result<()> {
 }
 
 pub use remove_error_code as remove_error_class;
-
-pub fn comm_create_errhandler(library: &Library, function: Callback) -> Result<Handle> {
-    super::reduction::require_function(function)?;
-    library.handlers.insert(Handler::Call(function))
-}
-
-pub fn comm_set_errhandler(_: &Library, comm: Comm, handler: Ref<Handler>) -> Result<()> {
-    comm.handler.replace(handler.keep());
-    Ok(())
-}
-
-pub fn comm_get_errhandler(library: &Library, comm: Comm) -> Result<Handle> {
-    library.handlers.publish(comm.handler.borrow().clone())
-}
-
-pub fn comm_call_errhandler(library: &Library, comm: Comm, code: i32) -> Result<()> {
-    let (handler, comm) = (**comm.handler.borrow().as_ref(), comm.handle());
-    match handler {
-        Handler::Abort => {
-            crate::entry::die(library, &format!("MPI_Comm_call_errhandler: the program raised error {code}"), code)
-        }
-        Handler::Return => {}
-        Handler::Call(function) => library.mpi().call_out(|| crate::callback::handle_error(function, comm, code)),
-    }
-    Ok(())
-}
-
-pub fn errhandler_free(library: &Library, handler: &mut Handle) -> Result<()> {
-    library.handlers.free(handler, standard::ERRHANDLER_NULL)
-}

@@ -13,7 +13,7 @@ pub(crate) fn environment() -> Hints {
     hints
 }
 
-pub(super) fn value(info: &Hints, key: &CStr) -> Option<CString> {
+pub(crate) fn value(info: &Hints, key: &CStr) -> Option<CString> {
     info.0.borrow().iter().find(|(known, _)| **known == *key).map(|(_, value)| value.clone())
 }
 

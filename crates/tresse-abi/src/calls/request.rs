@@ -300,7 +300,7 @@ pub fn cancel(library: &Library, request: &mut Handle) -> Result<()> {
 
 pub fn start(library: &Library, request: &mut Handle) -> Result<()> {
     let object = library.requests.get(*request).ok();
-    let Some(Request::Persistent { start, active }) = object.as_deref().map(|object| &**object) else {
+    let Some(Request::Persistent { start, active, .. }) = object.as_deref().map(|object| &**object) else {
         return Err(error!(REQUEST, "the request is not a persistent one, or has been freed"));
     };
     require!(active.get() == standard::REQUEST_NULL, REQUEST, "the request is active already; complete it first");

@@ -27,6 +27,7 @@ pub fn exec(arguments: &[OsString]) -> Result<u8> {
     command.args(&program.command[1..]).envs(options.variables.iter().chain(&program.variables).cloned());
     command
         .env("LD_AUDIT", audit_list(&options, program, &Runtime::locate()?.redirector())?)
+        .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
         .env_remove(tresse_standard::TARGET_VARIABLE);
     if let Some(name) = &options.target {
         command.envs(Target::named(name)?.variables());

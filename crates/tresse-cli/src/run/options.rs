@@ -68,6 +68,8 @@ pub enum Request {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options {
+    /// The number that the job has drawn.
+    pub job: u32,
     pub programs: Vec<Program>,
     pub variables: Vec<(OsString, OsString)>,
     pub binding: Binding,
@@ -83,6 +85,8 @@ pub struct Options {
     pub target: Option<OsString>,
     /// `tresse run` has examined the program already.
     pub is_checked: bool,
+    /// A rank of another job has started this one.
+    pub is_spawned: bool,
     /// Each once. With none, the job runs on this host.
     pub hosts: Vec<Host>,
     /// Hosts that forward for the others.
@@ -98,6 +102,8 @@ pub struct Options {
 pub struct Program {
     pub ranks: usize,
     pub command: Vec<OsString>,
+    /// How many words the command has, where that was said.
+    word_count: Option<usize>,
     pub variables: Vec<(OsString, OsString)>,
     pub directory: Option<PathBuf>,
 }
@@ -155,7 +161,7 @@ fn seconds(text: &str, source: &str) -> Result<Option<Duration>> {
 
 /// Unless `has_programs`, there is one program, and a `:` is just an argument of it.
 pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Result<Request> {
-    let mut options = Options { input_rank: Some(0), ..Options::default() };
+    let mut options = Options { job: tresse_boot::draw_job(), input_rank: Some(0), ..Options::default() };
     if let Some(text) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.is_empty() && !text.starts_with('-'))
     {
         options.timeout = seconds(&text, "MPIEXEC_TIMEOUT")?;
@@ -173,7 +179,8 @@ pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Re
                 name => options.apply(name, &mut program, Values { flag, attached, rest: &mut arguments })?,
             }
         }
-        let end = arguments.iter().position(|word| has_programs && word == ":");
+        let end =
+            (program.word_count.unwrap_or(0)..arguments.len()).find(|index| has_programs && arguments[*index] == ":");
         program.command = arguments[..end.unwrap_or(arguments.len())].to_vec();
         ensure!(!program.command.is_empty(), "no program was given; try `tresse run -n 2 ./program`");
         options.programs.push(program);
@@ -261,6 +268,8 @@ impl Options {
             "genv" => self.variables.extend(values.variable(following)?),
             "wdir" | "wd" => program.directory = Some(values.next()?.into()),
             "on" => self.target = Some(values.next()?.into()),
+            "spawned" => self.is_spawned = true,
+            "words" => program.word_count = Some(values.count()?),
             "checked" => self.is_checked = true,
             "bind-to" | "map-by" => {
                 let text = values.text()?;

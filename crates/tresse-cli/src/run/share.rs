@@ -30,7 +30,7 @@ impl Share {
         let seats: Vec<Seat> =
             ranks.iter().map(|rank| Seat { rank: *rank, application: options.program_of(*rank) }).collect();
         let places = machine.place(seats.len(), &options.binding)?;
-        let job = Job::create(&seats, options.size() as u32, machine.usable_cores as u32);
+        let job = Job::create(&seats, options.size() as u32, machine.usable_cores as u32, options.job);
         let job = job.context("cannot make the job's shared memory")?;
         let spawner = Spawner::new(options, &seats, runtime, host.is_some())?;
         let (mut children, place) = (Vec::<Child>::new(), host.map(|host| format!(" on {host}")).unwrap_or_default());

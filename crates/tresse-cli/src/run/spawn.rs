@@ -104,12 +104,16 @@ impl<'a> Spawner<'a> {
             .envs(FAMILIAR_VARIABLES.iter().flat_map(|names| names.iter().zip(&numbers)))
             .envs(self.options.variables.iter().chain(&program.variables).cloned())
             .envs(job.variables(seat))
+            .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
             .env("LD_AUDIT", audit_list(self.options, program, &self.redirector)?)
             .env_remove(tresse_standard::TARGET_VARIABLE)
             .process_group(group.unwrap_or(0) as i32)
             .stdin(input)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        if !self.options.is_spawned {
+            command.env_remove(tresse_boot::PARENT_VARIABLE);
+        }
         if let Some(directory) = &program.directory {
             command.current_dir(directory).env("PWD", std::path::absolute(directory)?);
         }

@@ -36,6 +36,43 @@ fn communicators_topologies_attributes_and_datatypes_behave() {
 }
 
 #[test]
+fn windows_of_every_kind_work_and_a_passive_target_needs_no_call() {
+    passes_in_each_abi("windows.c", &[1, 4]);
+    let place = directory();
+    for rails in ["shm", "tcp"] {
+        let words = [TRESSE, "run", "--rails", rails, "-n", "3", &Toolchain::Tresse.build("windows.c"), "done"];
+        passes(isolated(&words).current_dir(&place));
+    }
+}
+
+#[test]
+fn files_are_byte_for_byte_those_that_mpich_writes() {
+    let written = |mut command: std::process::Command| {
+        let place = directory();
+        succeed(command.current_dir(&place));
+        ["interleaved", "ordered"].map(|name| std::fs::read(place.path().join(name)).unwrap())
+    };
+    let theirs = written(isolated(&["mpiexec.mpich", "-n", "2", &Toolchain::Mpich4.build("files.c")]));
+    for toolchain in ONE_OF_EACH_ABI {
+        assert!(written(job(2, &[&toolchain.build("files.c")])) == theirs, "{toolchain:?}");
+    }
+    passes(job(5, &[&Toolchain::Tresse.build("files.c")]).current_dir(&directory()));
+}
+
+#[test]
+fn jobs_spawn_and_meet_and_sessions_partitions_and_tools_work() {
+    for (toolchain, ranks, rails) in [(Toolchain::Tresse, "1", "shm,tcp"), (Toolchain::Mpich4, "3", "shm,tcp"), (Toolchain::Tresse, "2", "tcp")] {
+        let (place, words) = (directory(), [TRESSE, "run", "--rails", rails, "-n", ranks, &toolchain.build("jobs.c")]);
+        passes(isolated(&words).env("TRESSE_NAME_DIR", place.path()));
+    }
+}
+
+#[test]
+fn each_familys_f08_module_works() {
+    passes_in_each_abi("modern.F90", &[3]);
+}
+
+#[test]
 fn threads_communicate_at_once() {
     passes_in_each_abi("threads.c", &[1, 3]);
 }

@@ -36,7 +36,7 @@ int main(void) {
     REFUSED(MPI_ERR_ROOT, "root is 9", MPI_Bcast, data, 1, MPI_INT, 9, WORLD);
     REFUSED(MPI_ERR_OP, "BitAnd", MPI_Allreduce, MPI_IN_PLACE, data, 1, MPI_FLOAT, MPI_BAND, WORLD);
     REFUSED(MPI_ERR_COMM, "MPI_COMM_NULL", MPI_Barrier, MPI_COMM_NULL);
-    REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, "not in Tresse", MPI_Win_create_dynamic, MPI_INFO_NULL, WORLD, &window);
+    REFUSED(MPI_ERR_SIZE, "size is -1", MPI_Win_create, &rank, -1, 1, MPI_INFO_NULL, WORLD, &window);
 
     MPI_Type_contiguous(2, MPI_INT, &type);
     REFUSED(MPI_ERR_TYPE, "committed", MPI_Send, data, 1, type, 0, 0, WORLD);

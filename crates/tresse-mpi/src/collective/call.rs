@@ -10,7 +10,7 @@ use tresse_layout::Buffer;
 const COLLECTIVE_LANE: u32 = 1;
 const SUBGROUP_LANE: u32 = 2;
 
-/// Messages carry the sender's peer number, not its rank, so one context serves any view of its members.
+/// Messages carry the sender's label, not its rank, so one context serves any view of its members.
 pub(crate) struct Call {
     mpi: &'static Mpi,
     pub(super) rank: u32,
@@ -171,7 +171,7 @@ impl Batch<'_> {
     pub fn send(&mut self, to: u32, data: &Buffer) -> Result<()> {
         let Call { mpi, lane, tag, .. } = *self.call;
         let Destination { peer, context } = self.call.targets[to as usize];
-        let (to, selector) = (Destination { peer, context: context.lane(lane) }, Selector { source: mpi.me.0, tag });
+        let (to, selector) = (Destination { peer, context: context.lane(lane) }, Selector { source: mpi.label, tag });
         let mut engine = mpi.engine();
         if !engine.try_send(to, selector, data) {
             self.pending.push(engine.send(to, selector, data.clone(), false)?);
@@ -181,7 +181,7 @@ impl Batch<'_> {
 
     pub fn receive(&mut self, from: u32, into: Buffer) -> Result<()> {
         let Call { mpi, context, lane, tag, .. } = *self.call;
-        let selector = Selector { source: self.call.targets[from as usize].peer.0, tag };
+        let selector = Selector { source: mpi.peers.label(self.call.targets[from as usize].peer), tag };
         self.pending.push(mpi.engine().receive(context.lane(lane), selector, into)?);
         Ok(())
     }

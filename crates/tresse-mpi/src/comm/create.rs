@@ -2,11 +2,11 @@
 
 use super::{Comm, Routes};
 use crate::collective::{Call, Sites, Team};
-use crate::{ContextId, Group, Mpi, Peer, Result, Selector, Task, Topology, error, require};
+use crate::{ContextId, Group, Mpi, Peer, Result, Task, Topology, error, require};
 use std::rc::Rc;
 use tresse_engine::Destination;
-use tresse_layout::Buffer;
-use tresse_rail::shm::BoardId;
+
+use tresse_rail::shm::{BOARD_CAPACITY, BoardId};
 
 const NOTHING: u32 = u32::MAX;
 
@@ -20,10 +20,10 @@ pub(super) struct Seat {
 }
 
 /// A seat as the other members hear of it, with what decides the new group.
-#[derive(Clone, Copy)]
-struct Card {
-    peer: Peer,
-    context: ContextId,
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) struct Card {
+    pub label: u32,
+    context: u32,
     board: u32,
     color: u32,
     key: i32,
@@ -35,32 +35,30 @@ impl Card {
     fn encode(cards: &[Self]) -> Vec<u8> {
         cards
             .iter()
-            .flat_map(|card| [card.peer.0, card.context.0, card.board, card.color, card.key as u32])
+            .flat_map(|card| [card.label, card.context, card.board, card.color, card.key as u32])
             .flat_map(u32::to_le_bytes)
             .collect()
+    }
+
+    fn peer(&self, mpi: &Mpi) -> Peer {
+        mpi.peers.find(self.label).expect("members are introduced before they are used")
     }
 
     fn decode(bytes: &[u8]) -> Vec<Self> {
         let card = |words: &[[u8; 4]]| {
             let word = |index: usize| u32::from_le_bytes(words[index]);
-            Self {
-                peer: Peer(word(0)),
-                context: ContextId(word(1)),
-                board: word(2),
-                color: word(3),
-                key: word(4) as i32,
-            }
+            Self { label: word(0), context: word(1), board: word(2), color: word(3), key: word(4) as i32 }
         };
         bytes.as_chunks().0.chunks_exact(Self::BYTES / 4).map(card).collect()
     }
 }
 
-fn group_of(cards: &[Card]) -> Group {
-    cards.iter().map(|card| card.peer).collect()
+pub(super) fn group_of(mpi: &Mpi, cards: &[Card]) -> Group {
+    cards.iter().map(|card| card.peer(mpi)).collect()
 }
 
 impl Seat {
-    fn take(mpi: &'static Mpi) -> Result<Self> {
+    pub(super) fn take(mpi: &'static Mpi) -> Result<Self> {
         let limit = ContextId::LIMIT;
         let context = mpi.engine().open_context();
         let context =
@@ -68,10 +66,10 @@ impl Seat {
         Ok(Self { mpi, context, board: mpi.boards.acquire(), readers: 0 })
     }
 
-    fn card(&self, color: u32, key: i32) -> Card {
+    pub(super) fn card(&self, color: u32, key: i32) -> Card {
         Card {
-            peer: self.mpi.me,
-            context: self.context,
+            label: self.mpi.label,
+            context: self.context.0,
             board: self.board.map_or(NOTHING, |board| board.0),
             color,
             key,
@@ -81,12 +79,25 @@ impl Seat {
     fn unconnected(self, group: Group, remote_group: Option<Group>, topology: Option<Rc<Topology>>) -> Rc<Comm> {
         let rank =
             group.peers().iter().position(|peer| *peer == self.mpi.me).expect("a seat's rank is a member") as u32;
-        let (routes, collectives, service) = Default::default();
-        Rc::new(Comm { mpi: self.mpi, rank, seat: self, group, remote_group, topology, routes, collectives, service })
+        let (routes, collectives, partitioned, service) = Default::default();
+        Rc::new(Comm {
+            mpi: self.mpi,
+            rank,
+            seat: self,
+            group,
+            remote_group,
+            topology,
+            routes,
+            collectives,
+            partitioned,
+            service,
+        })
     }
 
-    fn connected(self, local: &[Card], remote: Option<&[Card]>, topology: Option<Topology>) -> Rc<Comm> {
-        let comm = self.unconnected(group_of(local), remote.map(group_of), topology.map(Rc::new));
+    pub(super) fn connected(self, local: &[Card], remote: Option<&[Card]>, topology: Option<Topology>) -> Rc<Comm> {
+        let mpi = self.mpi;
+        let comm =
+            self.unconnected(group_of(mpi, local), remote.map(|cards| group_of(mpi, cards)), topology.map(Rc::new));
         comm.connect(local, remote);
         comm
     }
@@ -108,23 +119,39 @@ async fn exchange(call: Call, mine: Card) -> Result<(Vec<Card>, Option<Vec<Card>
 }
 
 impl Comm {
-    /// The communicators of all ranks and of this one alone. They must be the first that a rank makes: their seats
-    /// are then the same everywhere, and nobody has to be told.
-    pub fn world_and_self(mpi: &'static Mpi) -> Result<(Rc<Self>, Rc<Self>)> {
-        let (world, alone) = (Seat::take(mpi)?, Seat::take(mpi)?);
-        let everyone: Vec<Card> = (0..mpi.size).map(|rank| Card { peer: Peer(rank), ..world.card(0, 0) }).collect();
-        let me = [alone.card(0, 0)];
-        Ok((world.connected(&everyone, None, None), alone.connected(&me, None, None)))
+    /// The communicators of all ranks and of this one alone, and a second of all ranks for the library's own use. They
+    /// must be the first that a rank makes: their seats are then the same everywhere, and nobody has to be told.
+    pub fn predefined(mpi: &'static Mpi) -> Result<[Rc<Self>; 3]> {
+        let [world, alone, backstage] = [Seat::take(mpi)?, Seat::take(mpi)?, Seat::take(mpi)?];
+        let of = |seat: Seat, ranks: std::ops::Range<u32>| {
+            let cards: Vec<Card> =
+                ranks.map(|rank| Card { label: mpi.peers.label(Peer(rank)), ..seat.card(0, 0) }).collect();
+            seat.connected(&cards, None, None)
+        };
+        Ok([of(world, 0..mpi.size), of(alone, mpi.me.0..mpi.me.0 + 1), of(backstage, 0..mpi.size)])
+    }
+
+    /// One record, all of a length, from each member of the local group.
+    pub(super) fn gather_local_records(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        let mut all = Vec::new();
+        match self.routes()?.team.as_ref().filter(|_| mine.len() <= BOARD_CAPACITY) {
+            Some(team) => team.gather_records(mine, &mut all),
+            None => all = self.mpi.block_on(Call::next(self)?.local().gather_records(mine))?,
+        }
+        Ok(all)
     }
 
     fn connect(&self, local: &[Card], remote: Option<&[Card]>) {
         let routes = |cards: &[Card]| {
-            cards.iter().map(|card| Destination { peer: card.peer, context: card.context }).collect::<Rc<[_]>>()
+            cards
+                .iter()
+                .map(|card| Destination { peer: card.peer(self.mpi), context: ContextId(card.context) })
+                .collect::<Rc<[_]>>()
         };
         let has_team = remote.is_none()
             && local.len() > 1
-            && local.iter().all(|card| card.board != NOTHING && self.mpi.is_local(card.peer));
-        let members = local.iter().map(|card| (card.peer, BoardId(card.board)));
+            && local.iter().all(|card| card.board != NOTHING && self.mpi.is_local(card.peer(self.mpi)));
+        let members = local.iter().map(|card| (card.peer(self.mpi), BoardId(card.board)));
         let (team, local) = (has_team.then(|| Team::new(self.mpi, self.rank, members)), routes(local));
         let sites = Sites::of(self.mpi, &local, self.rank);
         self.routes.get_or_init(|| Routes { targets: remote.map_or(local.clone(), routes), local, team, sites });
@@ -179,7 +206,11 @@ impl Comm {
     /// A color for [`Comm::split`] that the ranks of this group which share memory have in common.
     pub fn host_color(&self) -> u32 {
         let peers = self.group.peers().iter().chain(self.remote_group.iter().flat_map(Group::peers));
-        peers.filter(|peer| self.mpi.is_local(**peer)).min().unwrap_or(&self.mpi.me).0
+        peers
+            .filter(|peer| self.mpi.is_local(**peer))
+            .map(|peer| self.mpi.peers.label(*peer))
+            .min()
+            .unwrap_or(self.mpi.label)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {
@@ -195,7 +226,7 @@ impl Comm {
     pub fn create(&self, group: &Group) -> Result<Option<Rc<Self>>> {
         self.check_subgroup(group)?;
         let rank = group.rank_of(self.mpi.me);
-        let color = rank.map(|_| if self.remote_group.is_some() { 0 } else { group.peers()[0].0 });
+        let color = rank.map(|_| if self.remote_group.is_some() { 0 } else { self.mpi.peers.label(group.peers()[0]) });
         self.split(color, rank.unwrap_or(0) as i32, None)
     }
 
@@ -210,39 +241,12 @@ impl Comm {
         Ok(Some(seat.connected(&cards, None, None)))
     }
 
-    /// Joins this group to another. Only the leader has a `bridge`: a communicator and the other leader's rank in it.
-    pub fn create_inter(&self, leader: u32, bridge: Option<(&Self, u32)>, tag: u32) -> Result<Rc<Self>> {
-        let seat = Seat::take(self.mpi)?;
-        let (local, _) = self.exchange(seat.card(0, 0))?;
-        let (mut remote, len) = (Buffer::EMPTY, Buffer::from_bytes(&[0; 8])?);
-        if let Some((bridge, other)) = bridge {
-            let send = bridge.start_send(other, tag, &Buffer::from_bytes(&Card::encode(&local))?, false)?;
-            let arrival = self.mpi.wait_until(|| bridge.claim(Selector { source: other, tag }));
-            remote = Buffer::scratch(arrival.size())?;
-            self.mpi.complete(bridge.receive_claimed(arrival, remote.clone())?);
-            send.map(|send| self.mpi.complete(send));
-            len.write(0, &remote.len().to_le_bytes());
-        }
-        let call = Call::next(self)?;
-        self.mpi.block_on(call.broadcast(&len, leader))?;
-        if bridge.is_none() {
-            let mut bytes = [0; 8];
-            len.read(0, &mut bytes);
-            remote = Buffer::scratch(usize::from_le_bytes(bytes))?;
-        }
-        self.mpi.block_on(call.broadcast(&remote, leader))?;
-        let remote = Card::decode(&remote.to_vec());
-        let shared = self.group.intersection(&group_of(&remote)).size();
-        require!(shared == 0, COMM, "the two groups share {shared} processes, but must be disjoint");
-        Ok(seat.connected(&local, Some(&remote), None))
-    }
-
     /// One communicator of both groups of this one. The group that says `high` comes second.
     pub fn merge(&self, high: bool) -> Result<Rc<Self>> {
         let seat = Seat::take(self.mpi)?;
         let (local, remote) = self.exchange(seat.card(0, high.into()))?;
         let mut groups = [local, remote.ok_or_else(|| error!(COMM, "the communicator is not an intercommunicator"))?];
-        groups.sort_by_key(|cards| (cards[0].key, cards[0].peer));
+        groups.sort_by_key(|cards| (cards[0].key, cards[0].label));
         Ok(seat.connected(&groups.concat(), None, None))
     }
 }

@@ -21,6 +21,20 @@ const SIZED_KINDS: [(&str, &str, u8); 12] = [
     ("complex128", "", 32),
 ];
 
+/// What MPI 3.0 removed, and what serves each in C and in Fortran.
+const REMOVED: [(&str, &str, &str); 10] = [
+    ("Address", "functions::Get_address::<This>", "removed::narrow_address::<This>"),
+    ("Errhandler_create", "functions::Comm_create_errhandler::<This>", "bindings::Comm_create_errhandler::<This>"),
+    ("Errhandler_get", "functions::Comm_get_errhandler::<This>", "bindings::Comm_get_errhandler::<This>"),
+    ("Errhandler_set", "functions::Comm_set_errhandler::<This>", "bindings::Comm_set_errhandler::<This>"),
+    ("Type_extent", "removed::bound::<This, 0, 1>", "removed::narrow_bound::<This, 0, 1>"),
+    ("Type_lb", "removed::bound::<This, 1, 0>", "removed::narrow_bound::<This, 1, 0>"),
+    ("Type_ub", "removed::bound::<This, 1, 1>", "removed::narrow_bound::<This, 1, 1>"),
+    ("Type_hvector", "functions::Type_create_hvector::<This>", "removed::narrow_hvector::<This>"),
+    ("Type_hindexed", "functions::Type_create_hindexed::<This>", "removed::narrow_hindexed::<This>"),
+    ("Type_struct", "functions::Type_create_struct::<This>", "removed::narrow_struct::<This>"),
+];
+
 pub fn exports(abi: Abi) -> String {
     let c_names = |name: &str| format!("MPI_{name} PMPI_{name}");
     let mut exports = Vec::new();
@@ -48,11 +62,22 @@ pub fn exports(abi: Abi) -> String {
         }
     }
     exports.push(format!(
-        "export!(tresse_front::fortran::copy_status::<This> => {} {});",
-        c_names("Status_c2f"),
-        c_names("Status_f2c")
+        "export!(tresse_front::fortran::copy_status::<This> => {});",
+        join(["c2f", "f2c", "c2f08", "f082c", "f2f08", "f082f"].map(|way| c_names(&format!("Status_{way}"))), " ")
     ));
-    exports.push(format!("export!(tresse_front::bindings::Alloc_mem::<This> => {});", fortran_names("Alloc_mem_cptr")));
+    for name in ["Alloc_mem", "Win_allocate", "Win_allocate_shared", "Win_shared_query"] {
+        exports.push(format!(
+            "export!(tresse_front::bindings::{name}::<This> => {});",
+            fortran_names(&format!("{name}_cptr"))
+        ));
+    }
+    for (name, in_c, in_fortran) in REMOVED {
+        exports.push(format!("export!(tresse_front::{in_c} => {});", c_names(name)));
+        exports.push(format!("export!(tresse_front::{in_fortran} => {});", fortran_names(name)));
+    }
+    let queries = join(["cuda", "hip", "rocm", "ze"].map(|kind| format!("MPIX_Query_{kind}_support")), " ");
+    exports.push(format!("export!(tresse_front::removed::has_no_gpu_support => {queries});"));
+    exports.push("export!(tresse_front::removed::query_gpu_support => MPIX_GPU_query_support);".into());
     for (function, suffix) in
         [("duplicate", "dup_fn"), ("copy_nothing", "null_copy_fn"), ("delete_nothing", "null_delete_fn")]
     {

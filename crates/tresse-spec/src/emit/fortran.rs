@@ -6,7 +6,12 @@ use crate::table::{Direction, Parameter};
 use crate::{Function, functions};
 
 pub fn fortran_bindings() -> String {
-    lines(functions().iter().filter(|function| function.in_fortran()).map(binding))
+    let bindings = |function: &Function| match function.parameters.iter().any(|parameter| parameter.is("address")) {
+        _ if function.has("lists") => format!("pub use crate::spawn::{};", function.name),
+        true => binding(function, false) + "\n" + &binding(function, true),
+        false => binding(function, false),
+    };
+    lines(functions().iter().filter(|function| function.module != "tool").map(bindings))
 }
 
 /// Whether Fortran has the parameter at all.
@@ -19,7 +24,8 @@ pub(super) fn has_error_argument(function: &Function) -> bool {
     function.returns().is_none() && function.name != "Pcontrol"
 }
 
-fn binding(function: &Function) -> String {
+/// Only `mpi_f08` has a use for the address of a detached buffer; the others pass the buffer itself in its place.
+fn binding(function: &Function, is_f08: bool) -> String {
     let (mut declared, mut hidden) = (Vec::new(), Vec::new());
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for parameter in &function.parameters {
@@ -46,12 +52,10 @@ fn binding(function: &Function) -> String {
             "pointer" if function.name == "Grequest_start" => {}
             "pointer" if narrow && !reads => argument = stand_in(format!("Narrow::new({name}.cast())"), true),
             "pointer" if narrow => (rust_type, argument) = ("*const c_int".into(), format!("*{name} as isize as _")),
-            // Fortran has no use for the address of a detached buffer, and passes the buffer itself in its place.
-            "address" => argument = "&mut std::ptr::null_mut()".into(),
+            "address" if !is_f08 => argument = "&mut std::ptr::null_mut()".into(),
             "index" if parameter.length.is_some() => after.push(format!("count_from_one({name}, *outcount_);")),
             "index" => after.push(format!("count_from_one({name}, 1);")),
-            // Lists of strings and arrays of error codes belong to spawning, which has no Fortran binding yet.
-            "argv" | "argvs" => {}
+
             _ if parameter.is_indirect() || parameter.kind.is_pointer || parameter.kind.is_callback() => {}
             _ => (rust_type, argument) = (format!("*const {value}"), format!("*{name}")),
         }
@@ -64,9 +68,7 @@ fn binding(function: &Function) -> String {
         None => ("()", ""),
     };
     declared.extend(has_error_argument(function).then(|| "ierror: *mut c_int".to_owned()));
-    if function.name.starts_with("Comm_spawn") {
-        before.push(format!("if true {{ *ierror = refuse::<A>(\"MPI_{}\", *comm_); return; }}", function.name));
-    }
+
     let callee = if function.name == "Keyval_create" {
         "special::narrow_keyval_create".to_owned()
     } else {
@@ -74,7 +76,7 @@ fn binding(function: &Function) -> String {
     };
     format!(
         "pub unsafe extern \"C\" fn {}<A: Dialect>({}) -> {returns} {{\nunsafe {{\n{}let code = {callee}::<Fortran<A>>({});\n{}{last}\n}}\n}}",
-        function.name,
+        function.name.clone() + if is_f08 { "_f08" } else { "" },
         join(declared.into_iter().chain(hidden), ", "),
         lines(before),
         arguments.join(", "),

@@ -87,7 +87,7 @@ fn translation(function: &Function) -> String {
             (None, Some(translator)) if !parameter.is_indirect() => {
                 arguments.push(format!("<{translator} as Value<A>>::inward({name})"))
             }
-            (None, Some(_)) if !function.built => arguments.push(format!("{name}.cast()")),
+            (None, Some(_)) if function.has("empty") => arguments.push(format!("{name}.cast()")),
             (None, _) => {
                 if parameter.is("length") {
                     after.push(format!("{last_text}inner.correct_length({name}, code);"));

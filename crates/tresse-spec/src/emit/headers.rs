@@ -48,16 +48,29 @@ fn prototype(function: &Function) -> String {
     )
 }
 
-/// Declarations that are valid in fixed and in free form.
-fn fortran_constants() -> String {
+fn parameter(name: &str, value: impl std::fmt::Display) -> String {
+    format!("      integer, parameter :: MPI_{name} = {value}")
+}
+
+pub(super) fn integer_constants() -> String {
     let integers =
         constants().into_iter().filter(|constant| !constant.name.starts_with("T_") && !constant.name.starts_with("F_"));
     // A C string's limit counts its terminator.
-    let integers =
-        integers.map(|constant| (constant.name, constant.standard() - i64::from(constant.name.starts_with("MAX_"))));
-    let values = integers.chain(handles().into_iter().map(|handle| (handle.name, handle.standard)));
-    let values = values.map(|(name, value)| format!("      integer, parameter :: MPI_{name} = {value}"));
-    lines(values) + include_str!("../../templates/constants.f")
+    lines(
+        integers.map(|constant| {
+            parameter(constant.name, constant.standard() - i64::from(constant.name.starts_with("MAX_")))
+        }),
+    )
+}
+
+/// Declarations that are valid in fixed and in free form.
+fn fortran_constants() -> String {
+    let handles = handles().into_iter().map(|handle| parameter(handle.name, handle.standard));
+    let aliases = super::f08::ALIASES.map(|(alias, name)| parameter(alias, format!("MPI_{name}")));
+    let statuses = "integer MPI_STATUS_IGNORE(8), MPI_STATUSES_IGNORE(8, 1)";
+    integer_constants()
+        + &lines(handles.chain(aliases))
+        + &include_str!("../../templates/constants.f").replace("@STATUSES@", statuses)
 }
 
 pub fn fortran_header() -> String {
@@ -75,7 +88,7 @@ pub fn fortran_module() -> String {
         .replace("@INTERFACES@", &lines(of_prefix("MPI").chain(of_prefix("PMPI"))))
 }
 
-const SIZED_TYPES: [(&str, &str); 10] = [
+pub(super) const SIZED_TYPES: [(&str, &str); 10] = [
     ("character", "character"),
     ("logical", "logical"),
     ("int8", "integer(1)"),
@@ -88,7 +101,7 @@ const SIZED_TYPES: [(&str, &str); 10] = [
     ("complex64", "complex(8)"),
 ];
 
-fn size_interface((kind, declared): (&str, &str)) -> String {
+pub(super) fn size_interface((kind, declared): (&str, &str)) -> String {
     format!(
         "subroutine MPI_Sizeof_{kind}(x, size, ierror)\n{declared} :: x(..)\ninteger :: size, ierror\nend subroutine"
     )
@@ -103,25 +116,30 @@ fn interface(function: &Function, prefix: &str) -> String {
         names.push("ierror".into());
         declarations.push("integer :: ierror".into());
     }
-    let (returned, unit) = match function.returns() {
-        Some(kind) if kind.name == "double" => ("double precision ", "function"),
-        Some(_) => ("integer(8) ", "function"),
-        None => ("", "subroutine"),
-    };
+    let (returned, unit) = unit_of(function);
     format!("{returned}{unit} {prefix}_{}({})\n{}end {unit}", function.name, join(names, ", &\n"), lines(declarations))
 }
 
-fn declaration(function: &Function, parameter: &Parameter) -> String {
+/// What a function returns, and which kind of procedure it is.
+pub(super) fn unit_of(function: &Function) -> (&'static str, &'static str) {
+    match function.returns() {
+        Some(kind) if kind.name == "double" => ("double precision ", "function"),
+        Some(_) => ("integer(8) ", "function"),
+        None => ("", "subroutine"),
+    }
+}
+
+pub(super) fn declaration(function: &Function, parameter: &Parameter) -> String {
     let (name, array) = (parameter.name, if parameter.length.is_some() { "(*)" } else { "" });
     match (parameter.kind.name, parameter.kind.rust) {
-        ("buffer" | "address" | "argv" | "argvs", _) | ("pointer", _)
-            if !parameter.is("pointer") || name == "baseptr" =>
-        {
+        ("argv", _) => format!("character(*) :: {name}(*)"),
+        ("argvs", _) => format!("character(*) :: {name}(count, *)"),
+        ("buffer" | "address", _) | ("pointer", _) if !parameter.is("pointer") || name == "baseptr" => {
             format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DIR$ IGNORE_TKR {name}\ninteger :: {name}(*)")
         }
         ("string", _) => format!("character(*) :: {name}"),
         ("bool", _) => format!("logical :: {name}{array}"),
-        ("status" | "weights" | "range", _) => format!("integer :: {name}(*)"),
+        ("status" | "weights" | "errcodes" | "range", _) => format!("integer :: {name}(*)"),
         ("pointer", _) if function.has("narrow") => format!("integer :: {name}"),
         ("pointer", _) | (_, "i64" | "isize") => format!("integer(8) :: {name}{array}"),
         (_, "Callback") => format!("external :: {name}"),

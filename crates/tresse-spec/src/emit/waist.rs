@@ -19,13 +19,7 @@ pub(super) fn standard_signature(function: &Function) -> String {
 
 fn entry(function: &Function) -> String {
     let name = &function.name;
-    let comm =
-        function.parameters.iter().find(|parameter| parameter.is("comm") && parameter.direction != Direction::Out);
-    let comm = match comm {
-        Some(comm) if comm.is_indirect() => format!("{}.as_ref().copied().unwrap_or(COMM_NULL)", comm.identifier()),
-        Some(comm) => comm.identifier(),
-        None => "COMM_NULL".to_owned(),
-    };
+    let owner = owner(function);
     let work = match function.returns() {
         Some(_) => format!(
             "calls::{}::{}({})",
@@ -33,9 +27,12 @@ fn entry(function: &Function) -> String {
             function.body,
             join(function.parameters.iter().map(Parameter::identifier), ", ")
         ),
-        None if !function.built => format!("unbuilt(\"MPI_{name}\", {comm})"),
+        None if function.has("empty") => format!("enter_tool(\"MPI_{name}\", calls::tool::{})", function.body),
+        None if function.module == "tool" => {
+            format!("enter_tool(\"MPI_{name}\", move |library| {{\n{}}})", body(function))
+        }
         None => format!(
-            "{}(\"MPI_{name}\", {comm}, {}, move |library| {{\n{}}})",
+            "{}(\"MPI_{name}\", {owner}, {}, move |library| {{\n{}}})",
             if function.has("query") { "query" } else { "enter" },
             function.has("anytime"),
             body(function)
@@ -54,6 +51,21 @@ fn entry(function: &Function) -> String {
     format!("#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{name}{signature} {{\nunsafe {{ {work} }}\n}}")
 }
 
+/// An expression for the object whose handler gets the function's errors.
+fn owner(function: &Function) -> String {
+    let named = |(kind, variant): &(&str, &str)| {
+        let parameter = function.parameters.iter().find(|it| it.is(kind) && it.direction != Direction::Out)?;
+        let value = if parameter.is_indirect() { ".as_ref().copied().unwrap_or(COMM_NULL)" } else { "" };
+        Some(format!("(Kind::{variant}, {}{value})", parameter.identifier()))
+    };
+    let kinds: &[_] = match function.module {
+        "file" | "file_access" => return named(&("file", "File")).unwrap_or("(Kind::File, FILE_NULL)".into()),
+        "session" => &[("session", "Session"), ("errhandler", "Handler")],
+        _ => &[("comm", "Comm"), ("win", "Window"), ("file", "File"), ("session", "Session")],
+    };
+    kinds.iter().find_map(named).unwrap_or("(Kind::Comm, COMM_NULL)".into())
+}
+
 /// How many parameters from the first on describe one piece of data.
 fn group_length(parameters: &[Parameter]) -> usize {
     let kinds: Vec<_> =
@@ -69,7 +81,9 @@ fn body(function: &Function) -> String {
     let is_result = |parameter: &Parameter| {
         // What a call that completes requests has found must be stored even if one of them has failed.
         let is_stored_early = function.module == "request" && !parameter.is("request");
+        // The tool interface lets any output be null.
         !is_stored_early
+            && function.module != "tool"
             && parameter.direction == Direction::Out
             && parameter.is_indirect()
             && parameter.length.is_none()

@@ -1,0 +1,168 @@
+//! Reading and writing through a view.
+
+use super::{File, View};
+use crate::{Result, require};
+use std::os::fd::IntoRawFd;
+use std::{fs, io, os::unix::fs::FileExt, rc::Rc};
+use tresse_layout::{Buffer, Datatype};
+
+/// Data is moved in pieces of this size where it needs a copy.
+pub(super) const PIECE: usize = 4 << 20;
+/// Runs with gaps below this size between them are read in one go, gaps and all.
+const SIEVED_GAP: u64 = 16 << 10;
+
+/// Where an access starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    At(i64),
+    Own,
+    Shared,
+    /// At the shared pointer, after the lower ranks' data. All ranks make the call.
+    Ordered,
+}
+
+pub struct Transfer {
+    pub data: Buffer,
+    pub datatype: Rc<Datatype>,
+    pub writes: bool,
+}
+
+pub(super) fn close_a_copy(file: &fs::File) -> io::Result<()> {
+    // SAFETY: the copy has no other owner.
+    Ok(unsafe { rustix::io::try_close(file.try_clone()?.into_raw_fd()) }?)
+}
+
+impl File {
+    /// Returns how much there was before the end of the file.
+    pub(super) fn read_run(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.file.read_at(&mut bytes[done..], offset + done as u64) {
+                Ok(0) => break,
+                Ok(len) => done += len,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(self.fault("read", cause)),
+            }
+        }
+        Ok(done)
+    }
+
+    pub(super) fn write_run(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_all_at(bytes, offset).map_err(|cause| self.fault("write", cause))
+    }
+
+    /// Returns how many bytes have been read into `bytes`.
+    fn read_runs(&self, mut runs: &[(u64, usize)], bytes: &mut [u8]) -> Result<usize> {
+        let (mut done, mut sieve) = (0, Vec::new());
+        while let Some(&(start, first_len)) = runs.first() {
+            let is_close = |pair: &[(u64, usize)]| {
+                pair[1].0.checked_sub(pair[0].0 + pair[0].1 as u64).is_some_and(|gap| gap < SIEVED_GAP)
+            };
+            let near = runs.windows(2).take_while(|pair| is_close(pair) && pair[1].0 - start < PIECE as u64).count();
+            let group = runs.split_off(..=near).unwrap_or_default();
+            if near == 0 {
+                let len = self.read_run(start, &mut bytes[done..][..first_len])?;
+                done += len;
+                if len < first_len {
+                    break;
+                }
+                continue;
+            }
+            sieve.resize((group[near].0 - start) as usize + group[near].1, 0);
+            let found = self.read_run(start, &mut sieve)?;
+            for (offset, len) in group {
+                let run = &sieve[found.min((offset - start) as usize)..found.min((offset - start) as usize + len)];
+                bytes[done..][..run.len()].copy_from_slice(run);
+                done += run.len();
+            }
+            if found < sieve.len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+
+    /// Returns how many bytes have moved.
+    pub(super) fn move_alone(&self, view: &View, from: usize, data: &Buffer, writes: bool) -> Result<usize> {
+        let (mut runs, mut done) = (Vec::new(), 0);
+        while done < data.len() {
+            let piece = data.slice(done, PIECE.min(data.len() - done));
+            runs.clear();
+            view.for_each_run(from + done, piece.len(), |offset, len| runs.push((offset, len)));
+            let moved = if writes {
+                let write = |mut bytes: &[u8]| {
+                    runs.iter().try_for_each(|(offset, len)| {
+                        self.write_run(*offset, bytes.split_off(..*len).unwrap_or_default())
+                    })
+                };
+                piece.with_bytes(write).map(|()| piece.len())?
+            } else {
+                piece.fill_with(|bytes| self.read_runs(&runs, bytes))?
+            };
+            done += moved;
+            if moved < piece.len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+
+    /// In elementary types.
+    fn claim(&self, position: Position, count: i64) -> Result<i64> {
+        match position {
+            Position::At(offset) => self.require_random_access().map(|()| offset),
+            Position::Own => self.pointer().inspect(|start| self.pointer.set(start.saturating_add(count))),
+            Position::Shared => self.advance_shared_pointer(count),
+            Position::Ordered => {
+                let (counts, rank) = (self.comm.share(&count)?, self.comm.rank() as usize);
+                let start = self.comm.agree(if rank == 0 {
+                    self.advance_shared_pointer(counts.iter().sum())
+                } else {
+                    Ok(0)
+                })?;
+                Ok(self.comm.share(&start)?[0] + counts[..rank].iter().sum::<i64>())
+            }
+        }
+    }
+
+    /// Returns how many bytes of the program's data have moved. If it `is_collective`, all ranks make the call.
+    pub fn access(
+        &self,
+        position: Position,
+        Transfer { data, datatype, writes }: Transfer,
+        is_collective: bool,
+    ) -> Result<usize> {
+        self.require_access(writes)?;
+        let (view, count) = (self.view(), data.len() / datatype.size().max(1));
+        let stream = match view.is_external {
+            false => data.clone(),
+            true if writes => Buffer::from_bytes(&datatype.to_external(&data.to_vec()))?,
+            true => Buffer::scratch(count * datatype.external_size())?,
+        };
+        let (len, unit) = (stream.len(), view.unit);
+        require!(len.is_multiple_of(unit), IO, "{len} bytes are not a whole number of etypes of {unit}");
+        let stream = if view.is_empty() { Buffer::EMPTY } else { stream };
+        let start = self.claim(position, (stream.len() / unit) as i64)?;
+        let from = usize::try_from(start)
+            .ok()
+            .and_then(|start| start.checked_mul(unit))
+            .filter(|from| view.can_hold(*from, len));
+        let from = from.ok_or_else(|| crate::error!(ARG, "the offset is {start}, which no file can have"))?;
+        let moved = match self.is_atomic.get() {
+            true => self.exclusively(|| self.move_alone(&view, from, &stream, writes))?,
+            false if is_collective && self.comm.size() > 1 => self.move_together(&view, from, &stream, writes)?,
+            false => self.move_alone(&view, from, &stream, writes)?,
+        };
+        if position == Position::Own && moved < stream.len() {
+            self.pointer.set(start + moved.div_ceil(unit) as i64);
+        }
+        if !view.is_external {
+            return Ok(moved);
+        }
+        let whole = moved / datatype.external_size().max(1);
+        if !writes {
+            data.write(0, &datatype.from_external(&stream.slice(0, moved).to_vec(), whole));
+        }
+        Ok(whole * datatype.size())
+    }
+}

@@ -1,0 +1,147 @@
+//! Collective access. Where the ranks' data interleaves in the file, each takes one block of it at a time, trades with
+//! the others, and reads or writes that block in long runs.
+//!
+//! All know each other's views and ranges, so only the data itself is sent.
+
+use super::{File, View};
+use crate::{Collective, Pieces, Result};
+use std::ops::Range;
+use std::rc::Rc;
+use tresse_layout::Buffer;
+
+/// Small enough to stay in the cache while it is put together.
+const BLOCK: u64 = 1 << 20;
+/// Runs of this average length gain nothing from being joined.
+const LONG_RUN: usize = 256 << 10;
+
+/// What is left of a rank's access, as a range of its stream.
+struct Claim<'a> {
+    view: &'a View,
+    left: Range<usize>,
+}
+
+impl Claim<'_> {
+    fn within(&self, offsets: Range<u64>) -> Range<usize> {
+        self.view.search(offsets.start, self.left.clone())..self.view.search(offsets.end, self.left.clone())
+    }
+
+    fn offsets(&self) -> Option<Range<u64>> {
+        (!self.left.is_empty())
+            .then(|| self.view.offset_of(self.left.start)..self.view.offset_of(self.left.end - 1) + 1)
+    }
+}
+
+fn has_short_runs(view: &View, from: usize, len: usize) -> bool {
+    let mut runs = 0;
+    view.for_each_run(from, len.min(4 * LONG_RUN), |_, _| runs += 1);
+    runs > 5
+}
+
+impl File {
+    pub(super) fn move_together(&self, view: &View, from: usize, data: &Buffer, writes: bool) -> Result<usize> {
+        // What lies past the end is left out, so that all agree on what is read.
+        let end = if writes || !view.is_ascending { Ok(u64::MAX) } else { self.size().map(|size| size as u64) };
+        let len = end.as_ref().map_or(0, |end| {
+            if *end == u64::MAX { data.len() } else { view.search(*end, from..from + data.len()) - from }
+        });
+        let accesses = self.comm.share(&(from..from + len, view.is_ascending, has_short_runs(view, from, len)))?;
+        if accesses.iter().all(|access| access.1) && accesses.iter().any(|access| access.2) {
+            let known = self.views.borrow().clone();
+            let views = known.map_or_else(|| self.comm.share(view).map(Rc::from), Ok)?;
+            self.views.replace(Some(views.clone()));
+            let claims: Vec<Claim> =
+                views.iter().zip(accesses).map(|(view, access)| Claim { view, left: access.0 }).collect();
+            let mut spans: Vec<Range<u64>> = claims.iter().filter_map(Claim::offsets).collect();
+            spans.sort_by_key(|span| span.start);
+            if spans.windows(2).any(|pair| pair[1].start < pair[0].end) {
+                return self.comm.agree(self.trade(claims, from, data, writes).and(end)).map(|_| len);
+            }
+        }
+        self.move_alone(view, from, data, writes)
+    }
+
+    /// A failure of the file system does not stop the rounds, since the others wait for them.
+    fn trade(&self, mut claims: Vec<Claim>, from: usize, data: &Buffer, writes: bool) -> Result<()> {
+        let (me, mut result) = (self.comm.rank() as usize, Ok(()));
+        let (mut block, mut covered, mut room) = (vec![0; BLOCK as usize], vec![0; BLOCK as usize], Buffer::EMPTY);
+        while let Some(first) = claims.iter().filter_map(|claim| Some(claim.offsets()?.start / BLOCK)).min() {
+            let block_of = |rank: usize| (first + rank as u64) * BLOCK..(first + rank as u64 + 1) * BLOCK;
+            let own_part = |rank| claims[me].within(block_of(rank));
+            let mine = Pieces::Listed(
+                (0..claims.len()).map(own_part).map(|part| data.slice(part.start - from, part.len())).collect(),
+            );
+            let (start, parts) =
+                (block_of(me).start, claims.iter().map(|claim| claim.within(block_of(me))).collect::<Vec<_>>());
+            let total = parts.iter().map(Range::len).sum();
+            if room.len() < total {
+                room = Buffer::scratch(total)?;
+            }
+            let pieces = parts
+                .iter()
+                .scan(0, |end, part| Some(room.slice(std::mem::replace(end, *end + part.len()), part.len())));
+            let pieces: Vec<Buffer> = pieces.collect();
+            let theirs = || claims.iter().zip(&parts).zip(&pieces).filter(|(_, piece)| !piece.is_empty());
+            let spans =
+                theirs().filter_map(|((claim, part), _)| Claim { view: claim.view, left: part.clone() }.offsets());
+            let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(start..start);
+            let span = (span.start - start) as usize..(span.end - start) as usize;
+            if writes {
+                self.comm.run(&Collective::AllToAll { send: Some(mine), receive: Pieces::Listed(pieces.clone()) })?;
+                covered[span.clone()].fill(0_u8);
+                for ((claim, part), piece) in theirs() {
+                    piece.with_bytes(|mut bytes| {
+                        claim.view.for_each_run(part.start, part.len(), |offset, len| {
+                            let run = (offset - start) as usize..(offset - start) as usize + len;
+                            tresse_layout::copy_short(
+                                bytes.split_off(..len).unwrap_or_default(),
+                                &mut block[run.clone()],
+                            );
+                            mark(&mut covered[run]);
+                        })
+                    });
+                }
+                result = result
+                    .and_then(|()| self.write_covered(start + span.start as u64, &block[span.clone()], &covered[span]));
+            } else {
+                result = result.and_then(|()| self.read_run(start + span.start as u64, &mut block[span]).map(drop));
+                for ((claim, part), piece) in theirs() {
+                    let mut done = 0;
+                    claim.view.for_each_run(part.start, part.len(), |offset, len| {
+                        piece.write(done, &block[(offset - start) as usize..][..len]);
+                        done += len;
+                    });
+                }
+                self.comm.run(&Collective::AllToAll { send: Some(Pieces::Listed(pieces)), receive: mine })?;
+            }
+            let end = block_of(claims.len()).start;
+            claims.iter_mut().for_each(|claim| claim.left.start = claim.view.search(end, claim.left.clone()));
+        }
+        result
+    }
+
+    /// Gaps are never written, not even with what they held, since another process may be writing there.
+    fn write_covered(&self, offset: u64, bytes: &[u8], covered: &[u8]) -> Result<()> {
+        if !covered.contains(&0) {
+            return self.write_run(offset, bytes);
+        }
+        let mut at = 0;
+        covered.chunk_by(PartialEq::eq).try_for_each(|run| {
+            at += run.len();
+            if run[0] == 0 {
+                Ok(())
+            } else {
+                self.write_run(offset + (at - run.len()) as u64, &bytes[at - run.len()..at])
+            }
+        })
+    }
+}
+
+#[inline]
+fn mark(covered: &mut [u8]) {
+    const ONES: [u8; 64] = [1; 64];
+    if covered.len() <= ONES.len() {
+        tresse_layout::copy_short(&ONES[..covered.len()], covered)
+    } else {
+        covered.fill(1)
+    }
+}

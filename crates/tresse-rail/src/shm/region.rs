@@ -1,0 +1,72 @@
+//! Memory that some processes of a host share, beside their rings. It has no name, and goes with its last mapping.
+
+use rustix::fs::{self, MemfdFlags, Mode, OFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicU32;
+use std::{io, ptr};
+
+/// How another process finds a region: its maker's number, descriptor and inode.
+pub type Whereabouts = [u64; 3];
+
+pub struct Region {
+    base: *mut u8,
+    len: usize,
+}
+
+impl Region {
+    fn map(file: Option<&OwnedFd>, len: usize) -> io::Result<Self> {
+        let (len, both) = (len.max(1), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the mapping is new.
+        let base = unsafe {
+            match file {
+                Some(file) => mm::mmap(ptr::null_mut(), len, both, MapFlags::SHARED, file, 0),
+                None => mm::mmap_anonymous(ptr::null_mut(), len, both, MapFlags::PRIVATE),
+            }
+        };
+        Ok(Self { base: base?.cast(), len })
+    }
+
+    /// Zeros, for this process alone.
+    pub fn private(len: usize) -> io::Result<Self> {
+        Self::map(None, len)
+    }
+
+    /// Zeros, which others can open for as long as the descriptor is kept.
+    pub fn create(len: usize) -> io::Result<(Self, OwnedFd, Whereabouts)> {
+        // The kernel would promise any amount of shared memory, but not of private.
+        drop(Self::private(len)?);
+        let file = fs::memfd_create("tresse-window", MemfdFlags::CLOEXEC)?;
+        fs::ftruncate(&file, len.max(1) as u64)?;
+        let whereabouts = [std::process::id().into(), file.as_raw_fd() as u64, fs::fstat(&file)?.st_ino];
+        Ok((Self::map(Some(&file), len)?, file, whereabouts))
+    }
+
+    pub fn open([process, descriptor, inode]: Whereabouts, len: usize) -> io::Result<Self> {
+        let path = format!("/proc/{process}/fd/{descriptor}");
+        let is_it = fs::stat(&path).map(|found| found.st_ino == inode && found.st_size as usize == len.max(1))?;
+        if !is_it {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Self::map(Some(&fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?), len)
+    }
+
+    pub fn address(&self, offset: usize) -> usize {
+        assert!(offset <= self.len);
+        self.base.expose_provenance() + offset
+    }
+
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4) && offset + 4 <= self.len);
+        // SAFETY: it is aligned and inside the mapping, and any bits are a valid number.
+        unsafe { AtomicU32::from_ptr(self.base.add(offset).cast()) }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: no word is borrowed any more, and addresses were given out only for as long as this lived.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+    }
+}

@@ -1,0 +1,246 @@
+//! `mpi_f08`: Tresse's own module, and the symbols that programs built with each ABI's module import.
+
+use super::fortran::{has_error_argument, is_passed};
+use super::headers::{SIZED_TYPES, declaration, integer_constants, size_interface};
+use super::{join, lines};
+use crate::kind::{HANDLES, camel_case};
+use crate::table::Parameter;
+use crate::{Abi, Function, functions, handles};
+
+fn bound_functions() -> Vec<Function> {
+    functions().into_iter().filter(|function| function.module != "tool").collect()
+}
+
+fn passed(function: &Function) -> Vec<&Parameter> {
+    function.parameters.iter().filter(|parameter| is_passed(function, parameter)).collect()
+}
+
+fn binding_path(function: &Function) -> String {
+    let gives_address = function.parameters.iter().any(|parameter| parameter.is("address"));
+    format!("bindings::{}{}", function.name, if gives_address { "_f08" } else { "" })
+}
+
+/// For MPICH's module: each takes what the older binding does, but for descriptors and sentinels.
+pub fn described_bindings() -> String {
+    lines(bound_functions().iter().map(|function| {
+        let (passed, name) = (passed(function), &function.name);
+        let strings = passed.iter().filter(|it| it.is("string") || it.is("argv") || it.is("argvs")).count();
+        let count = passed.len() + usize::from(has_error_argument(function)) + strings;
+        let convert = |(at, parameter): (usize, &&Parameter)| match (parameter.kind.name, passed.get(at + 1..at + 3)) {
+            // The count of a reduction, or of a buffer with a piece for each rank, is not that buffer's own.
+            ("buffer", Some([len, datatype]))
+                if len.is("count")
+                    && len.length.is_none()
+                    && datatype.is("datatype")
+                    && (function.form.is_none() || passed.iter().filter(|it| it.is("buffer")).count() == 1)
+                    && function.module != "reduction" =>
+            {
+                let words = format!("[a{at}, a{}, a{}]", at + 1, at + 2);
+                Some(format!(
+                    "let mut s{at} = Section::new::<A>(\"MPI_{name}\", {words}, {});\nlet {words} = s{at}.parts();",
+                    name.ends_with("_c")
+                ))
+            }
+            ("buffer", _) => Some(format!("let a{at} = contiguous::<A>(\"MPI_{name}\", a{at});")),
+            ("status" | "weights" | "errcodes" | "argv" | "argvs", _) => {
+                Some(format!("let a{at} = A::older_sentinel(a{at});"))
+            }
+            _ => None,
+        };
+        let words = |each: &str| join((0..count).map(|at| each.replace('#', &at.to_string())), ", ");
+        let returns = function.returns().map_or("()", |kind| kind.rust);
+        format!(
+            "pub unsafe extern \"C\" fn {name}<A: Described>({}) -> {returns} {{\nunsafe {{\n{}\
+             std::mem::transmute::<*const (), unsafe extern \"C\" fn({}) -> {returns}>({}::<A> as _)({})\n}}\n}}",
+            words("a#: Word"),
+            lines(passed.iter().enumerate().filter_map(convert)),
+            words("Word"),
+            binding_path(function),
+            words("a#"),
+        )
+    }))
+}
+
+pub(super) fn exports(abi: Abi) -> String {
+    let export = |path: &str, names: String| format!("export!(tresse_front::{path} => {names});");
+    let spelt = |pattern: &str, parts: &[&str]| join(parts.iter().map(|part| pattern.replace('#', part)), " ");
+    let mut exports = Vec::new();
+    for function in bound_functions() {
+        let (lower, path) = (function.name.to_lowercase(), binding_path(&function));
+        let (stem, large) = lower.strip_suffix("_c").map_or((&*lower, ""), |stem| (stem, "large_"));
+        exports.extend(match abi {
+            Abi::Mpich => {
+                let has_buffer = function.parameters.iter().any(|parameter| parameter.is("buffer"));
+                let names = spelt(
+                    &format!("#_{stem}_f08{}_{large}", if has_buffer { "ts" } else { "" }),
+                    &["mpi", "pmpi", "pmpir"],
+                );
+                Some(export(&format!("described::{}::<This>", function.name), names))
+            }
+            Abi::OpenMpi if !large.is_empty() => None,
+            _ => Some(export(&format!("{path}::<This>"), spelt(&format!("#_{lower}_f08_"), &["mpi", "pmpi"]))),
+        });
+    }
+    exports.push(export("f08::sync_register", spelt("mpi_f_sync_reg_#", &["", "_", "f08_", "f08ts_"])));
+    let statuses = spelt("mpi_status_#", &["f2f08_", "f082f_", "f2f08_f08_", "f082f_f08_"]) + " ";
+    exports.push(export(
+        "f08::copy_status::<This>",
+        statuses + &spelt("__mpi_f08_types_MOD_mpi_status_#", &["f2f08", "f082f"]),
+    ));
+    for (function, suffix) in
+        [("duplicate", "dup_fn"), ("copy_nothing", "null_copy_fn"), ("delete_nothing", "null_delete_fn")]
+    {
+        exports.push(export(
+            &format!("fortran::{function}::<isize>"),
+            spelt(&format!("__mpi_f08_callbacks_MOD_mpi_#_{suffix}"), &["comm", "type", "win"]),
+        ));
+    }
+    for ((kind, _), (is_equal, ours, theirs)) in
+        HANDLES.iter().flat_map(|kind| [(kind, (true, "eq", "eq")), (kind, (false, "ne", "neq"))])
+    {
+        let names = match abi {
+            Abi::Standard => format!("tresse_{kind}_{ours}_"),
+            Abi::OpenMpi => spelt(&format!("__#_MOD_ompi_{kind}_op_{ours}"), &["mpi_f08_types", "mpi_types"]),
+            Abi::Mpich => {
+                let mixed = spelt(
+                    &format!("__mpi_f08_types_MOD_mpi_{kind}_#"),
+                    &[theirs, &format!("f08_{theirs}_f"), &format!("f_{theirs}_f08")],
+                );
+                format!("{mixed} __mpi_constants_MOD_{kind}{theirs}")
+            }
+        };
+        exports.push(export(&format!("f08::compare::<{is_equal}>"), names));
+    }
+    if abi == Abi::Mpich {
+        let kinds =
+            "character logical xint8 xint16 xint32 xint64 xreal32 xreal64 xreal128 xcomplex32 xcomplex64 xcomplex128";
+        exports.push(export(
+            "f08::size_of_element",
+            spelt("__mpi_f08_types_MOD_mpi_sizeof_#", &kinds.split(' ').collect::<Vec<_>>()),
+        ));
+    }
+    // The peers' modules have a variable for each predefined handle.
+    for handle in handles() {
+        let (value, prefixes): (_, &[&str]) = match abi {
+            Abi::Standard => break,
+            Abi::Mpich => (Some(handle.mpich), &["__mpi_f08_compile_constants_MOD_mpi"]),
+            Abi::OpenMpi => (handle.open_mpi.map(|it| it.1), &["__mpi_f08_types_MOD_mpi", "ompi_f08_mpi"]),
+        };
+        let alias = ALIASES.iter().find(|(_, name)| *name == handle.name).map(|(alias, _)| *alias);
+        for (name, value) in
+            [handle.name].into_iter().chain(alias).filter_map(|name| Some((name.to_lowercase(), value? as i32)))
+        {
+            exports.extend(
+                prefixes
+                    .iter()
+                    .map(|prefix| format!("#[unsafe(no_mangle)]\npub static {prefix}_{name}: i32 = {value};")),
+            );
+        }
+    }
+    lines(exports)
+}
+
+pub(super) const ALIASES: [(&str, &str); 2] = [("LONG_LONG_INT", "LONG_LONG"), ("C_COMPLEX", "C_FLOAT_COMPLEX")];
+
+fn declarations(function: &Function) -> Vec<String> {
+    let declare = |parameter: &&Parameter| {
+        let (name, array) = (parameter.name, if parameter.length.is_some() { "(*)" } else { "" });
+        match parameter.kind.name {
+            "address" => format!("type(C_PTR) :: {name}"),
+            "pointer" if name == "baseptr" => format!("type(C_PTR) :: {name}"),
+            "buffer" => {
+                format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DIR$ IGNORE_TKR {name}\ntype(*) :: {name}(*)")
+            }
+            "range" => format!("integer :: {name}(3, *)"),
+            kind if parameter.kind.is_handle() || kind == "status" => {
+                format!("type(MPI_{}) :: {name}{array}", camel_case(kind))
+            }
+            _ => declaration(function, parameter),
+        }
+    };
+    passed(function)
+        .iter()
+        .map(declare)
+        .chain(has_error_argument(function).then(|| "integer, optional :: ierror".into()))
+        .collect()
+}
+
+fn specific(function: &Function, prefix: &str) -> String {
+    let names = passed(function)
+        .into_iter()
+        .map(|it| it.name.to_owned())
+        .chain(has_error_argument(function).then(|| "ierror".into()));
+    let (returned, unit) = super::headers::unit_of(function);
+    format!(
+        "{returned}{unit} {prefix}_{}_f08({})\nimport\n{}end {unit}",
+        function.name,
+        join(names, ", &\n"),
+        lines(declarations(function))
+    )
+}
+
+pub fn f08_module() -> String {
+    let functions = bound_functions();
+    // A large-count twin shares its function's name, unless only a callback tells the two apart.
+    let generic = |(prefix, function): (&str, &Function)| {
+        let plain = function.name.strip_suffix("_c").and_then(|name| functions.iter().find(|plain| plain.name == name));
+        let name = match plain.map(|plain| (plain, declarations(plain) == declarations(function))) {
+            Some((_, true)) if !function.parameters.iter().any(|parameter| parameter.kind.is_callback()) => {
+                return None;
+            }
+            Some((plain, false)) => &plain.name,
+            _ => &function.name,
+        };
+        Some(format!("interface {prefix}_{name}\n{}\nend interface", specific(function, prefix)))
+    };
+    let generics = ["MPI", "PMPI"]
+        .into_iter()
+        .flat_map(|prefix| functions.iter().map(move |function| (prefix, function)))
+        .filter_map(generic);
+    let types = HANDLES.map(|(kind, _)| {
+        let name = format!("MPI_{}", camel_case(kind));
+        let operator = |(sign, word)| {
+            format!("interface operator({sign})\npure logical function tresse_{kind}_{word}(a, b)\nimport\ntype({name}), intent(in) :: a, b\nend function\nend interface")
+        };
+        format!("type, bind(C) :: {name}\ninteger(C_INT) :: MPI_VAL\nend type\n{}", lines([("==", "eq"), ("/=", "ne")].map(operator)))
+    });
+    let predefined = handles().into_iter().flat_map(|handle| {
+        let alias = ALIASES.iter().find(|(_, name)| *name == handle.name).map(|(alias, _)| *alias);
+        let kind = camel_case(handle.kind);
+        [handle.name]
+            .into_iter()
+            .chain(alias)
+            .map(move |name| format!("type(MPI_{kind}), parameter :: MPI_{name} = MPI_{kind}({})", handle.standard))
+    });
+    include_str!("../../templates/mpi_f08.f90")
+        .replace("@HANDLES@", &lines(types.into_iter().chain(predefined)))
+        .replace(
+            "@CONSTANTS@",
+            &(integer_constants()
+                + &include_str!("../../templates/constants.f")
+                    .replace("@STATUSES@", "type(MPI_Status) :: MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE(1)")),
+        )
+        .replace(
+            "@SIZEOF@",
+            &lines(SIZED_TYPES.map(size_interface))
+                .replace("integer :: size, ierror", "integer :: size\ninteger, optional :: ierror"),
+        )
+        .replace("@INTERFACES@", &lines(generics))
+        .replace("@CALLBACKS@", &callback_interfaces())
+}
+
+/// Those of error handlers and attributes, which differ only in their object.
+fn callback_interfaces() -> String {
+    let handlers = ["Comm", "Win", "File", "Session"].map(|kind| {
+        format!("subroutine MPI_{kind}_errhandler_function(object, code)\nimport\ntype(MPI_{kind}) :: object\ninteger :: code\nend subroutine")
+    });
+    let attributes = [("Comm", "Comm"), ("Type", "Datatype"), ("Win", "Win")].map(|(word, kind)| {
+        let common = format!("import\ntype(MPI_{kind}) :: object\ninteger :: keyval, ierror\ninteger(8) :: state, value");
+        format!(
+            "subroutine MPI_{word}_copy_attr_function(object, keyval, state, value, copy, flag, ierror)\n{common}, copy\n\
+             logical :: flag\nend subroutine\n\
+             subroutine MPI_{word}_delete_attr_function(object, keyval, value, state, ierror)\n{common}\nend subroutine"
+        )
+    });
+    lines(handlers.into_iter().chain(attributes))
+}
