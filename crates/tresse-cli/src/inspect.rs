@@ -56,12 +56,7 @@ pub fn inspect(arguments: &[OsString]) -> Result<u8> {
             .collect();
         if lacking.is_empty() { "has them all".to_owned() } else { format!("lacks {}", lacking.join(", ")) }
     };
-    write!(
-        report,
-        "it imports {} MPI functions\n  tresse (its own engine): {}",
-        imported.len(),
-        verdict(&|_| true)
-    )?;
+    write!(report, "it imports {} MPI functions\n  tresse (its own engine): {}", imported.len(), verdict(&|_| true))?;
     for target in extra.into_iter().chain(Target::installed()) {
         let exports = |name: &str| {
             target.exported.contains(&format!("PMPI_{name}")) || target.exported.contains(&format!("MPI_{name}"))

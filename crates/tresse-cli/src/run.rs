@@ -79,7 +79,9 @@ fn start(options: Options, machine: &placement::Machine) -> Result<u8> {
 fn run_here(options: &Options, machine: &placement::Machine, signals: &signals::Signals) -> Result<Option<Status>> {
     let ranks: Vec<u32> = (0..options.size() as u32).collect();
     let mut share = Share::start(options, &ranks, machine, &Runtime::locate()?, None)?;
-    share.take_input().map(output::forward_terminal_input);
+    if let Some(input) = share.take_input() {
+        output::forward_terminal_input(input);
+    }
     let mut writer = output::Writer::new(options.tag_output);
     let write = move |rank, stream, text: &[u8]| writer.write(rank, stream, text);
     share.follow(signals, options.timeout, &supervise::Alone, output::shows_prompts(ranks.len()), write)

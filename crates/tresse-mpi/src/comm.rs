@@ -24,8 +24,8 @@ pub struct Comm {
     routes: OnceCell<Routes>,
     /// How many collectives have been called, which tells their messages apart.
     pub(crate) collectives: Cell<u32>,
-    /// How many partitioned operations have been made, by rank, tag and whether they send.
-    pub(crate) partitioned: RefCell<FxHashMap<(Option<u32>, u32, bool), u32>>,
+    /// How many partitioned operations have been made.
+    pub(crate) partitioned: RefCell<FxHashMap<PartitionedKey, u32>>,
     /// How the network serves its messages, if not as it does any.
     service: Cell<Option<Service>>,
 }
@@ -186,3 +186,6 @@ impl Drop for Comm {
         self.seat.readers = self.routes.take().and_then(|routes| routes.team).map_or(0, Team::depart);
     }
 }
+
+/// The other rank, the tag, and whether the operation sends.
+type PartitionedKey = (Option<u32>, u32, bool);

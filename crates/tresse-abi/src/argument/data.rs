@@ -91,7 +91,10 @@ impl Data {
 
     #[inline(always)]
     pub fn buffer(self, library: &Library) -> Result<Buffer> {
-        self.address.typed(0, self.count()?, &*library.datatypes.get(self.datatype)?)
+        // MPICH lets an empty message go without a datatype, and programs count on it.
+        let is_untyped = self.count == 0 && self.datatype == standard::DATATYPE_NULL;
+        let datatype = library.datatypes.get(if is_untyped { standard::BYTE } else { self.datatype })?;
+        self.address.typed(0, self.count()?, &datatype)
     }
 
     /// One such buffer after another, for each of `ranks`.

@@ -143,7 +143,8 @@ pub fn win_shared_query(_: &Library, win: Win, rank: i32) -> Result<(usize, usiz
     let mut parts = (0..win.window.comm().size() as u32).map(|rank| win.window.part(rank));
     let first = || parts.find(|part| part.len > 0 && part.address.is_some()).unwrap_or(win.window.part(0));
     let part = win.target(rank)?.map_or_else(first, |rank| win.window.part(rank));
-    Ok((part.address.map_or(0, |_| part.len), part.unit, Opaque(part.address.unwrap_or(0))))
+    let address = part.address.filter(|_| part.len > 0);
+    Ok((address.map_or(0, |_| part.len), part.unit, Opaque(address.unwrap_or(0))))
 }
 
 pub fn win_attach(_: &Library, win: Win, Opaque(base): Opaque, size: i64) -> Result<()> {

@@ -56,12 +56,14 @@ fn files_are_byte_for_byte_those_that_mpich_writes() {
     for toolchain in ONE_OF_EACH_ABI {
         assert!(written(job(2, &[&toolchain.build("files.c")])) == theirs, "{toolchain:?}");
     }
-    passes(job(5, &[&Toolchain::Tresse.build("files.c")]).current_dir(&directory()));
+    passes(job(5, &[&Toolchain::Tresse.build("files.c")]).current_dir(directory()));
 }
 
 #[test]
 fn jobs_spawn_and_meet_and_sessions_partitions_and_tools_work() {
-    for (toolchain, ranks, rails) in [(Toolchain::Tresse, "1", "shm,tcp"), (Toolchain::Mpich4, "3", "shm,tcp"), (Toolchain::Tresse, "2", "tcp")] {
+    for (toolchain, ranks, rails) in
+        [(Toolchain::Tresse, "1", "shm,tcp"), (Toolchain::Mpich4, "3", "shm,tcp"), (Toolchain::Tresse, "2", "tcp")]
+    {
         let (place, words) = (directory(), [TRESSE, "run", "--rails", rails, "-n", ranks, &toolchain.build("jobs.c")]);
         passes(isolated(&words).env("TRESSE_NAME_DIR", place.path()));
     }

@@ -1,0 +1,66 @@
+/* MPI-IO in the current directory. It leaves the files "interleaved" and "ordered" to be compared with another MPI's. */
+#include "check.h"
+
+enum { ROWS = 150000 };
+
+static MPI_File open_file(const char *name) {
+    MPI_File file;
+    CHECK(MPI_File_open(WORLD, name, MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
+    return file;
+}
+
+/* Each rank has one column. With `gap`, one more column stays as it was. */
+static void columns(int gap) {
+    MPI_File file = open_file("interleaved");
+    MPI_Status status;
+    uint32_t *out = ints(ROWS, 1), *back = ints(ROWS + 5, 2);
+    int count;
+    for (int i = 0; i < ROWS; i++) out[i] = mix(rank, i, gap);
+    MPI_File_set_view(file, 12 + 4 * rank, MPI_UNSIGNED, spaced(size + gap), "native", MPI_INFO_NULL);
+    MPI_File_write_all(file, out, ROWS, MPI_UNSIGNED, &status);
+    MPI_File_sync(file), MPI_Barrier(WORLD), MPI_File_sync(file);
+    MPI_File_read_at_all(file, 0, back, ROWS + 5 * is_on_tresse(), spaced(2), &status);
+    MPI_Get_count(&status, MPI_UNSIGNED, &count);
+    CHECK(count == ROWS);
+    for (int i = 0; i < ROWS; i++) CHECK(back[2 * i] == out[i] && !back[2 * i + 1]);
+    MPI_File_read_at(file, 10, back, 3, MPI_UNSIGNED, &status);
+    CHECK(!memcmp(back, out + 10, 12));
+    MPI_File_close(&file), free(out), free(back);
+}
+
+static void shared_pointer(void) {
+    MPI_File file = open_file("ordered");
+    MPI_Offset position;
+    uint32_t word = rank + 1;
+    MPI_File_set_view(file, 0, MPI_UNSIGNED, MPI_UNSIGNED, "native", MPI_INFO_NULL);
+    MPI_File_write_ordered(file, &word, 1, MPI_UNSIGNED, MPI_STATUS_IGNORE);
+    word = 9;
+    MPI_File_write_shared(file, &word, 1, MPI_UNSIGNED, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    MPI_File_get_position_shared(file, &position);
+    CHECK(position == 2 * size);
+    MPI_File_set_view(file, 8 * size, MPI_UNSIGNED, MPI_UNSIGNED, "external32", MPI_INFO_NULL);
+    MPI_File_write_at(file, rank, &word, 1, MPI_UNSIGNED, MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
+}
+
+static void failures(void) {
+    MPI_File file;
+    uint32_t *out = ints(ROWS, 1);
+    CHECK(MPI_File_open(WORLD, "missing/file", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file) == MPI_ERR_NO_SUCH_FILE);
+    CHECK(MPI_File_open(WORLD, "ordered", MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_RDWR, MPI_INFO_NULL, &file) == MPI_ERR_FILE_EXISTS);
+    CHECK(MPI_File_open(WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+    CHECK(MPI_File_write(file, out, 1, MPI_UNSIGNED, MPI_STATUS_IGNORE) == MPI_ERR_NO_SPACE);
+    /* All of it lies in one rank's block, but every rank must hear of the failure. */
+    MPI_File_set_view(file, 4 * rank, MPI_UNSIGNED, spaced(size), "native", MPI_INFO_NULL);
+    CHECK(MPI_File_write_all(file, out, 100, MPI_UNSIGNED, MPI_STATUS_IGNORE) == MPI_ERR_NO_SPACE);
+    MPI_File_close(&file), free(out);
+}
+
+int main(void) {
+    start();
+    columns(0), columns(1), shared_pointer();
+    if (is_on_tresse()) failures();
+    return finish();
+}

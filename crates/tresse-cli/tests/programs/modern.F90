@@ -1,0 +1,61 @@
+! The mpi_f08 module: typed handles, optional errors, sentinels, callbacks and array sections.
+module operations
+  use mpi_f08
+  use, intrinsic :: iso_c_binding
+contains
+  subroutine larger(first, second, count, datatype)
+    type(c_ptr), value :: first, second
+    integer :: count
+    type(MPI_Datatype) :: datatype
+    integer, pointer :: a(:), b(:)
+    if (datatype /= MPI_INTEGER) error stop 'datatype'
+    call c_f_pointer(first, a, [count])
+    call c_f_pointer(second, b, [count])
+    b = max(a, b)
+  end subroutine
+end module
+
+program modern
+  use operations
+  implicit none
+  integer :: rank, size, error, length, total, grid(3, 4), row(4), i
+  integer(MPI_ADDRESS_KIND) :: bytes
+  character(MPI_MAX_LIBRARY_VERSION_STRING) :: name
+  type(MPI_Comm) :: comm
+  type(MPI_Op) :: op
+  type(MPI_Status) :: status
+  type(MPI_Win) :: win
+  type(c_ptr) :: base
+  integer, pointer :: word
+
+  call MPI_Init()
+  call MPI_Comm_dup(MPI_COMM_WORLD, comm, error)
+  if (error /= MPI_SUCCESS .or. comm == MPI_COMM_WORLD) error stop 'dup'
+  call MPI_Comm_rank(comm, rank)
+  call MPI_Comm_size(comm, size)
+  total = rank
+  call MPI_Op_create(larger, .true., op)
+  call MPI_Allreduce(MPI_IN_PLACE, total, 1, MPI_INTEGER, op, comm)
+  if (total /= size - 1) error stop 'allreduce'
+
+  grid = reshape([(i, i = 1, 12)], [3, 4])
+  call MPI_Sendrecv(grid(2, :), 4, MPI_INTEGER, rank, 7, row, 4, MPI_INTEGER, rank, 7, comm, status)
+  if (any(row /= [2, 5, 8, 11]) .or. status%MPI_TAG /= 7) error stop 'section'
+  call MPI_Sendrecv(row, 4, MPI_INTEGER, rank, 7, grid(3, :), 4, MPI_INTEGER, rank, 7, comm, MPI_STATUS_IGNORE)
+  if (any(grid(3, :) /= row) .or. grid(1, 2) /= 4) error stop 'section'
+
+  bytes = 4
+  call MPI_Win_allocate(bytes, 4, MPI_INFO_NULL, comm, base, win)
+  call c_f_pointer(base, word)
+  bytes = 0
+  call MPI_Win_fence(0, win)
+  call MPI_Put(total, 1, MPI_INTEGER, mod(rank + 1, size), bytes, 1, MPI_INTEGER, win)
+  call MPI_Win_fence(0, win)
+  call MPI_F_sync_reg(word)
+  if (word /= total) error stop 'put'
+  call MPI_Win_free(win)
+
+  call MPI_Get_library_version(name, length)
+  call MPI_Finalize()
+  if (rank == 0) print '(2a)', 'ok on ', name(1:6)
+end program

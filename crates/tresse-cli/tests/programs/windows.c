@@ -1,0 +1,136 @@
+/* One-sided calls on every kind of window. With an argument, the name of a file: a target that stays out of MPI. */
+#include "check.h"
+
+enum { SLOTS = 40000 };
+
+typedef struct {
+    MPI_Win win;
+    uint32_t *memory;
+    MPI_Aint starts[64], unit;
+} Window;
+
+static Window open_window(int flavor, MPI_Comm comm) {
+    Window w = {.unit = 1};
+    MPI_Aint bytes = SLOTS * sizeof *w.memory, own = 0;
+    if (flavor == 0) MPI_Win_allocate(bytes, sizeof *w.memory, MPI_INFO_NULL, comm, &w.memory, &w.win);
+    if (flavor == 1) MPI_Win_create(w.memory = ints(SLOTS, 1), bytes, sizeof *w.memory, MPI_INFO_NULL, comm, &w.win);
+    if (flavor == 2) {
+        MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &w.win);
+        MPI_Win_attach(w.win, w.memory = ints(SLOTS, 1), bytes);
+        MPI_Get_address(w.memory, &own);
+        w.unit = sizeof *w.memory;
+    }
+    memset(w.memory, 0, bytes);
+    MPI_Allgather(&own, 1, MPI_AINT, w.starts, 1, MPI_AINT, comm);
+    return w;
+}
+
+#define AT(w, target, slot) target, (w)->starts[target] + (slot) * (w)->unit
+
+static void fenced_puts_and_gets(Window *w) {
+    int next = (rank + 1) % size, last = (rank + size - 1) % size;
+    for (int count = 1; count <= SLOTS / 2; count *= 141)
+        for (int stride = 1; stride <= 2; stride++) {
+            uint32_t *out = ints(count, 1), *back = ints(count, 1);
+            MPI_Datatype type = spaced(stride);
+            for (int i = 0; i < count; i++) out[i] = mix(rank, i, stride);
+            MPI_Win_fence(0, w->win);
+            MPI_Put(out, count, MPI_UNSIGNED, AT(w, next, 0), count, type, w->win);
+            MPI_Win_fence(0, w->win);
+            MPI_Get(back, count, MPI_UNSIGNED, AT(w, next, 0), count, type, w->win);
+            MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);
+            for (int i = 0; i < count; i++) CHECK(w->memory[i * stride] == mix(last, i, stride) && back[i] == out[i]);
+            MPI_Type_free(&type), free(out), free(back);
+        }
+}
+
+static void posted_epochs(Window *w) {
+    int next = (rank + 1) % size, last = (rank + size - 1) % size;
+    uint32_t word = rank + 100;
+    MPI_Group all, origin, target;
+    MPI_Win_get_group(w->win, &all);
+    MPI_Group_incl(all, 1, &last, &origin), MPI_Group_incl(all, 1, &next, &target);
+    MPI_Win_post(origin, 0, w->win), MPI_Win_start(target, 0, w->win);
+    MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, next, 7), 1, MPI_UNSIGNED, w->win);
+    MPI_Win_complete(w->win), MPI_Win_wait(w->win);
+    CHECK(w->memory[7] == (uint32_t)last + 100);
+}
+
+/* Three counters on rank 0: under a lock, by fetching, and by swapping. */
+static void counters(Window *w) {
+    uint32_t one = 1, seen, next, old, total[3];
+    memset(w->memory, 0, sizeof total);
+    MPI_Barrier(WORLD);
+    for (int turn = 0; turn < 50; turn++) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w->win);
+        MPI_Get(&seen, 1, MPI_UNSIGNED, AT(w, 0, 0), 1, MPI_UNSIGNED, w->win);
+        MPI_Win_flush(0, w->win), seen++;
+        MPI_Put(&seen, 1, MPI_UNSIGNED, AT(w, 0, 0), 1, MPI_UNSIGNED, w->win);
+        MPI_Win_unlock(0, w->win);
+        MPI_Win_lock_all(0, w->win);
+        MPI_Fetch_and_op(&one, &seen, MPI_UNSIGNED, AT(w, 0, 1), MPI_SUM, w->win);
+        for (old = 0, next = 0; next != old + 1; MPI_Win_flush(0, w->win)) {
+            seen = old, next = old + 1;
+            MPI_Compare_and_swap(&next, &seen, &old, MPI_UNSIGNED, AT(w, 0, 2), w->win);
+        }
+        MPI_Win_unlock_all(w->win);
+    }
+    MPI_Barrier(WORLD);
+    MPI_Request request;
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+    MPI_Rget_accumulate(NULL, 0, MPI_UNSIGNED, total, 3, MPI_UNSIGNED, AT(w, 0, 0), 3, MPI_UNSIGNED, MPI_NO_OP, w->win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < 3; i++) CHECK(total[i] == 50u * size);
+    MPI_Win_unlock(0, w->win);
+    MPI_Barrier(WORLD);
+}
+
+static void passive_target(Window *w, const char *file) {
+    uint32_t word = 77;
+    while (rank == size - 1 && access(file, F_OK)) {}
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, size - 1, 0, w->win);
+        MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, size - 1, 9), 1, MPI_UNSIGNED, w->win);
+        MPI_Win_unlock(size - 1, w->win);
+        fclose(fopen(file, "w"));
+    }
+    if (rank == size - 1) CHECK(((volatile uint32_t *)w->memory)[9] == 77 && !unlink(file));
+    MPI_Barrier(WORLD);
+}
+
+static void mistakes(Window *w) {
+    uint32_t word = 0;
+    MPI_Win_set_errhandler(w->win, MPI_ERRORS_RETURN);
+    CHECK(MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, 0, 0), 1, MPI_UNSIGNED, w->win) == MPI_ERR_RMA_SYNC);
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+    int put = MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, 0, SLOTS), 1, MPI_UNSIGNED, w->win), unlock = MPI_Win_unlock(0, w->win);
+    CHECK(put == MPI_ERR_RMA_RANGE || unlock == MPI_ERR_RMA_RANGE);
+}
+
+static void shared_memory(void) {
+    MPI_Comm host;
+    MPI_Win win;
+    MPI_Aint bytes;
+    int *own, *first, place, count, unit;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &place), MPI_Comm_size(host, &count);
+    MPI_Win_allocate_shared(sizeof *own, sizeof *own, MPI_INFO_NULL, host, &own, &win);
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &first);
+    *own = place + 1;
+    MPI_Win_fence(0, win);
+    for (int i = 0; i < count; i++) CHECK(first[i] == i + 1);
+    MPI_Win_free(&win);
+}
+
+int main(int argc, char **argv) {
+    start();
+    for (int flavor = 0; flavor < 3; flavor++) {
+        Window w = open_window(flavor, WORLD);
+        fenced_puts_and_gets(&w), posted_epochs(&w), counters(&w);
+        if (argc > 1) passive_target(&w, argv[1]);
+        if (is_on_tresse()) mistakes(&w);
+        MPI_Win_free(&w.win);
+    }
+    shared_memory();
+    return finish();
+}
