@@ -38,6 +38,10 @@ impl Gauge {
         self.round_trip.unwrap_or(FIRST_ROUND_TRIP)
     }
 
+    pub fn measured_round_trip(&self) -> Option<Seconds> {
+        self.round_trip
+    }
+
     pub fn note_round_trip(&mut self, time: Seconds) {
         self.round_trip = Some(self.round_trip.map_or(time, |shortest| shortest.min(time)));
     }

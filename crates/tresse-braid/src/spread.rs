@@ -15,6 +15,8 @@ const MOST_EXTRA_PATHS: usize = 128;
 const EPOCH: Seconds = 0.015;
 const TRIAL_EPOCHS: u32 = 3;
 const WORTHWHILE_GAIN: f64 = 1.2;
+/// A single path that falls to this part of its rate starts a trial at once.
+const CROWDED_OUT: f64 = 0.6;
 /// After a trial has failed, the next comes this many epochs later, and each time four times as late, up to a limit.
 const REST_EPOCHS: u32 = 4;
 const LONGEST_REST: u32 = 1024;
@@ -79,6 +81,7 @@ impl Strand {
             let is_busy = self.has_waiting() && self.paths_on(route).any(|path| path.queued() > 0);
             let carried = self.paths_on(route).map(|path| path.carried).sum::<u64>();
             let round_trip = self.paths_on(route).map(|path| path.gauge.round_trip()).fold(0.0, f64::max);
+            self.share_round_trip(route);
             let search = &mut self.routes.ways[route].search;
             if let Some((since, before)) =
                 std::mem::replace(&mut search.busy_at, is_busy.then_some((loom.now, carried)))
@@ -95,12 +98,24 @@ impl Strand {
         self.outflow.was_backed_up = self.has_waiting();
     }
 
+    /// A path that opens on a busy link takes its queue for distance, and would crowd other ranks out with its window.
+    fn share_round_trip(&mut self, route: usize) {
+        let shortest = self.paths_on(route).filter_map(|path| path.gauge.measured_round_trip()).reduce(f64::min);
+        for path in self.paths.iter_mut().filter(|path| path.route == route) {
+            shortest.into_iter().for_each(|time| path.gauge.note_round_trip(time));
+        }
+    }
+
     fn decide<W: Wire>(&mut self, route: usize, measured: f64, loom: &mut Loom<W>) {
         let spreading = loom.options.strategies[loom.options.default_strategy].spreading();
         let phase = match self.routes.ways[route].search.phase {
             _ if spreading == Spreading::None => return,
             _ if spreading == Spreading::Fixed => Phase::Wide { rate: measured, epochs: 0 },
             Phase::Narrow { rate, epochs: 0 } => Phase::Trial { narrow_rate: rate.max(measured), epochs: TRIAL_EPOCHS },
+            // Others may have widened on a link that this route shares, and it gets its part only by doing as they do.
+            Phase::Narrow { rate, .. } if measured < rate * CROWDED_OUT => {
+                Phase::Trial { narrow_rate: measured, epochs: TRIAL_EPOCHS }
+            }
             Phase::Narrow { rate, epochs } => Phase::Narrow { rate: (rate * 0.9).max(measured), epochs: epochs - 1 },
             Phase::Trial { narrow_rate, .. } if measured > narrow_rate * WORTHWHILE_GAIN => {
                 Phase::Wide { rate: measured, epochs: 0 }

@@ -39,8 +39,13 @@ pub fn type_set_name(_: &Library, datatype: Type, name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn type_get_name(_: &Library, datatype: Type, mut name: Text) -> Result<usize> {
-    name.write(datatype.name.borrow().as_bytes(), MAX_OBJECT_NAME as usize)
+pub fn type_get_name(library: &Library, datatype: Handle, mut name: Text) -> Result<usize> {
+    let known = if datatype == DATATYPE_NULL {
+        crate::predefined::name_of(datatype)
+    } else {
+        library.datatypes.get(datatype)?.name.borrow().clone()
+    };
+    name.write(known.as_bytes(), MAX_OBJECT_NAME as usize)
 }
 
 fn numbers(datatype: &TypeObject, width: Width) -> impl Iterator<Item = i64> {

@@ -97,7 +97,11 @@ impl Manner {
         *index = found.flatten().map_or(UNDEFINED, |index| index as i32);
         match found {
             Some(Some(index)) => self.end(library, &mut requests[index], status)?,
-            Some(None) => requests::describe_nothing(status),
+            // The standard's empty status has no error, though that field is otherwise left alone.
+            Some(None) => requests::describe_nothing(status.map(|status| {
+                status.error = standard::SUCCESS;
+                status
+            })),
             None => {}
         }
         Ok(found.is_some())
@@ -295,7 +299,11 @@ pub fn request_free(library: &Library, request: &mut Handle) -> Result<()> {
 }
 
 pub fn cancel(library: &Library, request: &mut Handle) -> Result<()> {
-    requests::cancel(library, *request)
+    requests::cancel(library, *request)?;
+    // A send to oneself is withdrawn in two steps, and programs expect to see the outcome at once.
+    library.mpi().advance();
+    library.mpi().advance();
+    Ok(())
 }
 
 pub fn start(library: &Library, request: &mut Handle) -> Result<()> {

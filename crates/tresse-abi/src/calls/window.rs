@@ -177,8 +177,13 @@ pub fn win_set_info(_: &Library, win: Win, info: Option<Info>) -> Result<()> {
     Ok(())
 }
 
-pub fn win_get_name(_: &Library, win: Win, mut name: Text) -> Result<usize> {
-    name.write(win.name.borrow().as_bytes(), standard::MAX_OBJECT_NAME as usize)
+pub fn win_get_name(library: &Library, win: Handle, mut name: Text) -> Result<usize> {
+    let known = if win == standard::WIN_NULL {
+        crate::predefined::name_of(win)
+    } else {
+        library.windows.get(win)?.name.borrow().clone()
+    };
+    name.write(known.as_bytes(), standard::MAX_OBJECT_NAME as usize)
 }
 
 pub fn win_set_name(_: &Library, win: Win, name: &CStr) -> Result<()> {

@@ -17,6 +17,8 @@ static void columns(int gap) {
     uint32_t *out = ints(ROWS, 1), *back = ints(ROWS + 5, 2);
     int count;
     for (int i = 0; i < ROWS; i++) out[i] = mix(rank, i, gap);
+    /* Past the end of a file, MPICH fills gaps with whatever is in its buffer. */
+    MPI_File_set_size(file, 12 + 4 * ((ROWS - 1) * (size + gap) + size));
     MPI_File_set_view(file, 12 + 4 * rank, MPI_UNSIGNED, spaced(size + gap), "native", MPI_INFO_NULL);
     MPI_File_write_all(file, out, ROWS, MPI_UNSIGNED, &status);
     MPI_File_sync(file), MPI_Barrier(WORLD), MPI_File_sync(file);

@@ -81,6 +81,15 @@ static void what_has_not_matched_can_be_cancelled(void) {
     MPI_Barrier(WORLD);
     MPI_Iprobe(MPI_ANY_SOURCE, 7, WORLD, &flag, MPI_STATUS_IGNORE);
     CHECK(!flag);
+
+    if (!is_on_tresse()) return;
+    MPI_Issend(NULL, 0, MPI_DATATYPE_NULL, 0, 8, MPI_COMM_SELF, requests);
+    MPI_Cancel(requests);
+    CHECK(MPI_Test(requests, &flag, statuses) == MPI_SUCCESS && flag);
+    statuses->MPI_ERROR = MPI_ERR_OTHER;
+    CHECK(MPI_Waitany(2, requests, &word, statuses) == MPI_SUCCESS && statuses->MPI_ERROR == MPI_SUCCESS);
+    char name[MPI_MAX_OBJECT_NAME];
+    CHECK(MPI_Type_get_name(MPI_DATATYPE_NULL, name, &word) == MPI_SUCCESS && !strcmp(name, "MPI_DATATYPE_NULL"));
 }
 
 static void the_null_process_and_replacing(void) {
