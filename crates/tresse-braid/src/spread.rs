@@ -16,7 +16,9 @@ const EPOCH: Seconds = 0.015;
 const TRIAL_EPOCHS: u32 = 3;
 const WORTHWHILE_GAIN: f64 = 1.2;
 /// A single path that falls to this part of its rate starts a trial at once.
-const CROWDED_OUT: f64 = 0.6;
+const CROWDED_OUT: f64 = 0.4;
+/// A gain may have been noise, or taken from others who have since answered. It is checked after this many steady epochs.
+const REVIEW_EPOCHS: u32 = 3;
 /// After a trial has failed, the next comes this many epochs later, and each time four times as late, up to a limit.
 const REST_EPOCHS: u32 = 4;
 const LONGEST_REST: u32 = 1024;
@@ -47,6 +49,8 @@ enum Phase {
 pub(crate) struct Search {
     phase: Phase,
     rest: u32,
+    /// What one path carried before the last trial, and before anything crowded it out.
+    alone: f64,
     busy_time: Seconds,
     /// When it was last looked at, if it was busy then, and what its paths had carried.
     busy_at: Option<(Seconds, u64)>,
@@ -57,8 +61,9 @@ pub(crate) struct Search {
 
 impl Default for Search {
     fn default() -> Self {
-        let phase = Phase::Narrow { rate: 0.0, epochs: 0 };
-        Self { phase, rest: REST_EPOCHS, busy_time: 0.0, busy_at: None, last_epoch: 0.0, carried: 0 }
+        // The first epoch alone is a poor measure, as the window is still opening.
+        let phase = Phase::Narrow { rate: 0.0, epochs: 2 };
+        Self { phase, rest: REST_EPOCHS, alone: 0.0, busy_time: 0.0, busy_at: None, last_epoch: 0.0, carried: 0 }
     }
 }
 
@@ -108,7 +113,12 @@ impl Strand {
 
     fn decide<W: Wire>(&mut self, route: usize, measured: f64, loom: &mut Loom<W>) {
         let spreading = loom.options.strategies[loom.options.default_strategy].spreading();
-        let phase = match self.routes.ways[route].search.phase {
+        let search = &mut self.routes.ways[route].search;
+        if let Phase::Narrow { rate, .. } = search.phase {
+            search.alone = rate.max(measured);
+        }
+        let alone = search.alone;
+        let phase = match search.phase {
             _ if spreading == Spreading::None => return,
             _ if spreading == Spreading::Fixed => Phase::Wide { rate: measured, epochs: 0 },
             Phase::Narrow { rate, epochs: 0 } => Phase::Trial { narrow_rate: rate.max(measured), epochs: TRIAL_EPOCHS },
@@ -116,15 +126,12 @@ impl Strand {
             Phase::Narrow { rate, .. } if measured < rate * CROWDED_OUT => {
                 Phase::Trial { narrow_rate: measured, epochs: TRIAL_EPOCHS }
             }
-            Phase::Narrow { rate, epochs } => Phase::Narrow { rate: (rate * 0.9).max(measured), epochs: epochs - 1 },
+            Phase::Narrow { rate, epochs } => Phase::Narrow { rate: (rate * 0.98).max(measured), epochs: epochs - 1 },
             Phase::Trial { narrow_rate, .. } if measured > narrow_rate * WORTHWHILE_GAIN => {
                 Phase::Wide { rate: measured, epochs: 0 }
             }
-            Phase::Trial { epochs: 0, .. } => {
-                self.retire_extras(route);
-                let rest = &mut self.routes.ways[route].search.rest;
-                Phase::Narrow { rate: 0.0, epochs: std::mem::replace(rest, LONGEST_REST.min(*rest * 4)) }
-            }
+            Phase::Trial { epochs: 0, .. } => self.narrow(route),
+            Phase::Wide { rate, epochs: REVIEW_EPOCHS.. } if rate < alone * WORTHWHILE_GAIN => self.narrow(route),
             Phase::Trial { narrow_rate, epochs } => Phase::Trial { narrow_rate, epochs: epochs - 1 },
             Phase::Wide { rate, epochs } => {
                 if epochs < EAGER_REPLACEMENTS || epochs.is_multiple_of(SELDOM) {
@@ -144,6 +151,14 @@ impl Strand {
                 self.dial(route, Purpose::Extra, loom);
             }
         }
+    }
+
+    fn narrow(&mut self, route: usize) -> Phase {
+        self.retire_extras(route);
+        let search = &mut self.routes.ways[route].search;
+        let epochs = search.rest;
+        search.rest = LONGEST_REST.min(epochs * 4);
+        Phase::Narrow { rate: search.alone, epochs }
     }
 
     fn retire_extras(&mut self, route: usize) {
