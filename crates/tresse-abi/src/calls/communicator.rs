@@ -173,11 +173,6 @@ pub fn comm_set_name(_: &Library, comm: Comm, name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn comm_get_name(library: &Library, comm: Handle, mut name: Text) -> Result<usize> {
-    let known = if comm == standard::COMM_NULL {
-        crate::predefined::name_of(comm)
-    } else {
-        library.comms.get(comm)?.name.borrow().clone()
-    };
-    name.write(known.as_bytes(), standard::MAX_OBJECT_NAME as usize)
+pub fn comm_get_name(library: &Library, comm: Handle, name: Text) -> Result<usize> {
+    super::datatype::write_name(comm, standard::COMM_NULL, name, || Ok(library.comms.get(comm)?.name.borrow().clone()))
 }

@@ -39,13 +39,19 @@ pub fn type_set_name(_: &Library, datatype: Type, name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn type_get_name(library: &Library, datatype: Handle, mut name: Text) -> Result<usize> {
-    let known = if datatype == DATATYPE_NULL {
-        crate::predefined::name_of(datatype)
-    } else {
-        library.datatypes.get(datatype)?.name.borrow().clone()
-    };
+/// A null handle has no object, but has a name all the same.
+pub(super) fn write_name(
+    handle: Handle,
+    null: Handle,
+    mut name: Text,
+    of_object: impl FnOnce() -> Result<std::ffi::CString>,
+) -> Result<usize> {
+    let known = if handle == null { crate::predefined::name_of(handle) } else { of_object()? };
     name.write(known.as_bytes(), MAX_OBJECT_NAME as usize)
+}
+
+pub fn type_get_name(library: &Library, datatype: Handle, name: Text) -> Result<usize> {
+    write_name(datatype, DATATYPE_NULL, name, || Ok(library.datatypes.get(datatype)?.name.borrow().clone()))
 }
 
 fn numbers(datatype: &TypeObject, width: Width) -> impl Iterator<Item = i64> {

@@ -177,13 +177,8 @@ pub fn win_set_info(_: &Library, win: Win, info: Option<Info>) -> Result<()> {
     Ok(())
 }
 
-pub fn win_get_name(library: &Library, win: Handle, mut name: Text) -> Result<usize> {
-    let known = if win == standard::WIN_NULL {
-        crate::predefined::name_of(win)
-    } else {
-        library.windows.get(win)?.name.borrow().clone()
-    };
-    name.write(known.as_bytes(), standard::MAX_OBJECT_NAME as usize)
+pub fn win_get_name(library: &Library, win: Handle, name: Text) -> Result<usize> {
+    super::datatype::write_name(win, standard::WIN_NULL, name, || Ok(library.windows.get(win)?.name.borrow().clone()))
 }
 
 pub fn win_set_name(_: &Library, win: Win, name: &CStr) -> Result<()> {
