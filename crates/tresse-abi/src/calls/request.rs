@@ -97,11 +97,13 @@ impl Manner {
         *index = found.flatten().map_or(UNDEFINED, |index| index as i32);
         match found {
             Some(Some(index)) => self.end(library, &mut requests[index], status)?,
-            // The standard's empty status has no error, though that field is otherwise left alone.
-            Some(None) => requests::describe_nothing(status.map(|status| {
-                status.error = standard::SUCCESS;
-                status
-            })),
+            Some(None) => {
+                if let Some(status) = status {
+                    // The standard's empty status has no error, though that field is otherwise left alone.
+                    status.error = standard::SUCCESS;
+                    requests::describe_nothing(Some(status));
+                }
+            }
             None => {}
         }
         Ok(found.is_some())

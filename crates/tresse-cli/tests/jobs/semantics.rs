@@ -56,7 +56,8 @@ fn files_are_byte_for_byte_those_that_mpich_writes() {
     for toolchain in ONE_OF_EACH_ABI {
         assert!(written(job(2, &[&toolchain.build("files.c")])) == theirs, "{toolchain:?}");
     }
-    passes(job(5, &[&Toolchain::Tresse.build("files.c")]).current_dir(directory()));
+    let place = directory();
+    passes(job(5, &[&Toolchain::Tresse.build("files.c")]).current_dir(place.path()));
 }
 
 #[test]
