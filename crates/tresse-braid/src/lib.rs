@@ -186,7 +186,8 @@ impl<W: Wire> Braid<W> {
 
     /// Tells the peers that this rank has gone.
     pub fn close(&mut self) {
-        self.strands.drain().for_each(|(_, mut strand)| strand.say_goodbye(&mut self.loom));
+        // The strands stay, ended, to turn away connections that were under way. A new one would not know the counts.
+        self.strands.values_mut().for_each(|strand| strand.say_goodbye(&mut self.loom));
         self.active.clear();
     }
 

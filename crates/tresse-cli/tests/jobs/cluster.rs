@@ -55,6 +55,18 @@ fn much_output_arrives_in_whole_lines() {
     assert!(output.lines().count() == 800_000 && output.lines().all(|line| line.len() == 18));
 }
 
+/// Both ranks dial at once, and on a crowded machine the second connection often arrives that late.
+#[test]
+fn a_connection_that_arrives_after_finalize_is_harmless() {
+    let (testbed, program) = (Testbed::up("pair"), Toolchain::Mpich4.build("endings.c"));
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            let jobs = [(); 5].map(|()| testbed.job("--hosts a,b", &[&program, "late"]));
+            scope.spawn(|| jobs.map(|mut job| run(&mut job).failed_with(5, &["rank 1 on b exited"])));
+        }
+    });
+}
+
 #[test]
 fn a_failure_on_one_host_ends_the_job_on_all() {
     let (testbed, program) = (Testbed::up("pair"), Toolchain::Mpich4.build("endings.c"));
