@@ -7,9 +7,10 @@ use std::{env, fs, process::Command};
 use tresse_spec::emit;
 
 /// Each package, and the name under which its library is installed.
-const LIBRARIES: [(&str, &str); 6] = [
+const LIBRARIES: [(&str, &str); 7] = [
+    ("tresse-tap", "libtresse_tap.so"),
     ("tresse-back", "libtresse_back.so"),
-    ("tresse-abi", "libtresse.so"),
+    ("tresse-library", "libtresse.so"),
     ("tresse-front-standard", "libmpi_abi.so.1"),
     ("tresse-front-mpich", "libmpi.so.12"),
     ("tresse-front-openmpi", "libmpi.so.40"),
@@ -24,7 +25,7 @@ fn build_libraries(out: &Path) -> PathBuf {
     // Above the profile's directory, so that all profiles share one build.
     let target_dir = out.ancestors().nth(4).unwrap_or(out).join("runtime");
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--profile", "runtime", "--target", &variable("TARGET"), "--target-dir"])
+        .args(["build", "--locked", "--profile", "runtime", "--target", &variable("TARGET"), "--target-dir"])
         .arg(&target_dir)
         .args(LIBRARIES.iter().flat_map(|(package, _)| ["--package", package]))
         .env("TRESSE_BUILDING_RUNTIME", "1")
@@ -44,6 +45,7 @@ fn main() {
     let mut files = Vec::from(LIBRARIES.map(library));
     for (name, text) in [
         ("mpi.h", emit::c_header()),
+        ("tresse.h", include_str!("../tresse/include/tresse.h").into()),
         ("mpif.h", emit::fortran_header()),
         ("mpi.f90", emit::fortran_module() + &emit::f08_module()),
     ] {

@@ -18,13 +18,37 @@ unsafe impl Sync for Guarded {}
 static LIBRARY: Guarded = Guarded(Library::new());
 
 #[inline(always)]
-fn with_library<T>(work: impl FnOnce(&'static Library) -> T) -> T {
+pub(crate) fn with_library<T>(work: impl FnOnce(&'static Library) -> T) -> T {
     let _held = LOCK.hold();
     work(&LIBRARY.0)
 }
 
 /// The object whose handler gets any error of a call.
 type Owner = (Kind, Handle);
+
+/// A function's name, and the object that it is called on.
+pub(crate) type Call = (&'static str, Owner);
+
+pub(crate) const NO_CALL: Call = ("", (Kind::Comm, standard::COMM_NULL));
+
+thread_local! {
+    static CALL: Cell<Call> = const { Cell::new(NO_CALL) };
+}
+
+/// Notes a call that may wait.
+#[inline(always)]
+pub(crate) fn note_call(library: &Library, call: Call) {
+    if library.is_unguarded.get() { library.call.set(call) } else { CALL.set(call) }
+}
+
+pub(crate) fn current_call(library: &Library) -> Call {
+    if library.is_unguarded.get() { library.call.get() } else { CALL.get() }
+}
+
+/// For the layer below, which holds the lock.
+pub(crate) fn on_stall(is_new: bool) {
+    crate::stall::tell_launcher(&LIBRARY.0, is_new);
+}
 
 /// Runs a call's body.
 #[inline(always)]
@@ -40,6 +64,7 @@ pub(crate) fn enter(
             if library.phase.get() != Phase::Running {
                 prepare(library, anytime)?;
             }
+            note_call(library, (name, owner));
             body(library)
         },
     );
@@ -170,8 +195,27 @@ pub(crate) fn exit(library: &Library, stage: Stage, code: c_int) -> ! {
     exit_at_once(tresse_boot::exit_status(code).into())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn tresse_peer_counts(comm: Handle) -> standard::PeerCounts {
+/// Has `tell` called for each packet, with the lock held. MPI must be initialized.
+pub(crate) extern "C" fn observe(tell: unsafe extern "C" fn(&standard::Departure)) {
+    let observer =
+        move |tresse_mpi::Departure { peer, route, bytes, frames, waited, is_resent }: tresse_mpi::Departure| {
+            let departure = standard::Departure {
+                rail: route.name.as_ptr(),
+                rail_len: route.name.len(),
+                waited: (waited * 1e9) as u64,
+                peer: peer.0,
+                bytes: bytes as u32,
+                frames: frames as u32,
+                is_resent,
+                is_forwarded: route.is_detour,
+            };
+            // SAFETY: the name lasts for the call.
+            unsafe { tell(&departure) }
+        };
+    with_library(|library| library.mpi().observe(Box::new(observer)));
+}
+
+pub(crate) extern "C" fn peer_counts(comm: Handle) -> standard::PeerCounts {
     with_library(|library| {
         let Ok(comm) = library.comms.get(comm) else { return Default::default() };
         let neighbors = comm.topology().map(|topology| topology.neighbors(comm.rank())).unwrap_or_default();

@@ -8,6 +8,7 @@ mod argument;
 mod attributes;
 mod callback;
 mod calls;
+pub mod embedded;
 mod entry;
 mod library;
 mod life;
@@ -15,6 +16,7 @@ mod objects;
 mod predefined;
 mod requests;
 mod shortcut;
+mod stall;
 mod table;
 
 #[allow(non_snake_case, unused_parens, unused_unsafe, unused_variables, reason = "generated")]
@@ -28,6 +30,21 @@ mod entries {
     use tresse_standard::{COMM_NULL, Callback, FILE_NULL, Handle, Status};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}
+
+/// The function of that name, for a front. Null if there is none.
+pub fn find(name: &std::ffi::CStr) -> *mut std::ffi::c_void {
+    static TABLE: std::sync::LazyLock<std::collections::BTreeMap<&std::ffi::CStr, usize>> =
+        std::sync::LazyLock::new(|| {
+            let own = [(c"tresse_peer_counts", entry::peer_counts as _), (c"tresse_observe", entry::observe as _)];
+            entries::NAMES
+                .into_iter()
+                .zip(entries::table())
+                .chain(own)
+                .map(|(name, entry)| (name, entry as usize))
+                .collect()
+        });
+    TABLE.get(name).map_or(std::ptr::null_mut(), |entry| *entry as _)
 }
 
 /// What nearly every file here needs.

@@ -30,7 +30,12 @@ pub(crate) struct Library {
     last_kernel: Cell<Option<(Handle, Handle, Kernel)>>,
     /// Forgotten whenever a communicator is freed.
     pub recent_comm: Cell<Option<(Handle, &'static tresse_mpi::Comm)>>,
+    /// The call that the program is in, unless it has threads, and what its last blocking probe asked for.
+    pub call: Cell<crate::entry::Call>,
+    pub probed: Cell<Option<(ContextId, tresse_mpi::Selector)>>,
     pub mpi: Cell<Option<&'static Mpi>>,
+    /// For the engine to take when it starts.
+    pub own_strategies: RefCell<Vec<Box<dyn tresse_mpi::strategy::Strategy>>>,
     /// How many sessions are open, counting `MPI_Init` as one.
     pub users: Cell<u32>,
     pub is_world_finalized: Cell<bool>,
@@ -73,7 +78,10 @@ impl Library {
             is_unguarded: Cell::new(false),
             last_kernel: Cell::new(None),
             recent_comm: Cell::new(None),
+            call: Cell::new(crate::entry::NO_CALL),
+            probed: Cell::new(None),
             mpi: Cell::new(None),
+            own_strategies: RefCell::new(Vec::new()),
             users: Cell::new(0),
             is_world_finalized: Cell::new(false),
             is_closed: Cell::new(false),

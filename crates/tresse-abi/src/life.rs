@@ -24,6 +24,8 @@ fn start(library: &Library) -> Result<()> {
         settings,
         lock: &LOCK,
         fail: entry::fail,
+        on_stall: entry::on_stall,
+        own_strategies: library.own_strategies.take(),
     })?;
     let [world, alone, backstage] = tresse_mpi::Comm::predefined(mpi)?;
     for (handle, comm) in [(standard::COMM_WORLD, world), (standard::COMM_SELF, alone)] {

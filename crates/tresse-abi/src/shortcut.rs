@@ -111,7 +111,9 @@ pub unsafe fn recv(
 
 #[inline(always)]
 pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
-    let object = unguarded()?.comms.peek(comm)?;
+    let library = unguarded()?;
+    let object = library.comms.peek(comm)?;
+    library.call.set(("MPI_Barrier", (Kind::Comm, comm)));
     keep_helpers_out()
         .and_then(|_held| object.try_barrier())
         .map(|result| entry::conclude("MPI_Barrier", (Kind::Comm, comm), result))
@@ -131,6 +133,7 @@ pub unsafe fn allreduce(
     // SAFETY: the program's own arguments.
     let (send, receive) = unsafe { (plain_buffer(send, count, datatype)?, plain_buffer(receive, count, datatype)?) };
     let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
+    library.call.set(("MPI_Allreduce", (Kind::Comm, comm)));
     let result = object.try_all_reduce(&send, &receive, kernel)?;
     drop(held);
     Some(entry::conclude("MPI_Allreduce", (Kind::Comm, comm), result))

@@ -74,6 +74,10 @@ impl Job {
         Ok(Exchange { roster: self.roster, file: self.roster_file.try_clone()? })
     }
 
+    pub fn lookout(&self) -> io::Result<crate::wait::Lookout> {
+        Ok(crate::wait::Lookout { roster: self.roster, file: self.roster_file.try_clone()? })
+    }
+
     /// The rank in a seat.
     pub fn rank(&self, seat: usize) -> u32 {
         self.roster.entries[seat].rank.load(Relaxed)

@@ -10,6 +10,7 @@ mod job;
 mod lifeline;
 mod membership;
 mod roster;
+pub mod wait;
 
 pub use job::{Exchange, Job, Seat};
 pub use membership::{JoinError, Membership};
@@ -30,5 +31,5 @@ pub const LAUNCHER_VARIABLE: &str = "TRESSE_LAUNCHER";
 /// For a job that a rank has started, the name of the port where that waits.
 pub const PARENT_VARIABLE: &str = "TRESSE_PARENT_PORT";
 pub const JOB_VARIABLE: &str = "TRESSE_JOB";
-const RANK_VARIABLE: &str = "TRESSE_RANK";
-const SIZE_VARIABLE: &str = "TRESSE_SIZE";
+pub const RANK_VARIABLE: &str = "TRESSE_RANK";
+pub const SIZE_VARIABLE: &str = "TRESSE_SIZE";

@@ -2,7 +2,7 @@
 
 use crate::foreign::{self, Launcher};
 use crate::roster::{self, Roster, Stage};
-use crate::{JOB_VARIABLE, RANK_VARIABLE, inherited::Inherited, lifeline};
+use crate::{JOB_VARIABLE, RANK_VARIABLE, inherited::Inherited, lifeline, wait};
 use rustix::fs::{self, MemfdFlags, OFlags};
 use rustix::process::{self, PTracer, Pid};
 use std::os::fd::{AsFd, OwnedFd};
@@ -170,6 +170,21 @@ impl Membership {
             Overseer::Nobody => {}
             Overseer::Tresse { roster, seat, .. } => roster.entries[*seat].set_stage(stage),
             Overseer::Foreign(launcher) => launcher.try_lock().into_iter().for_each(|mut it| it.report(stage)),
+        }
+    }
+
+    /// Tells `tresse run` of a wait that has gone on for long.
+    pub fn announce(&self, wait: &wait::Wait) {
+        if let Overseer::Tresse { roster, file, seat, .. } = &self.overseer {
+            // Unheard, the wait only goes unexplained.
+            let _ = wait::announce(roster, file, *seat, wait);
+        }
+    }
+
+    /// Says that the wait which was announced goes on.
+    pub fn confirm_wait(&self, is_at_rest: bool) {
+        if let Overseer::Tresse { roster, seat, .. } = &self.overseer {
+            wait::confirm(roster, *seat, is_at_rest);
         }
     }
 

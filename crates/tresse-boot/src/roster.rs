@@ -3,13 +3,13 @@
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::thread::futex;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 use std::{fs::File, io, os::fd::BorrowedFd, os::unix::fs::FileExt, ptr};
 
 pub const MAX_RANKS_PER_HOST: usize = 4096;
 
 /// Changes whenever the roster or the shared segment changes shape.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 pub(crate) const LONGEST_RECORD: usize = 64 << 10;
 
 /// Where a seat's record goes. After the last seat come those of the whole job.
@@ -84,6 +84,9 @@ pub(crate) struct Entry {
     pub process: AtomicU32,
     pub application: AtomicU32,
     pub rank: AtomicU32,
+    /// When the rank's long wait began, and when it last looked for work in it; see `wait.rs`.
+    pub waits_since: AtomicU64,
+    pub seen: AtomicU64,
 }
 
 impl Roster {

@@ -14,6 +14,7 @@ mod schedule;
 mod spread;
 mod strand;
 pub mod strategy;
+mod tie;
 mod window;
 
 pub use window::Service;
@@ -49,6 +50,20 @@ pub enum Report {
     Fatal(String),
 }
 
+/// A packet with a load, as it leaves.
+pub struct Departure<'a> {
+    pub peer: Peer,
+    pub route: &'a tresse_rail::wire::Route,
+    pub bytes: usize,
+    /// How many were merged in it. A chunk has none.
+    pub frames: usize,
+    /// How long data had been waiting for a path, since the packet before.
+    pub waited: Seconds,
+    pub is_resent: bool,
+}
+
+pub type Observer = Box<dyn Fn(Departure)>;
+
 /// What has been done so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
@@ -83,6 +98,8 @@ struct Loom<W> {
     alarm: Option<Seconds>,
     owners: FxHashMap<PathId, Peer>,
     services: FxHashMap<(Peer, Flow), Service>,
+    /// The flows that are tied to some of their peer's routes.
+    ties: FxHashMap<(Peer, Flow), tie::RouteSet>,
     /// Tokens and lengths that the sink has not been told of.
     sent: Vec<(u32, usize)>,
     spare_packets: Vec<Vec<u8>>,
@@ -93,6 +110,7 @@ struct Loom<W> {
     /// How often the next read is tried.
     tries: u32,
     counters: Counters,
+    observer: Option<Observer>,
     me: Peer,
 }
 
@@ -130,6 +148,7 @@ impl<W: Wire> Braid<W> {
             alarm: None,
             owners: Default::default(),
             services: Default::default(),
+            ties: Default::default(),
             sent: Vec::new(),
             spare_packets: Vec::new(),
             lost_routes: Default::default(),
@@ -137,6 +156,7 @@ impl<W: Wire> Braid<W> {
             is_leaving: false,
             tries: 1,
             counters: Counters::default(),
+            observer: None,
             me,
         };
         let inbox = vec![0; packet::LONGEST_FRAMES + packet::LONGEST_PREFIX].into();
@@ -151,9 +171,21 @@ impl<W: Wire> Braid<W> {
         self.loom.counters
     }
 
+    pub fn observe(&mut self, observer: Observer) {
+        self.loom.observer = Some(observer);
+    }
+
     /// How many connections are open to `peer`.
     pub fn path_count(&self, peer: Peer) -> usize {
         self.strands.get(&peer).map_or(0, |strand| strand.paths.len())
+    }
+
+    /// The first of them becomes the default.
+    pub fn add_strategies(&mut self, strategies: Vec<Box<dyn Strategy>>) {
+        let options = &mut self.loom.options;
+        options.default_strategy =
+            if strategies.is_empty() { options.default_strategy } else { options.strategies.len() };
+        options.strategies.extend(strategies);
     }
 
     /// Sets how a flow is served. `None` restores the default.
@@ -181,7 +213,12 @@ impl<W: Wire> Braid<W> {
             self.loom.now = self.loom.wire.now();
             self.strands.values_mut().for_each(|strand| strand.ask_for_acknowledgements(&mut self.loom));
         }
-        self.strands.values().all(|strand| !strand.owes())
+        !self.owes()
+    }
+
+    /// Whether any peer may still lack something that was sent to it.
+    pub fn owes(&self) -> bool {
+        self.strands.values().any(|strand| strand.owes())
     }
 
     /// Tells the peers that this rank has gone.
@@ -256,7 +293,7 @@ impl<W: Wire> Rail for Braid<W> {
     ) -> bool {
         len <= LONGEST_COPIED_FRAME
             && self.with_strand(to, |strand, loom, _| {
-                if let Some(path) = strand.clear_path() {
+                if let Some(path) = strand.clear_path().filter(|_| loom.ties.is_empty()) {
                     strand.send_straight(path, header, len, fill, loom);
                     return true;
                 }

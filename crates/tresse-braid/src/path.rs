@@ -26,6 +26,12 @@ impl Load {
             Self::Chunk { body, .. } => body.len(),
         }
     }
+
+    pub fn frames(&self) -> usize {
+        let Self::Frames { bytes, .. } = self else { return 0 };
+        let after_first = |rest: &&[u8]| Some(packet::FRAME_PREFIX + packet::first_frame(rest).ok()?.1.len());
+        std::iter::successors(Some(&bytes[packet::PREFIX..]), |rest| rest.get(after_first(rest)?..)).count() - 1
+    }
 }
 
 struct Flight {

@@ -36,7 +36,7 @@ struct Dial {
 }
 
 pub(crate) struct Way {
-    route: Route,
+    pub route: Route,
     dials: Vec<Dial>,
     has_worked: bool,
     /// Dials that have failed in a row, and why the last did.
@@ -55,9 +55,15 @@ pub(crate) struct Routes {
     /// Since when there has been no sign of life either.
     unreachable_since: Option<Seconds>,
     is_busy: bool,
+    /// A flow needs a path on a route of its own.
+    pub is_tied: bool,
 }
 
 impl Way {
+    /// Whether it has a path, or may soon.
+    pub fn is_promising(&self) -> bool {
+        self.lost_since.is_none() && self.failures < 2
+    }
     pub fn extra_dials(&self) -> usize {
         self.dials.iter().filter(|dial| dial.purpose == Purpose::Extra).count()
     }
@@ -74,6 +80,7 @@ impl Routes {
             needed_since: None,
             unreachable_since: None,
             is_busy: false,
+            is_tied: false,
         }
     }
 
@@ -104,7 +111,8 @@ impl Strand {
     }
 
     fn wants_every_route<W: Wire>(&self, loom: &Loom<W>) -> bool {
-        self.routes.is_busy && loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::None
+        let spreads = || loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::None;
+        self.routes.is_tied || (self.routes.is_busy && spreads())
     }
 
     /// Dials each route that should have a path and has none.

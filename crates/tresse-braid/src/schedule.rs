@@ -6,6 +6,7 @@ use crate::packet::{self, Kind, Malformed};
 use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
 use crate::strategy::{Composed, Packet, PathView, Room, Spreading};
+use crate::tie::RouteSet;
 use tresse_rail::Header;
 use tresse_rail::wire::{PathId, Seconds, Wire};
 
@@ -34,6 +35,8 @@ pub(crate) struct Outflow {
     is_held: bool,
     /// Data has had to wait for a path since this was last cleared.
     pub was_backed_up: bool,
+    /// Since when, if it waits now.
+    waits_since: Option<Seconds>,
     views: Vec<PathView>,
 }
 
@@ -91,9 +94,26 @@ impl Strand {
         fill(packet::add_frame(&mut bytes, header, len));
         let load = self.outflow.number_frames(bytes);
         loom.now = loom.wire.now();
-        self.transmit(path, self.prefix(Kind::Frames, load.len(), loom.is_leaving, loom.now), Some(load), loom);
+        self.dispatch(path, load, loom.is_leaving, false, loom);
         (self.outflow.burst, self.outflow.last_sent) = (1, loom.wire.now());
         loom.counters.frames += 1;
+    }
+
+    #[inline]
+    fn dispatch<W: Wire>(&mut self, path: usize, load: Load, is_prompt: bool, is_resent: bool, loom: &mut Loom<W>) {
+        if let Some(observer) = &loom.observer {
+            let waited = self.outflow.waits_since.take().map_or(0.0, |since| loom.now - since);
+            let route = &self.routes.ways[self.paths[path].route].route;
+            observer(crate::Departure {
+                peer: self.peer,
+                route,
+                bytes: load.len(),
+                frames: load.frames(),
+                waited,
+                is_resent,
+            });
+        }
+        self.transmit(path, self.prefix(Kind::Frames, load.len(), is_prompt, loom.now), Some(load), loom);
     }
 
     /// For a frame that has just been copied into the window.
@@ -115,6 +135,7 @@ impl Strand {
         let merges = || loom.options.is_attended && loom.options.strategies[loom.options.default_strategy].merges();
         outflow.is_held = outflow.burst >= BURST && self.window.frame_bytes < BURST_BYTES && merges();
         if outflow.is_held {
+            outflow.waits_since.get_or_insert(loom.now);
             return loom.poll_by(loom.now + BURST_DELAY);
         }
         outflow.burst = BURST.min(outflow.burst + 1);
@@ -132,8 +153,9 @@ impl Strand {
     pub fn send<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
         let mut moved = false;
         while self.has_waiting() && !self.is_over {
-            if !self.send_orphan(loom) && !self.send_packet(loom) {
+            if !self.send_orphan(loom) && !self.send_by_ties(loom) {
                 self.outflow.was_backed_up = true;
+                self.outflow.waits_since.get_or_insert(loom.now);
                 loom.keep_ticking();
                 if !self.paths.iter().any(Path::is_usable) {
                     self.dial_missing(loom);
@@ -153,36 +175,36 @@ impl Strand {
     }
 
     /// The path on which `len` bytes would arrive soonest.
-    fn quickest(&self, len: usize, now: Seconds) -> Option<usize> {
+    fn quickest(&self, len: usize, routes: RouteSet, now: Seconds) -> Option<usize> {
         let cost = |path: &Path| {
             let time = path.gauge.round_trip() / 2.0 + (path.queued() + len) as f64 / path.present_rate(now);
             if Some(path.id) == self.outflow.preferred { time * 0.7 - 30e-6 } else { time }
         };
-        let usable = self.paths.iter().enumerate().filter(|(_, path)| path.is_usable());
+        let usable = self.paths.iter().enumerate().filter(|(_, path)| routes.has(path));
         usable.min_by(|(_, a), (_, b)| cost(a).total_cmp(&cost(b))).map(|(index, _)| index)
     }
 
     fn send_orphan<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
-        let Some(index) = self.orphans.front().and_then(|load| self.quickest(load.len(), loom.now)) else {
+        let Some(index) = self.orphans.front().and_then(|load| self.quickest(load.len(), RouteSet::ALL, loom.now))
+        else {
             return false;
         };
         let path = &self.paths[index];
         if !path.is_writable() || path.queued() >= self.window_of(path) + HEADROOM {
             return false;
         }
+        let Some(load) = self.orphans.pop_front() else { return false };
         loom.counters.resent += 1;
-        let load = self.orphans.pop_front();
-        let prefix = self.prefix(Kind::Frames, load.as_ref().map_or(0, Load::len), true, loom.now);
-        self.transmit(index, prefix, load, loom);
+        self.dispatch(index, load, true, true, loom);
         true
     }
 
-    fn send_packet<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+    pub fn send_packet<W: Wire>(&mut self, routes: RouteSet, loom: &mut Loom<W>) -> bool {
         let now = loom.now;
         let is_single = loom.options.strategies[loom.options.default_strategy].spreading() == Spreading::None;
         let len = self.window.frame_bytes.min(packet::LONGEST_FRAMES);
-        let first = self.paths.iter().position(Path::is_usable);
-        let Some(quickest) = (if is_single { first } else { self.quickest(len, now) }) else { return false };
+        let first = self.paths.iter().position(|path| routes.has(path));
+        let Some(quickest) = (if is_single { first } else { self.quickest(len, routes, now) }) else { return false };
         let (path, window) = (&self.paths[quickest], self.window_of(&self.paths[quickest]));
         let room = match path.queued() {
             _ if !path.is_writable() || !self.outflow.has_credit() => Room::None,
@@ -193,7 +215,7 @@ impl Strand {
         let mut views = std::mem::take(&mut self.outflow.views);
         views.clear();
         if self.window.bulk_bytes > 0 {
-            let usable = self.paths.iter().enumerate().filter(|(_, path)| path.is_usable());
+            let usable = self.paths.iter().enumerate().filter(|(_, path)| routes.has(path));
             views.extend(usable.map(|(index, path)| PathView::of(index, path, self.window_of(path), now)));
         }
         let mut bytes = loom.spare_packets.pop().unwrap_or_default();
@@ -220,7 +242,7 @@ impl Strand {
             }
         };
         let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load);
-        self.transmit(index, self.prefix(Kind::Frames, load.len(), is_prompt, now), Some(load), loom);
+        self.dispatch(index, load, is_prompt, false, loom);
         true
     }
 

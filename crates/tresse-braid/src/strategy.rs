@@ -65,7 +65,11 @@ pub fn built_in() -> Vec<Box<dyn Strategy>> {
 
 /// The index of a built-in strategy, or the words for a user who has named none.
 pub fn named(name: &str) -> Result<usize, String> {
-    let names: Vec<&str> = built_in().iter().map(|strategy| strategy.name()).collect();
+    among(&built_in().iter().map(|strategy| strategy.name()).collect::<Vec<_>>(), name)
+}
+
+/// As [`named`], among the strategies that have these names.
+pub fn among(names: &[&str], name: &str) -> Result<usize, String> {
     let index = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
     index.ok_or_else(|| format!("{name:?} is not a strategy; choose one of {}", names.join(", ")))
 }

@@ -43,7 +43,9 @@ pub(crate) struct Transfer {
 }
 
 pub(crate) struct Queues {
-    flow: Flow,
+    pub flow: Flow,
+    /// It is not offered for the packet that is being composed, since it is tied to other routes.
+    pub is_hidden: bool,
     pub service: Service,
     pub frames: VecDeque<Frame>,
     /// Frames as a packet holds them, of which the first `copies_taken` bytes have gone.
@@ -122,9 +124,19 @@ impl Window {
         if self.flows.iter().filter(|queues| queues.is_idle()).count() >= IDLE_FLOWS {
             self.flows.retain(|queues| !queues.is_idle());
         }
-        let (service, frames, copies, copies_taken, transfers, last_turns) = Default::default();
+        let (service, frames, copies, copies_taken, transfers, last_turns, is_hidden) = Default::default();
         let served = self.clock;
-        self.flows.push(Queues { flow, service, frames, copies, copies_taken, transfers, served, last_turns });
+        self.flows.push(Queues {
+            flow,
+            is_hidden,
+            service,
+            frames,
+            copies,
+            copies_taken,
+            transfers,
+            served,
+            last_turns,
+        });
         self.flows.len() - 1
     }
 

@@ -1,11 +1,15 @@
 //! The compiler wrappers. They add Tresse's headers and its standard-ABI library to a compiler's arguments.
 
-use crate::{Status, runtime::Runtime};
+use crate::Status;
+use crate::runtime::{Runtime, write_whole};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
+
+/// The last one's presence says that all are there.
+const MODULES: [&str; 2] = ["mpi_f08.mod", "mpi.mod"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -30,19 +34,22 @@ fn flag(prefix: &str, path: &Path) -> OsString {
 }
 
 pub fn compile(language: Language, arguments: &[OsString]) -> Result<u8> {
-    let (variable, default) = match language {
-        Language::C => ("TRESSE_CC", "cc"),
-        Language::Cxx => ("TRESSE_CXX", "c++"),
-        Language::Fortran => ("TRESSE_FC", "gfortran"),
+    let settings = tresse_config::Settings::from_environment()?;
+    let (variable, chosen) = match language {
+        Language::C => ("TRESSE_CC", &settings.cc),
+        Language::Cxx => ("TRESSE_CXX", &settings.cxx),
+        Language::Fortran => ("TRESSE_FC", &settings.fc),
     };
-    let chosen = env::var(variable).ok().filter(|line| !line.trim().is_empty()).unwrap_or(default.to_owned());
-    let compiler = shlex::split(&chosen)
+    let compiler = shlex::split(chosen)
         .filter(|words| !words.is_empty())
         .with_context(|| format!("{variable} is not a command"))?;
     let missing = |error| {
         Status(127, format!("cannot run {}: {error}; install it, or name another compiler in {variable}", compiler[0]))
     };
 
+    if arguments.iter().any(|argument| argument == "--showme:version" || argument == "-showme:version") {
+        return crate::print(crate::VERSION);
+    }
     let shown = arguments.iter().find_map(|argument| parts_to_show(argument.to_str()?));
     let given: Vec<OsString> =
         arguments.iter().filter(|argument| argument.to_str().and_then(parts_to_show).is_none()).cloned().collect();
@@ -50,7 +57,8 @@ pub fn compile(language: Language, arguments: &[OsString]) -> Result<u8> {
     let mut compiling = vec![flag("-I", &runtime.headers())];
     if language == Language::Fortran {
         let version = command(&compiler).arg("--version").output().map_err(missing)?.stdout;
-        compiling.extend(fortran_flags(&compiler, &String::from_utf8_lossy(&version), &runtime)?);
+        // This compiler's modules must be found before any that lie beside the headers.
+        compiling.splice(..0, fortran_flags(&compiler, &String::from_utf8_lossy(&version), &runtime)?);
     }
     let stops_early = given
         .iter()
@@ -83,9 +91,21 @@ fn command(words: &[String]) -> Command {
     command
 }
 
+/// Builds the modules beside the headers too, for build systems that ask only pkg-config.
+pub fn install_modules(settings: &tresse_config::Settings, runtime: &Runtime) -> Result<()> {
+    let compiler =
+        shlex::split(&settings.fc).filter(|words| !words.is_empty()).context("TRESSE_FC is not a command")?;
+    let version =
+        command(&compiler).arg("--version").output().with_context(|| format!("cannot run {}", compiler[0]))?.stdout;
+    let modules = modules(&compiler, &String::from_utf8_lossy(&version), runtime)?;
+    MODULES
+        .iter()
+        .try_for_each(|name| write_whole(&runtime.headers().join(name), &fs::read(modules.join(name))?, 0o644))
+}
+
 /// Only the compiler that made a module can read it, so each compiler gets its own `mpi.mod` at first use.
-fn fortran_flags(compiler: &[String], version: &str, runtime: &Runtime) -> Result<Vec<OsString>> {
-    let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one((compiler, version));
+fn modules(compiler: &[String], version: &str, runtime: &Runtime) -> Result<std::path::PathBuf> {
+    let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one((compiler, version, crate::runtime::RELEASE));
     let modules = runtime.headers().join(format!("fortran-{identity:016x}"));
     if !modules.join("mpi.mod").exists() {
         let workshop = tempfile::tempdir_in(runtime.headers())?;
@@ -98,10 +118,15 @@ fn fortran_flags(compiler: &[String], version: &str, runtime: &Runtime) -> Resul
             String::from_utf8_lossy(&built.stderr)
         );
         fs::create_dir_all(&modules)?;
-        ["mpi_f08.mod", "mpi.mod"]
-            .into_iter()
-            .try_for_each(|name| fs::rename(workshop.path().join(name), modules.join(name)))?;
+        MODULES.into_iter().try_for_each(|name| fs::rename(workshop.path().join(name), modules.join(name)))?;
     }
+    Ok(modules)
+}
+
+fn fortran_flags(compiler: &[String], version: &str, runtime: &Runtime) -> Result<Vec<OsString>> {
+    // An installation may be read-only.
+    let modules = modules(compiler, version, runtime)
+        .or_else(|_| modules(compiler, version, &Runtime::cached(&|name| std::env::var_os(name))?))?;
     // With mpif.h a buffer has no declared type, and gfortran 10 and later refuse calls that differ in one.
     let major =
         version.lines().next().and_then(|line| line.rsplit(") ").next()?.split('.').next()?.parse::<u32>().ok());

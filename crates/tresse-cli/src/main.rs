@@ -5,9 +5,14 @@
 mod binary;
 mod compile;
 mod doctor;
+mod hang;
+mod info;
 mod inspect;
+mod install;
 mod run;
 mod runtime;
+mod source;
+mod study;
 mod target;
 
 use anyhow::{Result, bail};
@@ -24,6 +29,12 @@ usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec,
        tresse exec [--on MPI] PROGRAM [ARGUMENT...]   be one rank, under another launcher
        tresse inspect [--on MPI] PROGRAM              say what it needs, and which MPIs have that
        tresse doctor --hosts A,B,... [--json]         measure the networks between hosts
+       tresse status                                  say what the ranks of a live job are doing
+       tresse report DIRECTORY [--html FILE]          say where the time of a traced job went
+       tresse predict DIRECTORY --network NAME        say how long it would take on another network
+       tresse export DIRECTORY -o FILE                write its trace for Perfetto, or in Pajé
+       tresse info                                    list the settings, and this host's rails
+       tresse install PREFIX                          lay out bin, lib, include and share
        tresse cc ARGUMENT...                          compile C (also mpicc)
        tresse c++ ARGUMENT...                         compile C++ (also mpicxx)
        tresse fort ARGUMENT...                        compile Fortran (also mpifort)
@@ -55,6 +66,11 @@ fn print(text: &str) -> Result<u8> {
     Ok(0)
 }
 
+/// Reads a command's arguments. A mistake, or a request for help, ends the process.
+fn parse<T: clap::Parser>(arguments: &[OsString]) -> T {
+    T::parse_from([T::command().get_name().into()].iter().chain(arguments))
+}
+
 /// `None` if there is no such command.
 fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
     Some(match command {
@@ -63,6 +79,13 @@ fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
         "agent" => run::agent(),
         "doctor" => doctor::doctor(arguments),
         "doctor-rank" => doctor::examine(arguments),
+        "status" => hang::status(arguments),
+        "report" => study::report(arguments),
+        "predict" => study::predict(arguments),
+        "export" => study::export(arguments),
+        "info" => info::info(arguments),
+        "install" => install::install(arguments),
+        "release" => print(runtime::RELEASE),
         "inspect" => inspect::inspect(arguments),
         "cc" | "mpicc" => compile::compile(Language::C, arguments),
         "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),

@@ -1,166 +1,172 @@
-//! Tresse's settings, each read from a `TRESSE_` variable. Start at [`Settings`].
+//! Tresse's settings. Each is a flag, a `TRESSE_` variable and a key of `tresse.toml`, which count in that order.
+//! Start at [`Settings`].
 //!
 //! Nothing here acts on a setting. The launcher reads them once to report mistakes early, and each rank again.
 
-use std::{env, net::IpAddr, ops::RangeInclusive, time::Duration};
+mod file;
+mod value;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// Copy large messages straight between processes, where the kernel allows it.
-    pub single_copy: bool,
-    /// Ask the kernel for huge pages under buffers that carry large messages again and again.
-    pub huge_pages: bool,
-    /// The most that a rank holds of messages that it has not asked for yet.
-    pub unexpected_limit: usize,
-    /// Move messages while the program computes.
-    pub background_progress: bool,
-    /// Whether ranks of one host use shared memory, and whether any use TCP.
-    pub rails: Rails,
-    /// The interfaces that other hosts may connect to. If it is empty, all.
-    pub interfaces: Vec<InterfaceChoice>,
-    /// The ports to listen on, if not any.
-    pub ports: Option<RangeInclusive<u16>>,
-    /// The name of the scheduler's strategy.
-    pub strategy: String,
-    /// How long a host may be out of reach.
-    pub network_timeout: Duration,
+pub use file::{CONFIG_VARIABLE, NO_FILES};
+pub use value::{InterfaceChoice, OnDeadlock, Rails};
+
+use std::path::PathBuf;
+use std::{env, fmt, ops::RangeInclusive, time::Duration};
+use value::*;
+
+/// What is known of a setting whatever its type.
+pub struct Setting {
+    name: &'static str,
+    pub about: &'static str,
+    /// Empty if it is then unset.
+    pub default: &'static str,
+    check: fn(&str) -> Parsed<()>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rails {
-    pub shared_memory: bool,
-    pub tcp: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum InterfaceChoice {
-    Name(String),
-    /// An address, and how many of its first bits count.
-    Subnet(IpAddr, u8),
-}
-
-impl std::fmt::Display for InterfaceChoice {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Name(name) => formatter.write_str(name),
-            Self::Subnet(address, bits) => write!(formatter, "{address}/{bits}"),
+macro_rules! settings {
+    ($(#[doc = $about:literal] $name:ident: $type:ty = $parse:ident($default:literal),)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Settings {
+            $(#[doc = $about] pub $name: $type,)*
         }
+
+        pub const SETTINGS: &[Setting] = &[$(Setting {
+            name: stringify!($name),
+            about: $about.trim_ascii(),
+            default: $default,
+            check: |text| $parse(text).map(|_: $type| ()),
+        },)*];
+
+        impl Settings {
+            /// `values` are in the order of [`SETTINGS`], and have been checked.
+            fn parse<'a>(mut values: impl Iterator<Item = &'a str>) -> Self {
+                Self { $($name: $parse(values.next().unwrap_or_default()).expect("it has been checked"),)* }
+            }
+        }
+    };
+}
+
+settings! {
+    /// The rails to use, of shm and tcp. With tcp alone, ranks of one host use it too.
+    rails: Rails = rails("shm,tcp"),
+    /// Names or subnets that other hosts may connect to, such as eth0,10.1.0.0/16. Unset, all.
+    interfaces: Vec<InterfaceChoice> = interfaces(""),
+    /// A range of ports to listen on, such as 50000-50100. Unset, any.
+    ports: Option<RangeInclusive<u16>> = optional_ports(""),
+    /// How packets are composed: default, fifo, aggregate, priority, even or single.
+    strategy: String = text("default"),
+    /// The seconds that a host may be out of reach.
+    network_timeout: Duration = seconds("30"),
+    /// The program that logs in to other hosts. Unset, ssh, or srun inside a Slurm job.
+    rsh: Option<String> = optional(""),
+    /// A directory in which to record every call, for `tresse report`.
+    trace: Option<PathBuf> = optional(""),
+    /// When every rank is blocked for good: end the job, keep it for a debugger, or ignore that.
+    deadlock: OnDeadlock = on_deadlock("end"),
+    /// Move messages while the program computes.
+    background_progress: bool = switch("on"),
+    /// Copy large messages straight between processes, where the kernel allows it.
+    single_copy: bool = switch("on"),
+    /// Move buffers that carry large messages again and again onto huge pages.
+    huge_pages: bool = switch("on"),
+    /// The most that a rank holds of messages that it has not yet received.
+    unexpected_limit: usize = size("4G"),
+    /// Where the command unpacks its libraries and headers. Unset, ~/.cache/tresse.
+    cache_dir: Option<PathBuf> = optional(""),
+    /// Where `MPI_Publish_name` keeps names. Unset, `names` in the cache.
+    name_dir: Option<PathBuf> = optional(""),
+    /// The libpmix to load under a PMIx launcher. Unset, that of the launcher's daemon.
+    pmix_library: Option<String> = optional(""),
+    /// The C compiler.
+    cc: String = text("cc"),
+    /// The C++ compiler.
+    cxx: String = text("c++"),
+    /// The Fortran compiler.
+    fc: String = text("gfortran"),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Default,
+    File(PathBuf),
+    Variable,
+}
+
+/// A setting's value as it was written, and where.
+pub struct Given {
+    pub setting: &'static Setting,
+    pub value: String,
+    pub origin: Origin,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSetting(String);
+
+/// Gives a variable's value by its name.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn environment(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// The one of `known` that `given` is likely a misspelling of.
+pub fn nearest<T: AsRef<str>>(given: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let likeness =
+        |name: &T| strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &name.as_ref().to_lowercase());
+    known.into_iter().filter(|name| likeness(name) >= 0.6).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+impl Setting {
+    /// By its key or its flag, with dashes or underscores.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name == name.replace('-', "_"))
+    }
+
+    /// Its key in `tresse.toml`, which after two dashes is its flag.
+    pub fn key(&self) -> String {
+        self.name.replace('_', "-")
+    }
+
+    pub fn variable(&self) -> String {
+        format!("TRESSE_{}", self.name.to_uppercase())
+    }
+
+    /// `place` says where the value was found, for the error.
+    pub fn check(&self, value: &str, place: impl fmt::Display) -> Result<(), BadSetting> {
+        (self.check)(value.trim())
+            .map_err(|expected| BadSetting(format!("{place} is {value:?}, but must be {expected}")))
+    }
+}
+
+/// Each setting's value, from the variables, else the files, else its default.
+pub fn gather(variables: Variables) -> Result<Vec<Given>, BadSetting> {
+    let mut in_files = file::read_all(variables)?;
+    let given = |setting: &'static Setting| {
+        let name = setting.variable();
+        if let Some(value) = variables(&name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()) {
+            return setting.check(&value, name).map(|()| Given { setting, value, origin: Origin::Variable });
+        }
+        let place = in_files.iter().position(|given| given.setting.name == setting.name);
+        let default = || Given { setting, value: setting.default.into(), origin: Origin::Default };
+        Ok(place.map_or_else(default, |place| in_files.remove(place)))
+    };
+    SETTINGS.iter().map(given).collect()
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, BadSetting> {
+        Self::from_variables(&environment)
+    }
+
+    pub fn from_variables(variables: Variables) -> Result<Self, BadSetting> {
+        Ok(Self::parse(gather(variables)?.iter().map(|given| given.value.as_str())))
     }
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            single_copy: true,
-            huge_pages: true,
-            unexpected_limit: 4 << 30,
-            background_progress: true,
-            rails: Rails { shared_memory: true, tcp: true },
-            interfaces: Vec::new(),
-            ports: None,
-            strategy: "default".into(),
-            network_timeout: Duration::from_secs(30),
-        }
+        Self::parse(SETTINGS.iter().map(|setting| setting.default))
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{variable} is {value:?}, but must be {expected}")]
-pub struct BadSetting {
-    /// The launcher puts its flag here, if that is where the value came from.
-    pub variable: String,
-    value: String,
-    expected: &'static str,
-}
-
-impl Settings {
-    pub fn from_environment() -> Result<Self, BadSetting> {
-        Self::from_variables(&|name| env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
-    }
-
-    pub fn from_variables(values: Variables) -> Result<Self, BadSetting> {
-        let default = Self::default();
-        Ok(Self {
-            single_copy: read(values, "TRESSE_SINGLE_COPY", switch)?.unwrap_or(default.single_copy),
-            huge_pages: read(values, "TRESSE_HUGE_PAGES", switch)?.unwrap_or(default.huge_pages),
-            unexpected_limit: read(values, "TRESSE_UNEXPECTED_LIMIT", size)?.unwrap_or(default.unexpected_limit),
-            background_progress: read(values, "TRESSE_BACKGROUND_PROGRESS", switch)?
-                .unwrap_or(default.background_progress),
-            rails: read(values, "TRESSE_RAILS", rails)?.unwrap_or(default.rails),
-            interfaces: read(values, "TRESSE_INTERFACES", interfaces)?.unwrap_or(default.interfaces),
-            ports: read(values, "TRESSE_PORTS", ports)?,
-            strategy: read(values, "TRESSE_STRATEGY", |name| Ok(name.to_owned()))?.unwrap_or(default.strategy),
-            network_timeout: read(values, "TRESSE_NETWORK_TIMEOUT", seconds)?.unwrap_or(default.network_timeout),
-        })
-    }
-}
-
-/// A parser's error says what it expected.
-type Parsed<T> = Result<T, &'static str>;
-
-/// Gives a variable's value by its name.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-fn read<T>(values: Variables, variable: &str, parse: fn(&str) -> Parsed<T>) -> Result<Option<T>, BadSetting> {
-    let value = values(variable).unwrap_or_default().trim().to_owned();
-    if value.is_empty() {
-        return Ok(None);
-    }
-    parse(&value).map(Some).map_err(|expected| BadSetting { variable: variable.to_owned(), value, expected })
-}
-
-fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split([',', ' ']).filter(|item| !item.is_empty())
-}
-
-fn rails(text: &str) -> Parsed<Rails> {
-    let lower = text.to_lowercase();
-    let has = |name| items(&lower).any(|item| item == name);
-    let is_known = items(&lower).all(|item| ["shm", "tcp"].contains(&item)) && items(&lower).count() > 0;
-    is_known.then(|| Rails { shared_memory: has("shm"), tcp: has("tcp") }).ok_or("shm, tcp or both, with a comma")
-}
-
-fn interfaces(text: &str) -> Parsed<Vec<InterfaceChoice>> {
-    let choice = |item: &str| {
-        let (address, bits) = item.split_once('/').map_or((item, None), |(address, bits)| (address, Some(bits)));
-        let Ok(address) = address.parse::<IpAddr>() else {
-            return bits.is_none().then(|| InterfaceChoice::Name(item.to_owned()));
-        };
-        let most = if address.is_ipv4() { 32 } else { 128 };
-        let bits = bits.map_or(Some(most), |bits| bits.parse().ok().filter(|bits| *bits <= most))?;
-        Some(InterfaceChoice::Subnet(address, bits))
-    };
-    items(text).map(choice).collect::<Option<_>>().ok_or("names or subnets, such as eth0,10.1.0.0/16")
-}
-
-fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
-    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
-    let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
-    range.filter(|range| !range.is_empty() && *range.start() > 0).ok_or("a range of ports, such as 50000-50100")
-}
-
-fn seconds(text: &str) -> Parsed<Duration> {
-    let number = text.trim_end_matches('s').trim().parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
-    number.map(Duration::from_secs_f64).ok_or("a number of seconds above zero")
-}
-
-fn switch(text: &str) -> Parsed<bool> {
-    match text.to_lowercase().as_str() {
-        "1" | "on" | "yes" | "true" => Ok(true),
-        "0" | "off" | "no" | "false" => Ok(false),
-        _ => Err("on or off"),
-    }
-}
-
-/// Units are powers of 1024, however they are spelt.
-fn size(text: &str) -> Parsed<usize> {
-    const EXPECTED: &str = "a size such as 512M or 8 GiB";
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_lowercase();
-    let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).ok_or(EXPECTED)?;
-    let number = number.trim().parse::<f64>().ok().filter(|number| *number > 0.0).ok_or(EXPECTED)?;
-    Ok((number * 1024_f64.powi(power as i32)) as usize)
 }
 
 #[cfg(test)]
@@ -168,24 +174,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn network_choices_are_read_or_refused() {
-        assert_eq!(
-            (ports("5000-5010"), ports("5000:5010"), ports("80")),
-            (Ok(5000..=5010), Ok(5000..=5010), Ok(80..=80))
-        );
-        let subnet = InterfaceChoice::Subnet("fd00::".parse().unwrap(), 64);
-        assert_eq!(interfaces("eth0, fd00::/64"), Ok(vec![InterfaceChoice::Name("eth0".into()), subnet]));
-        assert!(ports("9-1").is_err() && ports("0-70000").is_err() && interfaces("10.0.0.0/33").is_err());
-        assert!(rails("udp").is_err() && rails(",").is_err() && seconds("0").is_err() && seconds("inf").is_err());
-    }
-
-    #[test]
-    fn sizes_are_read_as_people_type_them() {
-        for text in ["65536", "64k", "64 KiB", "64KB", "0.0625M"] {
-            assert_eq!(size(text), Ok(65536), "{text}");
-        }
-        for text in ["k", "-1", "0", "12 parsecs", "nan"] {
-            assert!(size(text).is_err(), "{text}");
+    fn the_manual_lists_every_setting_with_its_default() {
+        for setting in SETTINGS {
+            let default = if setting.default.is_empty() { String::new() } else { format!("`{}` ", setting.default) };
+            let row = format!("| `{}` | {default}|", setting.key());
+            assert!(include_str!("../../../docs/running.md").contains(&row), "{row}");
         }
     }
 }

@@ -61,6 +61,10 @@ impl Contexts {
         &mut self.table[id.index()]
     }
 
+    pub fn unclaimed(&self) -> impl Iterator<Item = (ContextId, &Arrival)> {
+        self.table.iter().flat_map(|context| context.unexpected.iter().map(|arrival| (context.id, arrival)))
+    }
+
     pub fn open(&mut self) -> Option<ContextId> {
         self.vacant.pop().or_else(|| {
             let id = (self.table.len() / LANES < ContextId::LIMIT).then_some(ContextId(self.table.len() as u32))?;

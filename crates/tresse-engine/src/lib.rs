@@ -59,7 +59,17 @@ impl<R: Rail> Engine<R> {
 
     /// Whether any send or receive has not ended.
     pub fn has_active_operations(&self) -> bool {
-        self.state.operations.has_active()
+        self.pending().next().is_some()
+    }
+
+    /// The sends and receives that have not ended, each with the peer that it is offered to, if it is.
+    pub fn pending(&self) -> impl Iterator<Item = (OperationId, &Outcome, Option<Peer>)> {
+        self.state.operations.pending()
+    }
+
+    /// The messages that wait for a receive.
+    pub fn unclaimed(&self) -> impl Iterator<Item = (ContextId, &Arrival)> {
+        self.state.contexts.unclaimed()
     }
 
     /// Moves everything that can move now, and returns whether anything did.

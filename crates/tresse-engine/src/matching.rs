@@ -175,6 +175,12 @@ impl<T> Unexpected<T> {
         self.recent.push_back((selector, message));
     }
 
+    /// The oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let indexed = self.index.iter().flat_map(|index| index.iter(Selector::ANY)).map(|(_, message)| message);
+        indexed.chain(self.recent.iter().map(|(_, message)| message))
+    }
+
     pub fn peek(&mut self, selector: Selector) -> Option<&T> {
         match self.find(selector, &|_| true)? {
             Place::Recent(at) => Some(&self.recent[at].1),

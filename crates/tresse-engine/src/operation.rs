@@ -111,8 +111,10 @@ impl Operations {
         Ok(())
     }
 
-    pub fn has_active(&self) -> bool {
-        self.table.iter().any(|operation| matches!(operation.life, Life::Active | Life::Released))
+    pub fn pending(&self) -> impl Iterator<Item = (OperationId, &Outcome, Option<Peer>)> {
+        let pending = self.table.iter().filter(|operation| matches!(operation.life, Life::Active | Life::Released));
+        pending
+            .map(|it| (it.id, &it.outcome, it.offered.filter(|_| it.outcome.status == Status::Sent).map(|(to, _)| to)))
     }
 
     /// The operation that a peer names, if it is under way and of that sort.

@@ -1,6 +1,8 @@
 //! `libmpi_abi.so.1`: the MPI 5.0 standard ABI, which needs no translation, and Tresse's own Fortran bindings.
 #![allow(non_upper_case_globals, reason = "the ABI names the symbols")]
 
+mod extensions;
+
 use std::{ffi::c_int, ptr::null_mut};
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks};

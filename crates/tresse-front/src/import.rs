@@ -2,16 +2,24 @@
 
 use crate::functions::NAMES;
 use crate::{Abi, Kind};
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_standard::{Handle, PeerCounts};
 
 const ENGINE: &str = "libtresse.so";
 const BACK: &str = "libtresse_back.so";
+const TAP: &str = "libtresse_tap.so";
 const PEER_COUNTS: usize = NAMES.len();
+const OBSERVE: usize = NAMES.len() + 1;
+/// The head of the note that a Rust program with an engine of its own carries. The distance to its `find` follows.
+const NOTE: &[u8] = b"\x07\0\0\0\x04\0\0\0\x01\0\0\0Tresse\0\0";
+
+type Find = unsafe extern "C" fn(*const c_char) -> *mut c_void;
 
 /// Filled as the library is loaded, before anything can call it.
-static ENTRIES: [AtomicPtr<c_void>; NAMES.len() + 1] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+static ENTRIES: [AtomicPtr<c_void>; OBSERVE + 1] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+/// Unset behind the adapter.
+static ENGINE_FIND: std::sync::OnceLock<Find> = std::sync::OnceLock::new();
 
 #[inline(always)]
 pub(crate) fn entry(index: usize) -> *mut c_void {
@@ -22,42 +30,68 @@ pub(crate) fn entry(index: usize) -> *mut c_void {
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = import_all;
 
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
 extern "C" fn import_all() {
-    // The adapter's back has one way in, which gives the functions for the MPI that it is to stand on.
-    let adapted = std::env::var_os(tresse_standard::TARGET_VARIABLE).is_some_and(|target| !target.is_empty());
-    let library = open_beside(if adapted { BACK } else { ENGINE });
-    // SAFETY: the library is open, and the names are C strings.
-    let symbol = |name: &CStr| or_exit(unsafe { libc::dlsym(library, name.as_ptr()) });
-    // SAFETY: that is the function's type.
-    let back = adapted.then(|| unsafe {
-        std::mem::transmute::<*mut c_void, extern "C" fn(usize) -> *mut c_void>(symbol(c"tresse_back_entry"))
-    });
-    for (index, name) in NAMES.iter().chain(&[c"tresse_peer_counts"]).enumerate() {
-        ENTRIES[index].store(back.map_or_else(|| symbol(name), |entry| entry(index)), Relaxed);
+    // SAFETY: those are the types of the three ways in.
+    unsafe {
+        if is_set(tresse_standard::TARGET_VARIABLE) {
+            let back: extern "C" fn(usize) -> *mut c_void = std::mem::transmute(way_in(BACK, c"tresse_back_entry"));
+            (0..=PEER_COUNTS).for_each(|index| ENTRIES[index].store(back(index), Relaxed));
+        } else {
+            let find = engine_of_the_program().unwrap_or_else(|| way_in(ENGINE, c"tresse_find"));
+            let find = *ENGINE_FIND.get_or_init(|| std::mem::transmute::<*mut c_void, Find>(find));
+            let names = NAMES.iter().chain(&[c"tresse_peer_counts", c"tresse_observe"]);
+            ENTRIES.iter().zip(names).for_each(|(entry, name)| entry.store(find(name.as_ptr()), Relaxed));
+        }
+        if is_set(tresse_standard::TRACE_VARIABLE) {
+            let tap: extern "C" fn(usize, *mut c_void) -> *mut c_void = std::mem::transmute(way_in(TAP, c"tresse_tap"));
+            (0..=OBSERVE).for_each(|index| ENTRIES[index].store(tap(index, entry(index)), Relaxed));
+        }
     }
 }
 
-/// The engine lies beside this library. It is opened privately, since both have the same names for their functions.
-fn open_beside(name: &str) -> *mut c_void {
-    // SAFETY: `dladdr` fills the zeroed struct for an address of this library, whose name outlives the call.
+fn engine_of_the_program() -> Option<*mut c_void> {
+    tresse_caller::own_notes().into_iter().find_map(|notes| {
+        let distance =
+            notes[notes.windows(NOTE.len()).position(|window| window == NOTE)? + NOTE.len()..].first_chunk()?;
+        Some(distance.as_ptr().wrapping_offset(i32::from_ne_bytes(*distance) as isize).cast_mut().cast())
+    })
+}
+
+/// A function of one of Tresse's other libraries. They lie beside this one, or in an installation one directory down.
+fn way_in(library: &str, function: &CStr) -> *mut c_void {
+    // SAFETY: `dladdr` fills the zeroed struct for an address of this library, whose name outlives the call. When the
+    // loader has failed, it has a message.
     unsafe {
         let mut this: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(open_beside as *const c_void, &mut this);
+        libc::dladdr(way_in as *const c_void, &mut this);
         let own_path = CStr::from_ptr(this.dli_fname).to_bytes();
         let directory = &own_path[..own_path.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1)];
-        let path = CString::new([directory, name.as_bytes()].concat()).unwrap_or_default();
-        or_exit(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE))
+        let open = |below: &str| {
+            let path = CString::new([directory, below.as_bytes(), library.as_bytes()].concat()).unwrap_or_default();
+            libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE)
+        };
+        let opened = ["", "tresse/"].into_iter().map(open).find(|opened| !opened.is_null());
+        let found = opened.map(|opened| libc::dlsym(opened, function.as_ptr())).filter(|found| !found.is_null());
+        found.unwrap_or_else(|| {
+            let cause = CStr::from_ptr(libc::dlerror()).to_string_lossy();
+            eprintln!("tresse: cannot load the engine: {cause}; starting the job with `tresse run` puts it back");
+            std::process::exit(127)
+        })
     }
 }
 
-fn or_exit(found: *mut c_void) -> *mut c_void {
-    if found.is_null() {
-        // SAFETY: the loader has just failed on this thread, so it has a message.
-        let cause = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
-        eprintln!("tresse: cannot load the engine: {cause}; starting the job with `tresse run` puts it back");
-        std::process::exit(127);
-    }
-    found
+/// A function of `tresse.h`.
+pub fn extension(name: &CStr) -> *mut c_void {
+    let Some(find) = ENGINE_FIND.get() else {
+        eprintln!("tresse: {} needs Tresse's own engine; run the program without --on", name.to_string_lossy());
+        std::process::exit(127)
+    };
+    // SAFETY: the name is a C string.
+    unsafe { find(name.as_ptr()) }
 }
 
 pub(crate) fn peer_counts<A: Abi>(comm: A::Handle) -> PeerCounts {

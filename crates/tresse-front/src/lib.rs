@@ -21,6 +21,8 @@ pub mod value;
 
 pub use abi::{Abi, Constants, Kind, Pairs, Sentinels};
 
+pub use import::extension;
+
 pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 
 #[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]

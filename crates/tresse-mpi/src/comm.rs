@@ -28,6 +28,7 @@ pub struct Comm {
     pub(crate) partitioned: RefCell<FxHashMap<PartitionedKey, u32>>,
     /// How the network serves its messages, if not as it does any.
     service: Cell<Option<Service>>,
+    is_tied: Cell<bool>,
 }
 
 pub(crate) struct Routes {
@@ -62,6 +63,20 @@ impl Comm {
     #[inline]
     pub fn context(&self) -> ContextId {
         self.seat.context
+    }
+
+    /// A number that all members have for it, and no other communicator of theirs.
+    pub fn identity(&self) -> u64 {
+        let firsts = self.routes.get().into_iter().flat_map(|routes| [routes.local[0], routes.targets[0]]);
+        firsts
+            .map(|first| u64::from(self.mpi.peers.label(first.peer)) << 32 | u64::from(first.context.0))
+            .min()
+            .unwrap_or(0)
+    }
+
+    /// Whether its messages to `peer` go to that context of the peer's.
+    pub fn leads_to(&self, peer: Peer, context: ContextId) -> bool {
+        self.routes.get().is_some_and(|routes| routes.targets.iter().any(|to| (to.peer, to.context) == (peer, context)))
     }
 
     pub fn group(&self) -> &Group {
@@ -135,6 +150,18 @@ impl Comm {
         }
     }
 
+    /// Keeps what this rank sends to other hosts on those rails, while one of them works. With none, it takes any.
+    pub fn tie(&self, rails: &[String]) -> Result<()> {
+        let (targets, mut engine) = (&self.routes()?.targets, self.mpi.engine());
+        self.is_tied.set(!rails.is_empty());
+        let rail = engine.rail();
+        let distant: Vec<_> = targets.iter().filter(|target| !rail.is_local(target.peer)).collect();
+        let Some(network) = &mut rail.network else { return Ok(()) };
+        let tied =
+            distant.into_iter().try_for_each(|target| network.braid.tie(target.peer, target.context.flow(), rails));
+        tied.map_err(|cause| error!(ARG, "{cause}"))
+    }
+
     fn tell_service(&self) {
         let mut engine = self.mpi.engine();
         let Some((routes, network)) = self.routes.get().zip(engine.rail().network.as_mut()) else { return };
@@ -183,6 +210,7 @@ impl Comm {
 impl Drop for Comm {
     fn drop(&mut self) {
         self.set_service(None);
+        let _ = self.is_tied.get().then(|| self.tie(&[]));
         self.seat.readers = self.routes.take().and_then(|routes| routes.team).map_or(0, Team::depart);
     }
 }

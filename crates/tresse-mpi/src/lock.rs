@@ -56,6 +56,11 @@ impl Lock {
         self.needed.store(false, Relaxed);
     }
 
+    /// Undoes [`Lock::waive`]. For the program's one thread, while it does not hold the lock.
+    pub fn restore(&self) {
+        self.needed.store(true, SeqCst);
+    }
+
     #[inline]
     pub fn is_needed(&self) -> bool {
         self.needed.load(Relaxed)

@@ -68,6 +68,10 @@ impl Peers {
         Ok(Some(peer))
     }
 
+    pub fn has_foreign(&self) -> bool {
+        !self.foreign.borrow().is_empty()
+    }
+
     pub fn job(&self) -> u32 {
         self.first_label
     }

@@ -3,6 +3,7 @@
 use crate::attendant::Attendant;
 use crate::peers::Peers;
 use crate::rails::Rails;
+use crate::stall::Stall;
 use crate::start::Connected;
 use crate::task::Tasks;
 use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, Start, error};
@@ -30,6 +31,7 @@ pub struct Mpi {
     pub(crate) sleeper: Sleeper,
     pub(crate) lock: &'static Lock,
     pub(crate) peers: Peers,
+    pub(crate) stall: Stall,
     /// This rank's own.
     pub(crate) label: u32,
     /// How other jobs reach this rank, once it has a network.
@@ -43,6 +45,9 @@ pub struct Mpi {
     has_neighbors: bool,
     last_relief: Cell<Instant>,
     settings: Settings,
+    strategy_names: Vec<&'static str>,
+    /// Until there is a network to give them to.
+    own_strategies: Cell<Vec<Box<dyn crate::strategy::Strategy>>>,
     fail: fn(Error) -> !,
 }
 
@@ -50,7 +55,8 @@ impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
         let (local, connected) = (start.open_shared_memory()?, start.connect()?);
-        let Start { rank, size, job, locals, cores, settings, lock, fail, .. } = start;
+        let Start { rank, size, job, locals, cores, settings, lock, fail, on_stall, own_strategies, .. } = start;
+        let strategy_names = crate::strategy::built_in().iter().chain(&own_strategies).map(|it| it.name()).collect();
         let peers = Peers::new(job, size);
         let mpi: &Self = Box::leak(Box::new(Self {
             tasks: Tasks::default(),
@@ -59,6 +65,7 @@ impl Mpi {
             engine: RefCell::new(Engine::new(Rails::new(local))),
             label: peers.label(Peer(rank)),
             peers,
+            stall: Stall::new(on_stall),
             card: OnceCell::new(),
             servers: Cell::new(0),
             me: Peer(rank),
@@ -70,12 +77,15 @@ impl Mpi {
             has_neighbors: locals.len() > 1 && settings.rails.shared_memory,
             last_relief: Cell::new(Instant::now()),
             settings,
+            strategy_names,
+            own_strategies: own_strategies.into(),
             fail,
         }));
         connected.map_or(Ok(()), |connected| mpi.adopt_network(connected)).map(|()| mpi)
     }
 
-    fn adopt_network(&'static self, Connected { network, watch, card, .. }: Connected) -> Result<()> {
+    fn adopt_network(&'static self, Connected { mut network, watch, card, .. }: Connected) -> Result<()> {
+        network.braid.add_strategies(self.own_strategies.take());
         // It is quick only while the process has one thread.
         Lock::prepare_for_visits();
         self.engine().rail().network = Some(network);
@@ -108,9 +118,26 @@ impl Mpi {
         &self.settings
     }
 
+    /// The index by which a [`crate::Service`] names a strategy.
+    pub fn strategy_named(&self, name: &str) -> Result<usize> {
+        crate::strategy::among(&self.strategy_names, name).map_err(|cause| error!(ARG, "{cause}"))
+    }
+
+    /// Waits until nothing is left to be written for a rank of this host.
+    pub fn flush(&self) {
+        self.wait_until(|| self.engine().is_quiet().then_some(()));
+    }
+
     /// What the network has done so far.
     pub fn counters(&self) -> crate::Counters {
         self.engine().rail().network.as_ref().map(|network| network.braid.counters()).unwrap_or_default()
+    }
+
+    /// Has `observer` told of each packet that leaves, if the job uses the network.
+    pub fn observe(&self, observer: tresse_braid::Observer) {
+        if let Some(network) = &mut self.engine().rail().network {
+            network.braid.observe(observer);
+        }
     }
 
     pub(crate) fn fail(&self, error: Error) -> ! {
@@ -305,7 +332,8 @@ impl Mpi {
 
     #[inline(never)]
     fn pause(&self, pause: Pause) {
-        if let Pause::Nap(_) = pause {
+        if let Pause::Nap(time) = pause {
+            self.stall.note_nap(time);
             // Only the attendant hears the network while this thread sleeps.
             self.summon_network_attendant();
             return self.lock.let_go(true, || self.sleeper.pause(pause));
@@ -367,11 +395,13 @@ impl Mpi {
 
     #[inline(never)]
     fn wait_for(&self, id: OperationId) {
+        self.stall.awaited.set(Some(id));
         self.wait_until(|| (!matches!(self.engine().outcome(id), Ok(None))).then_some(()));
+        self.stall.awaited.set(None);
     }
 
     #[inline]
-    pub(crate) fn take_outcome(&self, id: OperationId) -> Option<Outcome> {
+    pub fn take_outcome(&self, id: OperationId) -> Option<Outcome> {
         let mut engine = self.engine();
         let outcome = *engine.outcome(id).expect("nobody else releases it")?;
         engine.release(id);

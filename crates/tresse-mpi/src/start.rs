@@ -4,7 +4,7 @@ use crate::rails::Network;
 use crate::{Error, Lock, Peer, Result, error, require};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{io, sync::Arc};
-use tresse_braid::{Braid, Options, Report, strategy};
+use tresse_braid::{Braid, Options, Report, strategy, strategy::Strategy};
 use tresse_config::Settings;
 use tresse_rail::shm::{self, SharedMemory};
 use tresse_tcp::{Directory, Post, Role, Tcp, Watch};
@@ -26,6 +26,9 @@ pub struct Start<'a> {
     pub lock: &'static Lock,
     /// Ends the job, for a fault that belongs to no one call.
     pub fail: fn(Error) -> !,
+    pub on_stall: crate::OnStall,
+    /// They come after the built-in ones. If there are any, the first is the job's.
+    pub own_strategies: Vec<Box<dyn Strategy>>,
 }
 
 /// What a rank has if it uses the network.

@@ -38,7 +38,7 @@ fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
 }
 
 /// Pending until `ready` has an answer.
-pub(crate) fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+pub fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
     std::future::poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
 }
 
@@ -66,6 +66,16 @@ impl Tasks {
 impl Mpi {
     pub fn spawn(&'static self, work: impl Future<Output = Result<()>> + 'static) -> Task {
         self.spawn_calling_out(false, work)
+    }
+
+    /// As `spawn`, for work that other ranks may ask something of at any time.
+    pub fn serve(&'static self, work: impl Future<Output = Result<()>> + 'static) -> Task {
+        self.count_server(1);
+        self.spawn(async move {
+            let result = work.await;
+            self.count_server(-1);
+            result
+        })
     }
 
     pub(crate) fn spawn_calling_out(

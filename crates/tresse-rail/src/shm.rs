@@ -12,7 +12,7 @@ pub mod ring;
 mod segment;
 
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
-pub use idle::{HelperBed, Idle, Pause, Sleeper};
+pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};
 
 use crate::{Flow, Header, Peer, Rail, Sink, Tickets, Verdict};

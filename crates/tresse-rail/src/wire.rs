@@ -20,6 +20,15 @@ pub struct Route {
     pub is_detour: bool,
 }
 
+impl Route {
+    /// A name starts with that of its interface or port, and that of a fabric with its kind, as in `verbs:mlx5_0:1`.
+    pub fn is_called(&self, name: &str) -> bool {
+        let own = self.name.split(' ').next().unwrap_or_default();
+        let is_kind = own.strip_prefix(name).is_some_and(|rest| rest.starts_with(':'));
+        own == name || is_kind || (name == "tcp" && !own.contains(':'))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// A route's first connection, which both ends send on.

@@ -18,7 +18,7 @@ const LIBRARIES: [(&str, &str, &[&str]); 3] = [
     ),
 ];
 
-const BEHIND_FRONTS: [&str; 2] = ["libtresse.so", "libtresse_back.so"];
+const BEHIND_FRONTS: [&str; 3] = ["libtresse.so", "libtresse_back.so", "libtresse_tap.so"];
 
 fn after<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;

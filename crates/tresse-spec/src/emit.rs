@@ -7,6 +7,7 @@ mod f08;
 mod fortran;
 mod front;
 mod headers;
+mod tap;
 mod waist;
 
 pub use back::{back_functions, is_emulated};
@@ -15,6 +16,7 @@ pub use f08::{described_bindings, f08_module};
 pub use fortran::fortran_bindings;
 pub use front::front_functions;
 pub use headers::{c_header, fortran_header, fortran_module};
+pub use tap::tap_functions;
 pub use waist::waist_entries;
 
 /// Writes a generated file where the crate that is being built can include it.

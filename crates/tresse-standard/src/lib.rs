@@ -71,6 +71,25 @@ pub struct PeerCounts {
     pub destinations: usize,
 }
 
+/// A packet that the engine has put on a network, as it tells the function that was given to `tresse_observe`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Departure {
+    /// The rail's name, in UTF-8.
+    pub rail: *const u8,
+    pub rail_len: usize,
+    /// Nanoseconds.
+    pub waited: u64,
+    pub peer: u32,
+    pub bytes: u32,
+    pub frames: u32,
+    pub is_resent: bool,
+    pub is_forwarded: bool,
+}
+
+/// Names the directory to trace to.
+pub const TRACE_VARIABLE: &str = "TRESSE_TRACE";
+
 /// Names the MPI that the adapter stands on, as `openmpi`, `mpich` or `standard`, a colon, and its library's path.
 pub const TARGET_VARIABLE: &str = "TRESSE_TARGET";
 

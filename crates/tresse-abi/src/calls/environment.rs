@@ -37,7 +37,8 @@ pub fn finalize(library: &Library) -> Result<()> {
         library.comms.get(handle)?.attributes.clear(library, handle)?;
     }
     // Messages that nobody waits for may still be on their way: their receivers have them once all are here.
-    library.comms.get(standard::COMM_WORLD)?.run(&Collective::Barrier)?;
+    // On the program's communicator, this could stand in for a barrier that the program has skipped.
+    library.backstage.get().map(|all| all.run(&Collective::Barrier)).transpose()?;
     library.is_world_finalized.set(true);
     crate::life::release(library, true)
 }

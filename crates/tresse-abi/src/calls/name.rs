@@ -6,10 +6,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-fn file_of(service: &CStr) -> PathBuf {
+fn file_of(library: &Library, service: &CStr) -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache"))).unwrap_or_default();
-    let directory = variable("TRESSE_NAME_DIR").or_else(|| Some(variable("TRESSE_CACHE_DIR")?.join("names")));
+    let settings = library.mpi().settings();
+    let directory = settings.name_dir.clone().or_else(|| Some(settings.cache_dir.as_ref()?.join("names")));
     directory.unwrap_or_else(|| cache().join("tresse/names")).join(&blake3::hash(service.to_bytes()).to_hex()[..32])
 }
 
@@ -24,21 +25,21 @@ fn write_whole(file: &Path, port: &[u8]) -> io::Result<()> {
 }
 
 pub fn publish_name(library: &Library, service: &CStr, _: Option<Info>, port: &CStr) -> Result<()> {
-    let (file, shown) = (file_of(service), file_of(service));
+    let (file, shown) = (file_of(library, service), file_of(library, service));
     write_whole(&file, port.to_bytes())
         .map_err(|cause| error!(SERVICE, "cannot write {}: {cause}; set TRESSE_NAME_DIR", shown.display()))?;
     library.published.borrow_mut().push(file);
     Ok(())
 }
 
-pub fn lookup_name(_: &Library, service: &CStr, _: Option<Info>, mut port: Text) -> Result<()> {
+pub fn lookup_name(library: &Library, service: &CStr, _: Option<Info>, mut port: Text) -> Result<()> {
     let shown = service.to_owned();
-    let found = fs::read(file_of(service)).map_err(|_| error!(NAME, "nothing is published as {shown:?}"))?;
+    let found = fs::read(file_of(library, service)).map_err(|_| error!(NAME, "nothing is published as {shown:?}"))?;
     port.write(&found, standard::MAX_PORT_NAME as usize).map(drop)
 }
 
 pub fn unpublish_name(library: &Library, service: &CStr, _: Option<Info>, _port: &CStr) -> Result<()> {
-    let (file, shown) = (file_of(service), service.to_owned());
+    let (file, shown) = (file_of(library, service), service.to_owned());
     library.published.borrow_mut().retain(|published| *published != file);
     fs::remove_file(file).map_err(|_| error!(SERVICE, "nothing is published as {shown:?}"))
 }

@@ -240,7 +240,10 @@ fn peek(
     status: Option<&mut Status>,
 ) -> Result<bool> {
     let found = match selector(source, tag, comm)? {
-        Some(selector) => look(library, blocking, || comm.probe(selector)).map(Some),
+        Some(selector) => {
+            library.probed.set(Some((comm.context(), selector)));
+            look(library, blocking, || comm.probe(selector)).map(Some)
+        }
         None => Some(None),
     };
     Ok(found.map(|found| describe_found(status, found)).is_some())
@@ -258,6 +261,7 @@ fn claim(
         describe_found(status, None);
         return Ok(standard::MESSAGE_NO_PROC);
     };
+    library.probed.set(Some((comm.context(), selector)));
     let Some(arrival) = look(library, blocking, || comm.claim(selector)) else { return Ok(standard::MESSAGE_NULL) };
     describe_found(status, Some((arrival.selector, arrival.size())));
     library.messages.insert(Claimed { comm: comm.inner.clone(), arrival: Cell::new(Some(arrival)) })

@@ -98,7 +98,13 @@ impl<'a> Packet<'a> {
 
     #[inline]
     fn all_queues(&self) -> impl Iterator<Item = Queue> {
-        self.window.flows.iter().enumerate().flat_map(|(flow, queues)| heads(flow, queues)).flatten()
+        self.window
+            .flows
+            .iter()
+            .enumerate()
+            .filter(|(_, queues)| !queues.is_hidden)
+            .flat_map(|(flow, queues)| heads(flow, queues))
+            .flatten()
     }
 
     #[inline]

@@ -15,6 +15,8 @@ const BANDWIDTH_TIME: Duration = Duration::from_millis(200);
 /// Bandwidth is measured in blocks that each end in a question, with a bounded number unanswered.
 const BLOCK: usize = 64 << 10;
 const QUEUE_TIME: f64 = 0.004;
+const BURST_BLOCK: usize = 384 << 10;
+const BURST_TRIES: usize = 3;
 /// How long a rank keeps its core after it last had something to do.
 const SPIN: Duration = Duration::from_millis(2);
 
@@ -30,6 +32,8 @@ pub struct Finding {
     /// One way.
     pub latency_microseconds: Option<f64>,
     pub megabits_per_second: Option<f64>,
+    /// What an idle route lets through ahead of that rate, as links that software shapes do.
+    pub burst_bytes: Option<f64>,
     pub error: Option<String>,
 }
 
@@ -121,8 +125,24 @@ impl Prober {
         Ok(())
     }
 
-    /// Seconds one way, and bytes a second.
-    fn time(&mut self, path: PathId) -> io::Result<(f64, f64)> {
+    /// How many bytes of a block go by sooner than the rate allows, after a rest. `answers` have been asked for so far.
+    fn burst(&mut self, path: PathId, answers: usize, round_trip: f64, rate: f64) -> io::Result<f64> {
+        let block = [&vec![0; BURST_BLOCK - 1][..], &[1]].concat();
+        let (rest, mut most) = (Duration::from_secs_f64(BURST_BLOCK as f64 / rate), 0.0_f64);
+        for tried in (0..BURST_TRIES).filter(|_| rest < BANDWIDTH_TIME / 2) {
+            let rested = self.wait_for(answers + tried).map(|_| Instant::now())?;
+            while rested.elapsed() < rest {
+                self.step();
+            }
+            let start = Instant::now();
+            self.send(path, &block).and_then(|()| self.wait_for(answers + tried + 1))?;
+            most = most.max(BURST_BLOCK as f64 - rate * (start.elapsed().as_secs_f64() - round_trip));
+        }
+        Ok(most)
+    }
+
+    /// Seconds one way, bytes a second, and the bytes of a burst.
+    fn time(&mut self, path: PathId) -> io::Result<[f64; 3]> {
         let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
         while times.len() < 3 || start.elapsed() < LATENCY_TIME {
             let asked = Instant::now();
@@ -146,7 +166,8 @@ impl Prober {
         }
         // The start is left out, since a shaped link lets a burst through.
         let (since, then) = halfway.unwrap_or((start, 0));
-        Ok((round_trip / 2.0, ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64()))
+        let rate = ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64();
+        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?])
     }
 
     pub fn measure(&mut self, to: u32) -> Vec<Finding> {
@@ -160,6 +181,7 @@ impl Prober {
             is_detour,
             latency_microseconds: None,
             megabits_per_second: None,
+            burst_bytes: None,
             error: None,
         };
         let mut findings = Vec::new();
@@ -168,7 +190,8 @@ impl Prober {
                 (self.wire.dial(Peer(to), index, Purpose::Extra), blank(route.name, route.is_detour));
             self.own = Some((path, Ok(false), 0));
             match self.time(path) {
-                Ok((latency, rate)) => {
+                Ok([latency, rate, burst]) => {
+                    finding.burst_bytes = Some(burst.round());
                     (finding.latency_microseconds, finding.megabits_per_second) =
                         (Some(latency * 1e6), Some(rate * 8e-6))
                 }

@@ -26,7 +26,10 @@ pub fn exec(arguments: &[OsString]) -> Result<u8> {
     let mut command = Command::new(&executable);
     command.args(&program.command[1..]).envs(options.variables.iter().chain(&program.variables).cloned());
     command
-        .env("LD_AUDIT", audit_list(&options, program, &Runtime::locate()?.redirector())?)
+        .env(
+            "LD_AUDIT",
+            audit_list(&options, program, &Runtime::locate_with(&|name| options.variable(name))?.redirector())?,
+        )
         .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
         .env_remove(tresse_standard::TARGET_VARIABLE);
     if let Some(name) = &options.target {
@@ -67,7 +70,7 @@ pub fn launch(options: &Options, name: &OsStr) -> Result<u8> {
         command.args([if is_open_mpi { "--host" } else { "-hosts" }, &hosts.join(",")]);
         let flags: &[&str] =
             if is_open_mpi { &["--mca", "plm_rsh_agent"] } else { &["-launcher", "ssh", "-launcher-exec"] };
-        command.args(options.rsh.iter().flat_map(|rsh| flags.iter().copied().chain([rsh.as_str()])));
+        command.args(options.settings()?.rsh.iter().flat_map(|rsh| flags.iter().copied().chain([rsh.as_str()])));
     }
     command.args(options.foreign.iter().flatten()).args(options.placement_flags.iter().flatten());
     for (index, program) in options.programs.iter().enumerate() {

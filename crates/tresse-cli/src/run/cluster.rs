@@ -5,6 +5,7 @@
 
 mod agent;
 mod branch;
+mod census;
 mod link;
 mod tree;
 
@@ -13,9 +14,10 @@ pub use agent::agent;
 use super::options::Options;
 use super::signals::{self, Signals};
 use super::{hosts, output};
-use crate::Status;
+use crate::{Status, hang::Watch};
 use anyhow::{Context, Result};
 use branch::{Branch, RemoteShell};
+use census::{Census, Round, Rounds};
 use link::{Down, News, NodeId, Order, Plan, Up};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -35,6 +37,11 @@ enum Event {
     Input(Vec<u8>),
     /// Output of a node has been written, or its stream is closed.
     Written(NodeId, usize, Option<usize>),
+    Survey {
+        is_glance: bool,
+        answer: Sender<Vec<(String, Vec<tresse_boot::wait::Sighting>)>>,
+    },
+    OutOfTime(Status),
 }
 
 struct Conductor {
@@ -57,6 +64,8 @@ struct Conductor {
     outputs: Sender<(NodeId, u32, usize, Vec<u8>)>,
     unwritten: usize,
     input_taken: Sender<()>,
+    watch: Watch,
+    surveys: Rounds,
 }
 
 /// The variables that describe a login or a rank, not the user's wishes, stay each host's own.
@@ -97,14 +106,24 @@ pub fn conduct(
         }
     }
     let (events, inbox) = mpsc::channel();
-    let shell = RemoteShell::choose(options.rsh.as_deref(), settings.network_timeout)?;
+    let shell = RemoteShell::choose(settings.rsh.as_deref(), settings.network_timeout)?;
     let sender = events.clone();
     let root = Branch::start(tree::ROOT, hosts::HERE, None, move |news| _ = sender.send(Event::News(news)));
     let sender = events.clone();
     thread::spawn(move || {
         while signals.next(Duration::from_secs(60)).is_none_or(|it| sender.send(Event::Signal(it)).is_ok()) {}
     });
+    let watch = Watch::start(Census(events.clone()), settings.deadlock, options.title());
+    if let Some(timeout) = options.timeout {
+        let (sender, failure) = (events.clone(), watch.out_of_time(timeout));
+        thread::spawn(move || {
+            thread::sleep(timeout);
+            sender.send(Event::OutOfTime(failure())).is_ok()
+        });
+    }
     let conductor = Conductor {
+        watch,
+        surveys: Rounds::default(),
         tree: Tree::new(names, &options.gateways, shell, settings.network_timeout),
         root: root.context("cannot start the launcher's agent")?,
         running: (0..shares.len()).filter(|host| !shares[*host].is_empty()).collect(),
@@ -170,7 +189,6 @@ impl Conductor {
     }
 
     fn run(mut self, inbox: &Receiver<Event>) -> Result<Option<Status>> {
-        let start = Instant::now();
         while self.unwritten > 0
             || (!self.running.is_empty() && self.give_up_at.is_none_or(|time| Instant::now() < time))
         {
@@ -187,13 +205,21 @@ impl Conductor {
                     self.unwritten -= 1;
                     self.tell(node, Order::OutputTaken { len, closed });
                 }
-                Err(_) => {}
+                Ok(Event::Survey { is_glance, answer }) if self.has_started => {
+                    let hosts = (0..self.shares.len()).filter(|host| !self.shares[*host].is_empty());
+                    let hosts: Vec<usize> = hosts.take(if is_glance { 1 } else { usize::MAX }).collect();
+                    let number = self.surveys.open(Round { awaited: hosts.len(), hosts: BTreeMap::new(), answer });
+                    let nodes = hosts.into_iter().filter_map(|host| self.tree.node_of(host));
+                    nodes.for_each(|node| self.tell(node, Order::Survey(number)));
+                }
+                Ok(Event::OutOfTime(failure)) => self.end(failure),
+                Ok(Event::Survey { .. }) | Err(_) => {}
             }
             if !self.has_started && self.give_up_at.is_none() {
                 self.grow()?;
             }
-            if let Some(timeout) = self.options.timeout.filter(|timeout| start.elapsed() >= *timeout) {
-                self.end(super::supervise::out_of_time(timeout));
+            if let Some(failure) = self.watch.verdict() {
+                self.end(failure);
             }
         }
         self.root.dismiss(PARTING_TIME);
@@ -268,6 +294,7 @@ impl Conductor {
             News::Outsider(message) => _ = self.outsider.get_or_insert(message),
             News::Failure { status, message, ends_job: true } => self.end(Status(status, message)),
             News::Failure { status, message, .. } => _ = self.failure.get_or_insert(Status(status, message)),
+            News::Sightings(number, ranks) => self.surveys.hear(number, host, self.tree.name(node), ranks),
             News::Done => _ = self.running.remove(&host),
             News::Beat(_) => {}
         }

@@ -8,18 +8,15 @@ use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::{path::PathBuf, time::Duration};
-use tresse_config::Settings;
+use tresse_config::{Origin, SETTINGS, Setting, Settings};
 
 const MOST_RANKS: usize = 1 << 24;
 
-/// Flags that stand for a setting's variable.
-const SETTINGS: [(&str, &str); 5] = [
-    ("rails", "TRESSE_RAILS"),
-    ("interfaces", "TRESSE_INTERFACES"),
-    ("ports", "TRESSE_PORTS"),
-    ("strategy", "TRESSE_STRATEGY"),
-    ("network-timeout", "TRESSE_NETWORK_TIMEOUT"),
-];
+/// Those that the help lists, for finding what a misspelt one may mean.
+pub fn known_flags() -> impl Iterator<Item = String> {
+    let words = super::HELP.split([' ', ',', '\n']).filter_map(|word| word.strip_prefix("--"));
+    words.map(str::to_owned).chain(SETTINGS.iter().map(Setting::key))
+}
 
 /// Flags that ask for what Tresse does anyway, each with the number of its values.
 const NEEDLESS: [(&str, usize); 15] = [
@@ -91,7 +88,7 @@ pub struct Options {
     pub hosts: Vec<Host>,
     /// Hosts that forward for the others.
     pub gateways: Vec<String>,
-    pub rsh: Option<String>,
+
     /// How many ranks each host gets, whatever its slots.
     slots: Option<usize>,
     /// Consecutive ranks go to different hosts.
@@ -159,6 +156,30 @@ fn seconds(text: &str, source: &str) -> Result<Option<Duration>> {
         .filter(|time| !time.is_zero()))
 }
 
+/// The variables that some flags stand for, which must all be those of settings.
+pub fn settings_in(mut arguments: &[OsString]) -> Result<Vec<(String, String)>> {
+    let mut options = Options::default();
+    while let Some(word) = arguments.split_off_first() {
+        let (flag, attached) = split_at_equals(word);
+        let flag = &*flag.to_string_lossy();
+        let name = flag.trim_start_matches('-');
+        let near = || {
+            tresse_config::nearest(name, SETTINGS.iter().map(Setting::key))
+                .map(|near| format!("; did you mean --{near}?"))
+        };
+        let setting =
+            Setting::named(name).with_context(|| format!("{flag} is not a setting{}", near().unwrap_or_default()))?;
+        let mut rest = arguments;
+        options.set(setting, Values { flag, attached, rest: &mut rest })?;
+        arguments = &arguments[arguments.len() - rest.len()..];
+    }
+    Ok(options
+        .variables
+        .iter()
+        .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+        .collect())
+}
+
 /// Unless `has_programs`, there is one program, and a `:` is just an argument of it.
 pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Result<Request> {
     let mut options = Options { job: tresse_boot::draw_job(), input_rank: Some(0), ..Options::default() };
@@ -197,6 +218,7 @@ pub fn parse(mut arguments: &[OsString], cores: usize, has_programs: bool) -> Re
         slots => slots.or(options.slots).unwrap_or(cores),
     };
     options.programs.iter_mut().filter(|program| program.ranks == 0).for_each(|program| program.ranks = unstated);
+    options.settle_files()?;
     let ranks = options.size();
     ensure!(ranks <= MOST_RANKS, "{ranks} ranks were asked for, but a job takes at most {MOST_RANKS}");
     ensure!(
@@ -236,26 +258,42 @@ impl Options {
     }
 
     /// `-env` before the only program is as good as a variable for all.
-    pub fn settings(&self) -> Result<Settings> {
-        let own = |name: &str| {
-            self.programs[0].variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone())
-        };
-        Ok(Settings::from_variables(&|name| Some(own(name).or(self.variable(name))?.to_string_lossy().into_owned()))?)
+    pub fn setting_variable(&self, name: &str) -> Option<String> {
+        let own = self.programs[0].variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone());
+        Some(own.or(self.variable(name))?.to_string_lossy().into_owned())
     }
 
-    fn set(&mut self, variable: &str, mut values: Values) -> Result<()> {
-        let value = values.text()?;
-        if let Err(mut mistake) = Settings::from_variables(&|name| (name == variable).then(|| value.clone())) {
-            mistake.variable = values.flag.to_owned();
-            bail!(mistake);
-        }
-        self.variables.push((variable.into(), value.into()));
+    pub fn settings(&self) -> Result<Settings> {
+        Ok(Settings::from_variables(&|name| self.setting_variable(name))?)
+    }
+
+    /// Turns what the files say into variables, so that every host has the launcher's settings.
+    fn settle_files(&mut self) -> Result<()> {
+        let given = tresse_config::gather(&|name| self.setting_variable(name))?;
+        let from_files = given.into_iter().filter(|given| matches!(given.origin, Origin::File(_)));
+        self.variables.extend(from_files.map(|given| (given.setting.variable().into(), given.value.into())));
+        self.variables.push((tresse_config::CONFIG_VARIABLE.into(), tresse_config::NO_FILES.into()));
         Ok(())
     }
+
+    /// The programs and their arguments, as a user would know the job.
+    pub fn title(&self) -> String {
+        let line = |program: &Program| format!("{} x {}", program.ranks, program.command.join(" ".as_ref()).display());
+        self.programs.iter().map(line).collect::<Vec<_>>().join(" : ")
+    }
+
+    fn set(&mut self, setting: &Setting, mut values: Values) -> Result<()> {
+        let value = values.text()?;
+        setting.check(&value, values.flag)?;
+        self.variables.push((setting.variable().into(), value.into()));
+        Ok(())
+    }
+
     fn apply(&mut self, name: &str, program: &mut Program, mut values: Values) -> Result<()> {
         let following = |values: &mut Values, _: &OsStr| Ok(Some(values.next()?.to_owned()));
-        if let Some((_, variable)) = SETTINGS.iter().find(|(flag, _)| *flag == name) {
-            return self.set(variable, values);
+        let is_rsh = matches!(name, "launcher-exec" | "bootstrap-exec");
+        if let Some(setting) = Setting::named(if is_rsh { "rsh" } else { name }) {
+            return self.set(setting, values);
         }
         match name {
             "n" | "np" | "c" => program.ranks = values.count()?,
@@ -297,13 +335,16 @@ impl Options {
             "via" => self
                 .gateways
                 .extend(hosts::merge(hosts::parse_list(&values.text()?)?).into_iter().map(|host| host.name)),
-            "rsh" | "launcher-exec" | "bootstrap-exec" => self.rsh = Some(values.text()?),
+
             "bynode" | "rr" => self.deals_in_turn = true,
             _ => {
                 let value_count =
                     |flags: &[(&str, usize)]| flags.iter().find(|(known, _)| *known == name).map(|(_, count)| *count);
                 let Some(count) = value_count(&NEEDLESS).or(value_count(&FOREIGN)) else {
-                    bail!("{} is not a flag of `tresse run`; `tresse run --help` lists them", values.flag)
+                    let near = tresse_config::nearest(name, known_flags());
+                    let cure =
+                        near.map_or("`tresse run --help` lists them".into(), |near| format!("did you mean --{near}?"));
+                    bail!("{} is not a flag of `tresse run`; {cure}", values.flag)
                 };
                 let words: Vec<String> = (0..count).map(|_| values.text()).collect::<Result<_>>()?;
                 self.foreign.extend(value_count(&FOREIGN).map(|_| [vec![values.flag.to_owned()], words].concat()));

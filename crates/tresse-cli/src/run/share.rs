@@ -8,7 +8,7 @@ use super::{signals::Signals, spawn::Spawner};
 use crate::{Status, runtime::Runtime};
 use anyhow::{Context, Result};
 use std::process::{Child, ChildStdin};
-use std::time::Duration;
+
 use tresse_boot::{Job, Seat};
 
 pub struct Share {
@@ -52,13 +52,13 @@ impl Share {
     pub fn follow(
         mut self,
         signals: &Signals,
-        timeout: Option<Duration>,
+
         coordinator: &dyn Coordinator,
         shows_prompts: bool,
         sink: impl Sink,
     ) -> Result<Option<Status>> {
         let relay = Relay::start(&self.job, &mut self.children, shows_prompts, sink)?;
-        let failure = supervise::follow(&self.job, self.children, &self.place, signals, timeout, coordinator);
+        let failure = supervise::follow(&self.job, self.children, &self.place, signals, coordinator);
         relay.finish(self.job, matches!(failure, Ok(None)));
         failure
     }

@@ -1,7 +1,7 @@
 //! Follows the ranks until all have ended, and ends them all when one fails.
 
 use super::signals::{self, Signals};
-use crate::Status;
+use crate::{Status, hang::Watch};
 use anyhow::Result;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
@@ -27,8 +27,8 @@ pub trait Coordinator {
     /// Tells of this host's failure.
     fn report(&self, failure: &Status, ends_job: bool);
 
-    /// Whether the job has failed elsewhere.
-    fn must_end(&self) -> bool;
+    /// Why the job must end, if it must. It is asked only until it has said so.
+    fn must_end(&self) -> Option<Status>;
 
     /// Whether any rank has called `MPI_Init`, given whether one has `here`.
     fn uses_mpi(&self, here: bool) -> bool;
@@ -43,13 +43,18 @@ pub trait Coordinator {
 }
 
 /// A job with no other host.
-pub struct Alone;
+pub struct Alone {
+    pub watch: Watch,
+    pub timeout: Option<Duration>,
+    pub start: Instant,
+}
 
 impl Coordinator for Alone {
     fn report(&self, _: &Status, _: bool) {}
 
-    fn must_end(&self) -> bool {
-        false
+    fn must_end(&self) -> Option<Status> {
+        let timeout = self.timeout.filter(|timeout| self.start.elapsed() >= *timeout);
+        self.watch.verdict().or_else(|| Some(self.watch.out_of_time(timeout?)()))
     }
 
     fn uses_mpi(&self, here: bool) -> bool {
@@ -79,15 +84,14 @@ pub fn follow(
     children: Vec<Child>,
     place: &str,
     signals: &Signals,
-    timeout: Option<Duration>,
     coordinator: &dyn Coordinator,
 ) -> Result<Option<Status>> {
     let ranks = children.into_iter().map(|child| Rank { child, exit: None, suspected: false }).collect();
     let mut supervisor = Supervisor { job, coordinator, place, ranks, failure: None, kill_at: None };
-    let (start, mut checked) = (Instant::now(), Instant::now());
+    let mut checked = Instant::now();
     while supervisor.ranks.iter().any(|rank| rank.exit.is_none()) {
-        if coordinator.must_end() {
-            supervisor.end(Status(1, String::new()));
+        if let Some(failure) = supervisor.kill_at.is_none().then(|| coordinator.must_end()).flatten() {
+            supervisor.end(failure);
         }
         match signals.next(CHECK_INTERVAL) {
             Some(libc::SIGCHLD) => supervisor.reap()?,
@@ -97,9 +101,6 @@ pub fn follow(
         if checked.elapsed() >= CHECK_INTERVAL {
             checked = Instant::now();
             supervisor.check_roster();
-        }
-        if let Some(timeout) = timeout.filter(|timeout| start.elapsed() >= *timeout) {
-            supervisor.end(out_of_time(timeout));
         }
         if supervisor.kill_at.is_some_and(|time| Instant::now() >= time) {
             supervisor.send(libc::SIGKILL);
@@ -112,10 +113,6 @@ pub fn follow(
         .filter(|_| supervisor.failure.is_none())
         .inspect(|seat| coordinator.note_outsider(supervisor.outsider(*seat)));
     Ok(supervisor.failure)
-}
-
-pub fn out_of_time(timeout: Duration) -> Status {
-    Status(124, format!("the job was ended after its time limit of {} s", timeout.as_secs_f64()))
 }
 
 fn is_running(process: u32) -> bool {

@@ -79,7 +79,7 @@ impl Seat {
     fn unconnected(self, group: Group, remote_group: Option<Group>, topology: Option<Rc<Topology>>) -> Rc<Comm> {
         let rank =
             group.peers().iter().position(|peer| *peer == self.mpi.me).expect("a seat's rank is a member") as u32;
-        let (routes, collectives, partitioned, service) = Default::default();
+        let (routes, collectives, partitioned, service, is_tied) = Default::default();
         Rc::new(Comm {
             mpi: self.mpi,
             rank,
@@ -91,6 +91,7 @@ impl Seat {
             collectives,
             partitioned,
             service,
+            is_tied,
         })
     }
 

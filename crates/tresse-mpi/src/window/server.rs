@@ -58,12 +58,7 @@ pub(super) fn start(comm: Rc<Comm>, local: Rc<Local>) -> Task {
     let (mpi, byte, (arriving, failed, waiting_locks)) =
         (comm.mpi, Rc::new(Datatype::primitive(Primitive::Unsigned(1))), Default::default());
     let mut server = Server { comm, mpi, local, byte, arriving, failed, waiting_locks };
-    mpi.spawn(async move {
-        mpi.count_server(1);
-        let result = server.serve().await;
-        mpi.count_server(-1);
-        result
-    })
+    mpi.serve(async move { server.serve().await })
 }
 
 fn garbled(_: postcard::Error) -> Error {

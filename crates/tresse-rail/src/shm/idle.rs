@@ -17,7 +17,7 @@ const YIELD_TIME: Duration = Duration::from_millis(4);
 /// A yield that takes longer than this has let someone else run.
 const LONELY_YIELD: Duration = Duration::from_micros(8);
 const FIRST_NAP: Duration = Duration::from_micros(200);
-const LONGEST_NAP: Duration = Duration::from_millis(50);
+pub const LONGEST_NAP: Duration = Duration::from_millis(50);
 
 /// The bits of `asleep`: the program sleeps in a wait, and the thread that works while it computes.
 const PROGRAM: u32 = 1;

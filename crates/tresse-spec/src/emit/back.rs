@@ -1,6 +1,6 @@
 //! The functions of the standard ABI, as translations onto any other: the mirror of `front.rs`.
 
-use super::front::{define, length};
+use super::front::{define, length, names};
 use super::waist::standard_signature;
 use super::{join, lines};
 use crate::table::{Direction, Form, Parameter};
@@ -12,7 +12,6 @@ const SPECIAL: [&str; 7] =
 
 pub fn back_functions() -> String {
     let functions = functions();
-    let names = join(functions.iter().map(|function| format!("c\"PMPI_{}\"", function.name)), ", ");
     let entry = |function: &Function| match function.has("special") || SPECIAL.contains(&function.name.as_str()) {
         true => format!("special::{}::<A> as _", function.name.to_lowercase()),
         false => format!("{}::<A> as _", function.name),
@@ -20,8 +19,9 @@ pub fn back_functions() -> String {
     let objects =
         handles().into_iter().filter_map(|handle| Some(format!("({}, c\"{}\")", handle.standard, handle.open_mpi?.0)));
     format!(
-        "pub const NAMES: [&CStr; {count}] = [{names}];\npub const OPEN_MPI_OBJECTS: &[(usize, &CStr)] = &[{}];\n\
+        "{}pub const OPEN_MPI_OBJECTS: &[(usize, &CStr)] = &[{}];\n\
          pub fn entries<A: Target>() -> [*mut c_void; {count}] {{ [{}] }}\n{}",
+        names(&functions),
         join(objects, ", "),
         join(functions.iter().map(entry), ", "),
         lines(functions.iter().enumerate().map(translation)),

@@ -7,17 +7,18 @@ use crate::{Function, functions};
 
 pub fn front_functions() -> String {
     let functions = functions();
-    let names = join(functions.iter().map(|function| format!("c\"PMPI_{}\"", function.name)), ", ");
     let (imports, translations) =
         (lines(functions.iter().enumerate().map(import)), lines(functions.iter().map(translation)));
-    format!(
-        "pub(crate) const NAMES: [&std::ffi::CStr; {}] = [{names}];\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}",
-        functions.len()
-    )
+    format!("{}pub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
+}
+
+pub(super) fn names(functions: &[Function]) -> String {
+    let names = join(functions.iter().map(|function| format!("c\"PMPI_{}\"", function.name)), ", ");
+    format!("pub const NAMES: [&std::ffi::CStr; {}] = [{names}];\n", functions.len())
 }
 
 /// The standard function, by its place in `NAMES`.
-fn import((index, function): (usize, &Function)) -> String {
+pub(super) fn import((index, function): (usize, &Function)) -> String {
     let (name, signature) = (&function.name, standard_signature(function));
     let arguments = join(function.parameters.iter().map(Parameter::identifier), ", ");
     format!(

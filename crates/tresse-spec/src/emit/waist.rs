@@ -8,7 +8,10 @@ use crate::table::{Direction, Form, Parameter};
 use crate::{Function, functions};
 
 pub fn waist_entries() -> String {
-    lines(functions().iter().map(entry))
+    let functions = functions();
+    let addresses = join(functions.iter().map(|function| format!("PMPI_{} as _", function.name)), ", ");
+    let table = format!("pub fn table() -> [*mut c_void; NAMES.len()] {{ [{addresses}] }}\n");
+    super::front::names(&functions) + &table + &lines(functions.iter().map(entry))
 }
 
 pub(super) fn standard_signature(function: &Function) -> String {
@@ -48,7 +51,7 @@ fn entry(function: &Function) -> String {
         ),
         false => work,
     };
-    format!("#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn PMPI_{name}{signature} {{\nunsafe {{ {work} }}\n}}")
+    format!("unsafe extern \"C\" fn PMPI_{name}{signature} {{\nunsafe {{ {work} }}\n}}")
 }
 
 /// An expression for the object whose handler gets the function's errors.

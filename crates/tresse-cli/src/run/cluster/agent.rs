@@ -33,6 +33,7 @@ struct Agent {
     output: Mutex<(usize, [bool; 2])>,
     output_taken: Condvar,
     gateway: OnceLock<Gateway>,
+    lookout: OnceLock<tresse_boot::wait::Lookout>,
 }
 
 enum Event {
@@ -96,8 +97,8 @@ impl Coordinator for Agent {
         self.tell(News::Outsider(message));
     }
 
-    fn must_end(&self) -> bool {
-        self.must_end.load(Relaxed)
+    fn must_end(&self) -> Option<Status> {
+        self.must_end.load(Relaxed).then(|| Status(1, String::new()))
     }
 
     fn uses_mpi(&self, here: bool) -> bool {
@@ -114,9 +115,16 @@ fn own_name() -> String {
 
 pub fn agent() -> Result<u8> {
     let signals = Signals::catch()?;
-    let (must_end, uses_mpi, output, output_taken, gateway) = Default::default();
-    let agent =
-        Arc::new(Agent { parent: Outlet::new(io::stdout()), must_end, uses_mpi, output, output_taken, gateway });
+    let (must_end, uses_mpi, output, output_taken, gateway, lookout) = Default::default();
+    let agent = Arc::new(Agent {
+        parent: Outlet::new(io::stdout()),
+        must_end,
+        uses_mpi,
+        output,
+        output_taken,
+        gateway,
+        lookout,
+    });
     let mut networks: Vec<_> = tresse_tcp::networks_of_this_host().into_iter().map(|(_, network)| network).collect();
     networks.sort_unstable();
     agent.tell(News::Here { release: crate::runtime::RELEASE.into(), networks });
@@ -125,7 +133,7 @@ pub fn agent() -> Result<u8> {
         (mpsc::channel(), mpsc::channel(), mpsc::channel(), mpsc::channel());
     let orders = events.clone();
     thread::spawn(move || {
-        link::messages(io::stdin())
+        link::messages(io::stdin(), || ())
             .map(Event::Order)
             .chain([Event::Orphaned])
             .try_for_each(|it| orders.send(it))
@@ -154,6 +162,7 @@ fn run_share(
     env::set_current_dir(&plan.directory).with_context(|| format!("cannot start in {}", plan.directory.display()))?;
     let runtime = Runtime::locate_with(&|name| plan.options.variable(name))?;
     let mut share = Share::start(&plan.options, &plan.ranks, &Machine::inspect()?, &runtime, Some(&own_name()))?;
+    let _ = agent.lookout.set(share.job.lookout()?);
     let (exchange, exchanger) = (share.job.exchange()?, agent.clone());
     thread::spawn(move || {
         let result = (0..).try_for_each(|round| {
@@ -169,7 +178,7 @@ fn run_share(
     }
     let writer = agent.clone();
     let sink = move |rank, stream, text: &[u8]| writer.send_output(rank, stream, text);
-    share.follow(signals, None, &**agent, plan.shows_prompts, sink).map(drop)
+    share.follow(signals, &**agent, plan.shows_prompts, sink).map(drop)
 }
 
 impl Postman {
@@ -309,6 +318,9 @@ impl Postman {
             }
             Order::Signal(signal) => signals::send(std::process::id() as i32, signal),
             Order::UsesMpi => self.agent.uses_mpi.store(true, Relaxed),
+            Order::Survey(number) => {
+                self.agent.lookout.get().inspect(|lookout| self.agent.tell(News::Sightings(number, lookout.survey())));
+            }
             Order::End => self.agent.must_end.store(true, Relaxed),
             Order::Leave => self.leave(),
             Order::Beat(station) => self.note_pulse(None, station),

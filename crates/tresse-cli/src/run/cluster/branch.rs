@@ -2,10 +2,11 @@
 
 use super::link::{self, Down, News, NodeId, Outlet, Up};
 use crate::run::{hosts, signals};
+use crate::runtime::RELEASE;
 use anyhow::{Context, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
@@ -14,6 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, path::Path, thread};
+
+const OWN_FILE: &str = "/proc/self/exe";
 
 /// How agents are started on other hosts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,12 +28,11 @@ pub enum RemoteShell {
 
 impl RemoteShell {
     pub fn choose(given: Option<&str>, timeout: Duration) -> Result<Self> {
-        let given = given.map(str::to_owned).or_else(|| env::var("TRESSE_RSH").ok().filter(|it| !it.is_empty()));
         if given.is_none() && hosts::is_in_slurm() {
             return Ok(Self::Srun);
         }
-        let given = given.unwrap_or("ssh".into());
-        let words = if Path::new(&given).is_file() { Some(vec![given.clone()]) } else { shlex::split(&given) };
+        let given = given.unwrap_or("ssh");
+        let words = if Path::new(given).is_file() { Some(vec![given.to_owned()]) } else { shlex::split(given) };
         let mut words =
             words.filter(|words| !words.is_empty()).with_context(|| format!("--rsh {given:?} is not a command"))?;
         if words[0].contains('/') {
@@ -52,11 +54,20 @@ impl RemoteShell {
     }
 
     fn command(&self, host: &str, own: &Path) -> io::Result<Command> {
+        // One line with no comment, which any login shell can pass on.
+        let lines = include_str!("arrive.sh").lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let script = lines.collect::<Vec<_>>().join("; ").replace("; do;", "; do").replace("; then;", "; then");
+        let len = std::fs::metadata(OWN_FILE)?.len().to_string();
+        let arrive = ["sh", "-c", &script, "sh"].map(OsStr::new).into_iter().chain([
+            own.as_os_str(),
+            RELEASE.as_ref(),
+            len.as_ref(),
+        ]);
         Ok(match self {
             Self::Like(words) => {
-                let quoted = shlex::bytes::try_quote(own.as_os_str().as_bytes()).map_err(io::Error::other)?;
+                let quoted = shlex::bytes::try_join(arrive.map(OsStr::as_bytes)).map_err(io::Error::other)?;
                 let mut command = Command::new(&words[0]);
-                command.args(&words[1..]).arg(host).arg(OsString::from_vec([b"exec ", &*quoted, b" agent"].concat()));
+                command.args(&words[1..]).arg(host).arg(OsString::from_vec([b"exec ", &quoted[..]].concat()));
                 command
             }
             Self::Srun => {
@@ -70,7 +81,7 @@ impl RemoteShell {
                     "--cpu-bind=none",
                     "--mpi=none",
                 ]);
-                command.args(["--quiet", "--nodelist", host]).arg(own).arg("agent");
+                command.args(["--quiet", "--nodelist", host]).args(arrive);
                 command.env_remove("SLURM_CPUS_PER_TASK").env_remove("SRUN_CPUS_PER_TASK").env_remove("SLURM_LABELIO");
                 command
             }
@@ -120,9 +131,17 @@ impl Branch {
                 }
             }
         });
-        let process = child.clone();
+        // Until the agent has spoken, its host's shell has the input, and may ask for this program on it.
+        let (process, (wants, wanted)) = (child.clone(), mpsc::channel());
+        let prelude = move |input: &mut _| {
+            while wanted.recv() == Ok(true) {
+                io::copy(&mut std::fs::File::open(OWN_FILE)?, input)?;
+            }
+            Ok(())
+        };
         thread::spawn(move || {
-            for Up { node: named, news } in link::messages(output) {
+            for Up { node: named, news } in link::messages(output, || _ = wants.send(true)) {
+                let _ = wants.send(false);
                 has_spoken.store(true, Relaxed);
                 hear(Up { node: if named == link::OWN { node } else { named }, news });
             }
@@ -130,7 +149,7 @@ impl Branch {
             let status = || wait(&process, Duration::from_millis(200)).map(|status| format!("it ended with {status}"));
             hear(Up { node, news: News::Gone(last.or_else(status).unwrap_or("its connection was closed".into())) });
         });
-        Ok(Self { child, outlet: Outlet::new(input) })
+        Ok(Self { child, outlet: Outlet::after(input, prelude) })
     }
 
     pub fn send(&self, message: &Down) {

@@ -10,6 +10,8 @@ use std::sync::mpsc::{self, Sender};
 use std::{ffi::OsString, net::IpAddr, thread};
 
 const MARK: &[u8] = b"@tresse ";
+/// What a host that has no Tresse says; see `arrive.sh`.
+const WANTED: &[u8] = b"@tresse-wanted";
 const LONGEST_LINE: u64 = 1 << 30;
 
 /// One attempt to start an agent.
@@ -45,6 +47,8 @@ pub enum Order {
     },
     Signal(i32),
     UsesMpi,
+    /// Asks what the ranks are doing, for the survey of that number.
+    Survey(u64),
     /// A rank has failed somewhere.
     End,
     Leave,
@@ -79,6 +83,7 @@ pub enum News {
         message: String,
         ends_job: bool,
     },
+    Sightings(u64, Vec<tresse_boot::wait::Sighting>),
     Done,
     Beat(Option<usize>),
 }
@@ -104,9 +109,20 @@ pub const OWN: NodeId = u32::MAX as NodeId;
 pub struct Outlet(Sender<Vec<u8>>);
 
 impl Outlet {
-    pub fn new(mut stream: impl Write + Send + 'static) -> Self {
+    pub fn new(stream: impl Write + Send + 'static) -> Self {
+        Self::after(stream, |_| Ok(()))
+    }
+
+    /// Messages wait until `prelude` has had the stream.
+    pub fn after<W: Write + Send + 'static>(
+        mut stream: W,
+        prelude: impl FnOnce(&mut W) -> std::io::Result<()> + Send + 'static,
+    ) -> Self {
         let (sender, lines) = mpsc::channel::<Vec<u8>>();
-        thread::spawn(move || lines.iter().try_for_each(|line| stream.write_all(&line).and_then(|()| stream.flush())));
+        thread::spawn(move || {
+            prelude(&mut stream)?;
+            lines.iter().try_for_each(|line| stream.write_all(&line).and_then(|()| stream.flush()))
+        });
         Self(sender)
     }
 
@@ -116,14 +132,15 @@ impl Outlet {
     }
 }
 
-/// The messages of a stream, until it ends.
-pub fn messages<T: DeserializeOwned>(stream: impl Read) -> impl Iterator<Item = T> {
+/// The messages of a stream, until it ends. `on_wanted` is called if the other end asks for this program.
+pub fn messages<T: DeserializeOwned>(stream: impl Read, on_wanted: impl Fn()) -> impl Iterator<Item = T> {
     let mut stream = BufReader::new(stream);
     let lines = std::iter::from_fn(move || {
         let mut line = Vec::new();
         (stream.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).ok()? > 0).then_some(line)
     });
-    lines.filter_map(|line| {
+    lines.filter_map(move |line| {
+        line.trim_ascii().ends_with(WANTED).then(&on_wanted);
         let start = line.windows(MARK.len()).position(|window| window == MARK)? + MARK.len();
         postcard::from_bytes(&BASE64.decode(line[start..].trim_ascii()).ok()?).ok()
     })

@@ -91,7 +91,7 @@ impl Tree {
         way
     }
 
-    fn name(&self, node: NodeId) -> String {
+    pub fn name(&self, node: NodeId) -> String {
         let name = &self.hosts[self.nodes[node].host].name;
         if name == HERE { rustix::system::uname().nodename().to_string_lossy().into_owned() } else { name.clone() }
     }
@@ -181,7 +181,7 @@ impl Tree {
         let tried: Vec<String> = self.hosts[host].attempts.iter().map(attempt).collect();
         let others = if others > 0 { format!(" or {others} more") } else { String::new() };
         format!(
-            "cannot start on the host {}{others}: tried {}; it needs a login without a password, and this program at the same path",
+            "cannot start on the host {}{others}: tried {}; it needs a login without a password",
             self.hosts[host].name,
             tried.join(", ")
         )

@@ -1,0 +1,111 @@
+//! The networks that a trace can be replayed on.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// Each host's link, the same in both directions.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Link {
+    /// One way, from program to program, in seconds.
+    pub latency: f64,
+    /// In bytes a second.
+    pub bandwidth: f64,
+    /// How many bytes an idle link lets through at once. Only links that software shapes have any.
+    pub burst: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Network {
+    pub link: Link,
+    pub ranks_per_host: u32,
+    /// The hosts divide evenly into this many islands, and all of an island share one link to the others.
+    pub islands: u32,
+    pub between: Link,
+}
+
+pub struct Preset {
+    pub name: &'static str,
+    pub link: Link,
+    pub source: &'static str,
+}
+
+/// What TCP carries of Ethernet's line rate: 1,448 bytes in each frame of 1,538.
+const fn ethernet(microseconds: f64, gigabits: f64) -> Link {
+    Link { latency: microseconds * 1e-6, bandwidth: gigabits * 125e6 * 1448.0 / 1538.0, burst: 0.0 }
+}
+
+pub const PRESETS: [Preset; 7] = [
+    Preset { name: "fast-ethernet", link: ethernet(70.0, 0.1), source: "IEEE 802.3u's rate; a latency typical of TCP" },
+    Preset { name: "gigabit", link: ethernet(45.0, 1.0), source: "IEEE 802.3ab's rate; a latency typical of TCP" },
+    Preset { name: "10g", link: ethernet(15.0, 10.0), source: "IEEE 802.3ae's rate; a latency typical of TCP" },
+    Preset { name: "25g", link: ethernet(12.0, 25.0), source: "IEEE 802.3by's rate; a latency typical of TCP" },
+    Preset { name: "100g", link: ethernet(10.0, 100.0), source: "IEEE 802.3ba's rate; a latency typical of TCP" },
+    Preset {
+        name: "infiniband",
+        link: Link { latency: 1e-6, bandwidth: 24.5e9, burst: 0.0 },
+        source: "the IBTA's rate for 4x HDR, less headers; a latency typical of MPI",
+    },
+    Preset {
+        name: "myrinet",
+        link: Link { latency: 6.7e-6, bandwidth: 235.0 * 1048576.0, burst: 0.0 },
+        source: "Myrinet-2000 in Liu and others, Performance Comparison of MPI Implementations, SC 2003",
+    },
+];
+
+impl Link {
+    pub const IDEAL: Self = Self { latency: 0.0, bandwidth: f64::INFINITY, burst: 0.0 };
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, ..self }
+    }
+
+    /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.
+    pub fn measured(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Route {
+            from: String,
+            to: String,
+            latency_microseconds: Option<f64>,
+            megabits_per_second: Option<f64>,
+            burst_bytes: Option<f64>,
+        }
+        const FOREIGN: &str = "it is not what `tresse doctor --json` prints";
+        let profile: serde_json::Value =
+            serde_json::from_slice(json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json)).context(FOREIGN)?;
+        let version = profile["version"].as_u64().context(FOREIGN)?;
+        ensure!(version == 1, "it has format {version}, but this release reads only format 1; upgrade Tresse");
+        let mut pairs = std::collections::BTreeMap::<_, Self>::new();
+        for route in Vec::<Route>::deserialize(&profile["routes"]).context(FOREIGN)? {
+            let figures = route.latency_microseconds.zip(route.megabits_per_second);
+            let Some((latency, rate)) = figures.filter(|(latency, rate)| *latency >= 0.0 && *rate > 0.0) else {
+                continue;
+            };
+            let link =
+                pairs.entry((route.from, route.to)).or_insert(Self { latency: f64::MAX, bandwidth: 0.0, burst: 0.0 });
+            link.latency = link.latency.min(latency * 1e-6);
+            link.bandwidth += rate * 125e3;
+            link.burst += route.burst_bytes.unwrap_or(0.0).max(0.0);
+        }
+        let mut links: Vec<Self> = pairs.into_values().collect();
+        links.sort_by(|a, b| a.bandwidth.total_cmp(&b.bandwidth));
+        links.get(links.len() / 2).copied().context("it has no route that works")
+    }
+}
+
+impl Network {
+    pub fn uniform(link: Link) -> Self {
+        Self { link, ranks_per_host: 1, islands: 1, between: link }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_of_format_1_gives_the_sum_of_its_working_routes() {
+        let link = Link::measured(include_bytes!("../tests/profile-1.json")).unwrap();
+        assert_eq!(link, Link { latency: 8e-6, bandwidth: 950.0 * 125e3, burst: 0.0 });
+        assert!(Link::measured(br#"{"version": 2}"#).unwrap_err().to_string().contains("upgrade"));
+    }
+}

@@ -1,0 +1,86 @@
+//! When bytes arrive. Each link serves what it is given in turn, so ranks that share one slow each other.
+
+use crate::network::{Link, Network};
+
+/// Between the ranks of one host.
+const SHARED_MEMORY: Link = Link { latency: 0.3e-6, bandwidth: 8e9, burst: 0.0 };
+/// The bytes a second at which a host hands a burst to a shaped link.
+const BURST_RATE: f64 = 2.5e9;
+/// A send keeps its rank for half of the latency, and at most for this long.
+const LONGEST_OVERHEAD: f64 = 2.5e-6;
+
+pub struct Links {
+    network: Network,
+    hosts_per_island: u32,
+    /// Until when each host's link is taken, outwards and inwards, and each island's.
+    hosts: Vec<[f64; 2]>,
+    islands: Vec<[f64; 2]>,
+}
+
+/// Returns when the last byte is through.
+fn queue(link: Link, ends: &mut [[f64; 2]], from: u32, to: u32, bytes: f64, now: f64) -> f64 {
+    let mut through = if link.burst > 0.0 { now + bytes / BURST_RATE.max(link.bandwidth) } else { now };
+    for (end, direction) in [(from, 0), (to, 1)] {
+        let taken_until = &mut ends[end as usize][direction];
+        *taken_until = taken_until.max(now - link.burst / link.bandwidth) + bytes / link.bandwidth;
+        through = through.max(*taken_until);
+    }
+    through
+}
+
+impl Links {
+    pub fn new(network: Network, ranks: u32) -> Self {
+        let hosts = ranks.div_ceil(network.ranks_per_host);
+        let idle = vec![[f64::MIN; 2]; hosts as usize];
+        Self { network, hosts_per_island: hosts.div_ceil(network.islands).max(1), islands: idle.clone(), hosts: idle }
+    }
+
+    fn places(&self, from: u32, to: u32) -> ([u32; 2], [u32; 2]) {
+        let hosts = [from, to].map(|rank| rank / self.network.ranks_per_host);
+        (hosts, hosts.map(|host| host / self.hosts_per_island))
+    }
+
+    pub fn latency(&self, from: u32, to: u32) -> f64 {
+        match self.places(from, to) {
+            ([here, there], _) if here == there => SHARED_MEMORY.latency.min(self.network.link.latency),
+            (_, [here, there]) if here == there => self.network.link.latency,
+            _ => self.network.link.latency.max(self.network.between.latency),
+        }
+    }
+
+    pub fn overhead(&self, from: u32, to: u32) -> f64 {
+        LONGEST_OVERHEAD.min(self.latency(from, to) / 2.0)
+    }
+
+    /// When bytes that start now have all arrived.
+    pub fn carry(&mut self, from: u32, to: u32, bytes: f64, now: f64) -> f64 {
+        let (hosts, islands) = self.places(from, to);
+        let mut through = match hosts[0] == hosts[1] {
+            true => now + bytes / SHARED_MEMORY.bandwidth,
+            false => queue(self.network.link, &mut self.hosts, hosts[0], hosts[1], bytes, now),
+        };
+        if islands[0] != islands[1] {
+            through = through.max(queue(self.network.between, &mut self.islands, islands[0], islands[1], bytes, now));
+        }
+        through + self.latency(from, to)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINK: Link = Link { latency: 1.0, bandwidth: 10.0, burst: 0.0 };
+
+    #[test]
+    fn ranks_that_share_a_link_take_turns_and_others_do_not() {
+        let both = |network| {
+            let mut links = Links::new(network, 4);
+            [links.carry(0, 2, 100.0, 0.0), links.carry(1, 3, 100.0, 0.0), links.carry(2, 0, 100.0, 0.0)]
+        };
+        let apart = Network::uniform(LINK);
+        assert_eq!(both(apart), [11.0, 11.0, 11.0]);
+        assert_eq!(both(Network { ranks_per_host: 2, ..apart }), [11.0, 21.0, 11.0]);
+        assert_eq!(both(Network { islands: 2, between: LINK.times(0.5), ..apart }), [22.0, 42.0, 22.0]);
+    }
+}

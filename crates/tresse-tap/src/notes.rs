@@ -1,0 +1,190 @@
+//! Turns the arguments of a call that has succeeded into records.
+
+use crate::functions::next;
+use smallvec::SmallVec;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tresse_standard::{self as standard, Handle, PeerCounts, Status};
+use tresse_trace::{Mode, Pattern, Record};
+
+/// Stands for the request of a blocking call.
+pub const BLOCKING: Handle = Handle(0);
+
+pub struct Notes {
+    pub records: SmallVec<[Record; 3]>,
+    is_persistent: bool,
+}
+
+#[inline]
+pub unsafe fn bytes(count: i64, datatype: Handle) -> u64 {
+    let mut size = 0;
+    if count > 0 {
+        // SAFETY: the call has accepted the datatype.
+        unsafe { next::Type_size_x(datatype, &mut size) };
+    }
+    count.saturating_mul(size).max(0) as u64
+}
+
+pub unsafe fn sum<T: Copy + Into<i64>>(counts: *const T, len: usize) -> i64 {
+    // SAFETY: the call has read as many.
+    (0..len).map(|index| unsafe { *counts.add(index) }.into()).sum()
+}
+
+pub unsafe fn size(comm: Handle) -> usize {
+    let mut size = 0;
+    // SAFETY: the call has accepted the communicator.
+    unsafe { next::Comm_size(comm, &mut size) };
+    size as usize
+}
+
+pub fn peer_counts(comm: Handle) -> PeerCounts {
+    // SAFETY: that is the function's type, and it accepts any handle.
+    unsafe {
+        std::mem::transmute::<*mut c_void, extern "C" fn(Handle) -> PeerCounts>(crate::entry(crate::PEER_COUNTS))(comm)
+    }
+}
+
+/// The requests as they are before a call that may free them. A null array is the callee's to refuse.
+#[inline]
+pub unsafe fn copy(requests: *const Handle, count: c_int) -> SmallVec<[Handle; 8]> {
+    // SAFETY: the program gives that many.
+    (0..if requests.is_null() { 0 } else { count.max(0) as usize })
+        .map(|index| unsafe { *requests.add(index) })
+        .collect()
+}
+
+/// The program's statuses, or if it ignores them, `room`.
+#[inline]
+pub fn unless_ignored(given: *mut Status, count: usize, room: &mut SmallVec<[Status; 4]>) -> *mut Status {
+    if !given.is_null() {
+        return given;
+    }
+    room.resize(count, Status::default());
+    room.as_mut_ptr()
+}
+
+/// The members of the group that `get` gives, as ranks of the job in runs.
+unsafe fn members(get: impl FnOnce(&mut Handle) -> c_int) -> Vec<(i32, u32)> {
+    let (mut group, mut world, mut size) = (standard::GROUP_NULL, standard::GROUP_NULL, 0);
+    get(&mut group);
+    // SAFETY: the groups are this function's own, and the arrays are as long as the first.
+    let in_world = unsafe {
+        next::Comm_group(standard::COMM_WORLD, &mut world);
+        next::Group_size(group, &mut size);
+        let (ranks, mut in_world) = (Vec::from_iter(0..size), vec![0; size as usize]);
+        next::Group_translate_ranks(group, size, ranks.as_ptr(), world, in_world.as_mut_ptr());
+        next::Group_free(&mut group);
+        next::Group_free(&mut world);
+        in_world
+    };
+    in_world.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0].max(-1), run.len() as u32)).collect()
+}
+
+impl Notes {
+    #[inline]
+    pub fn new(is_persistent: bool) -> Self {
+        Self { records: SmallVec::new(), is_persistent }
+    }
+
+    #[inline]
+    fn begin(&mut self, operation: Record) {
+        if self.is_persistent {
+            self.records.push(Record::Persistent);
+        }
+        self.records.push(operation);
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        comm: Handle,
+        rank: c_int,
+        tag: c_int,
+        bytes: impl FnOnce() -> u64,
+        mode: Mode,
+        request: Handle,
+    ) {
+        if rank >= 0 {
+            let (comm, rank, tag, request) = (comm.0 as u32, rank as u32, tag as u32, request.0 as u32);
+            self.begin(Record::Send { comm, rank, tag, bytes: bytes(), mode, request });
+        }
+    }
+
+    #[inline]
+    pub fn receive(&mut self, comm: Handle, source: c_int, request: Handle) {
+        if source != standard::PROC_NULL {
+            self.begin(Record::Receive { comm: comm.0 as u32, request: request.0 as u32 });
+        }
+    }
+
+    /// In the root's group of an intercommunicator, most arguments mean nothing.
+    #[inline]
+    pub fn collective(
+        &mut self,
+        comm: Handle,
+        pattern: Pattern,
+        root: c_int,
+        bytes: impl FnOnce() -> u64,
+        request: Handle,
+    ) {
+        let bytes = if root < 0 { 0 } else { bytes() };
+        self.begin(Record::Collective { comm: comm.0 as u32, pattern, root, bytes, request: request.0 as u32 });
+    }
+
+    #[inline]
+    pub unsafe fn done(&mut self, request: Handle, status: *const Status) {
+        if request != standard::REQUEST_NULL {
+            // SAFETY: the call has filled it in.
+            let Status { source, tag, bytes, cancelled, .. } = unsafe { *status };
+            let source = if cancelled == 0 { source } else { -1 };
+            self.records.push(Record::Done { request: request.0 as u32, source, tag, bytes });
+        }
+    }
+
+    pub fn start(&mut self, request: Handle) {
+        self.records.push(Record::Start { request: request.0 as u32 });
+    }
+
+    pub fn free(&mut self, request: Handle) {
+        self.records.push(Record::Free { request: request.0 as u32 });
+    }
+
+    #[inline]
+    pub fn idle(&mut self) {
+        self.records.push(Record::Idle);
+    }
+
+    pub unsafe fn name(&mut self, comm: Handle, name: *const c_char) {
+        // SAFETY: the call has accepted it.
+        let name = unsafe { CStr::from_ptr(name) }
+            .to_string_lossy()
+            .chars()
+            .take(standard::MAX_OBJECT_NAME as usize)
+            .collect();
+        self.records.push(Record::Name { comm: comm.0 as u32, name });
+    }
+
+    /// `comm` is new, and has the members of `model`.
+    pub unsafe fn communicator(&mut self, comm: Handle, model: Handle) {
+        if comm == standard::COMM_NULL || !crate::life::has_world() {
+            return;
+        }
+        let mut is_inter = 0;
+        // SAFETY: the model is a complete communicator.
+        let (local, remote) = unsafe {
+            next::Comm_test_inter(model, &mut is_inter);
+            let remote = (is_inter != 0).then(|| members(|group| next::Comm_remote_group(model, group)));
+            (members(|group| next::Comm_group(model, group)), remote.unwrap_or_default())
+        };
+        self.records.push(Record::Comm { comm: comm.0 as u32, local, remote });
+    }
+
+    /// Each call of `MPI_Comm_get_parent` gives the same communicator.
+    pub unsafe fn parent(&mut self, comm: Handle) {
+        static IS_KNOWN: AtomicBool = AtomicBool::new(false);
+        if !IS_KNOWN.swap(true, Relaxed) {
+            // SAFETY: the call has just given it.
+            unsafe { self.communicator(comm, comm) };
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What a trace is made of. The order of variants and fields is the format: add to the end, and change nothing.
+
+use serde::{Deserialize, Serialize};
+
+/// A `delay` is the nanoseconds since the last record that has a time. A `comm` or a `request` is a handle; the request
+/// 0 is that of a blocking call. What a call has done comes just before its `Leave`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// The first. `time` is on the rank's monotonic clock.
+    Begin {
+        time: u64,
+        host: String,
+        program: String,
+        library: String,
+    },
+    /// Describes the next site, counting from 0: a function, and the place in a file that calls it.
+    Site {
+        function: String,
+        file: String,
+        address: u64,
+    },
+    Enter {
+        delay: u64,
+        site: u32,
+    },
+    Leave {
+        delay: u64,
+    },
+    /// Calls from here on are those of that thread.
+    Thread(u64),
+    /// A new communicator. Its members are ranks of the job, as the first and the length of each run.
+    Comm {
+        comm: u32,
+        local: Vec<(i32, u32)>,
+        remote: Vec<(i32, u32)>,
+    },
+    Name {
+        comm: u32,
+        name: String,
+    },
+    Send {
+        comm: u32,
+        rank: u32,
+        tag: u32,
+        bytes: u64,
+        mode: Mode,
+        request: u32,
+    },
+    Receive {
+        comm: u32,
+        request: u32,
+    },
+    Collective {
+        comm: u32,
+        pattern: Pattern,
+        root: i32,
+        bytes: u64,
+        request: u32,
+    },
+    /// A request has ended. The source is negative unless a message was received.
+    Done {
+        request: u32,
+        source: i32,
+        tag: i32,
+        bytes: u64,
+    },
+    /// The next send, receive or collective is only prepared, and happens at each `Start`.
+    Persistent,
+    Start {
+        request: u32,
+    },
+    Free {
+        request: u32,
+    },
+    /// The call has only probed, or has tested in vain.
+    Idle,
+    /// Names the next rail, counting from 0.
+    Rail(String),
+    Packet {
+        delay: u64,
+        packet: Packet,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Standard,
+    Synchronous,
+    /// Nothing waits for it to end.
+    Buffered,
+}
+
+/// How a collective moves its `bytes`: the whole vector in the first five, this rank's piece in the next three, and all
+/// that it receives in the last two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pattern {
+    Broadcast,
+    Reduce,
+    AllReduce,
+    ReduceScatter,
+    Scan,
+    Gather,
+    Scatter,
+    AllGather,
+    AllToAll,
+    Neighbors,
+    Barrier,
+}
+
+/// What the engine has put on a network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Packet {
+    pub peer: u32,
+    pub rail: u32,
+    pub bytes: u32,
+    /// How many messages and control words were merged in it. With none, it is a chunk split off a long message.
+    pub frames: u32,
+    /// The nanoseconds for which its data had waited for a path, since the packet before.
+    pub waited: u64,
+    pub is_resent: bool,
+    pub is_forwarded: bool,
+}
