@@ -47,8 +47,8 @@ pub const PRESETS: [Preset; 7] = [
     },
     Preset {
         name: "myrinet",
-        link: Link { latency: 6.7e-6, bandwidth: 235.0 * 1048576.0, burst: 0.0 },
-        source: "Myrinet-2000 in Liu and others, Performance Comparison of MPI Implementations, SC 2003",
+        link: Link { latency: 5e-6, bandwidth: 250e6, burst: 0.0 },
+        source: "Myricom's own figures for programs on its links of 2 Gbit/s",
     },
 ];
 

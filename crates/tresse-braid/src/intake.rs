@@ -2,7 +2,7 @@
 
 use crate::Loom;
 use crate::packet::{self, FRAME_PREFIX, Kind, Malformed, Prefix};
-use crate::path::Load;
+use crate::path::{Load, Path};
 use crate::strand::Strand;
 use std::collections::{BTreeMap, BTreeSet};
 use tresse_layout::Buffer;
@@ -46,6 +46,8 @@ pub(crate) struct Intake {
     /// Every chunk before this one has been placed, and so have the early ones.
     next_chunk: u64,
     early_chunks: BTreeSet<u64>,
+    /// Paths that have been closed during a read, and are still to be removed.
+    overtaken: Vec<PathId>,
 }
 
 impl Intake {
@@ -133,6 +135,14 @@ impl From<Malformed> for Fault {
 impl Strand {
     /// Reads what a path has, and returns whether that was anything.
     pub fn read<W: Wire>(&mut self, id: PathId, loom: &mut Loom<W>, inbox: &mut [u8], sink: &mut impl Sink) -> bool {
+        let moved = self.read_turn(id, loom, inbox, sink);
+        while let Some(id) = self.intake.overtaken.pop() {
+            self.paths.iter().position(|path| path.id == id).into_iter().for_each(|index| self.lose(index, loom));
+        }
+        moved
+    }
+
+    fn read_turn<W: Wire>(&mut self, id: PathId, loom: &mut Loom<W>, inbox: &mut [u8], sink: &mut impl Sink) -> bool {
         let Some(index) = self.paths.iter().position(|path| path.id == id) else { return false };
         let mut moved = false;
         for _ in 0..READS_PER_TURN {
@@ -298,7 +308,7 @@ impl Strand {
         &mut self,
         index: usize,
         len: usize,
-        loom: &Loom<W>,
+        loom: &mut Loom<W>,
         sink: &mut impl Sink,
     ) -> Result<(), Malformed> {
         let Reading::Chunk { prefix, header, ref mut done, .. } = self.paths[index].reading else { return Ok(()) };
@@ -307,6 +317,14 @@ impl Strand {
             self.paths[index].reading = Reading::default();
             self.count_packet(index, prefix, loom);
             if !self.intake.has_chunk(prefix.number) {
+                // Its sender has given up a path that still writes the same chunk in place. That must stop first.
+                let has_it = |path: &&Path| matches!(path.reading, Reading::Chunk { prefix: other, .. } if other.number == prefix.number);
+                for path in self.paths.iter().filter(has_it) {
+                    if loom.wire.is_placing(path.id) {
+                        loom.close(path.id);
+                        self.intake.overtaken.push(path.id);
+                    }
+                }
                 self.intake.note_chunk(prefix.number)?;
                 sink.placed(header, prefix.len);
             }

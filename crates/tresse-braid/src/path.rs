@@ -139,6 +139,7 @@ impl Path {
         now: Seconds,
         prefix: Prefix,
         mut load: Option<Load>,
+        may_lend: bool,
     ) -> io::Result<()> {
         let mut prefix = Prefix { received: self.received, ..prefix };
         let (mut own, mut filler) = ([0; packet::LONGEST_PREFIX], Vec::new());
@@ -159,7 +160,8 @@ impl Path {
             }
         };
         prefix.encode(head);
-        let result = wire.write(self.id, head, body).map(|written| self.unwritten = rest_of(head, body, written));
+        let result = if may_lend { wire.lend(self.id, head, body) } else { wire.write(self.id, head, body) };
+        let result = result.map(|written| self.unwritten = rest_of(head, body, written));
         self.owes_acknowledgement = false;
         if !matches!(prefix.kind, Kind::Acknowledgement | Kind::Goodbye) {
             self.flights.push_back(Flight { load, len: prefix.len, sent_at: now, is_prompt: prefix.is_prompt });

@@ -27,6 +27,8 @@ const LONGEST_DIAL_TIME: Seconds = 3.0;
 const REDIAL_PAUSE: Seconds = 0.1;
 /// How long routes without gateways are tried alone.
 const HEAD_START: Seconds = 0.2;
+/// How long fabrics are tried alone.
+const FABRIC_HEAD_START: Seconds = 1.0;
 
 struct Dial {
     path: PathId,
@@ -128,6 +130,9 @@ impl Strand {
             }
             None => self.paths.iter().all(|path| self.routes.ways[path.route].route.is_detour),
         };
+        let takes_second_choices = needed_since.is_none_or(|since| {
+            now - since > FABRIC_HEAD_START || direct().all(|way| way.route.is_second_choice || way.failures > 0)
+        });
         for route in 0..self.routes.ways.len() {
             let way = &self.routes.ways[route];
             let has_path = |path: &Path| path.route == route && path.purpose == Purpose::Shared && is_sound(path);
@@ -135,6 +140,7 @@ impl Strand {
             let is_wanted = is_cut_off || way.lost_since.is_some() || (is_hopeful && self.wants_every_route(loom));
             if is_wanted
                 && (takes_detours || !way.route.is_detour)
+                && (takes_second_choices || !way.route.is_second_choice)
                 && now >= way.next_dial
                 && way.dials.len() == way.extra_dials()
                 && !self.paths.iter().any(has_path)

@@ -113,7 +113,9 @@ impl Strand {
                 is_resent,
             });
         }
-        self.transmit(path, self.prefix(Kind::Frames, load.len(), is_prompt, loom.now), Some(load), loom);
+        // If a second copy were lent, the program could have its buffer back by the first while it is read.
+        let may_lend = !is_resent && matches!(load, Load::Chunk { .. });
+        self.transmit(path, self.prefix(Kind::Frames, load.len(), is_prompt, loom.now), Some(load), may_lend, loom);
     }
 
     /// For a frame that has just been copied into the window.
@@ -266,7 +268,8 @@ impl Strand {
             return false;
         }
         let before = self.orphans.len();
-        for path in &mut self.paths {
+        // What is lent can go elsewhere only once its path is closed.
+        for path in self.paths.iter_mut().filter(|path| !loom.wire.lends(path.id)) {
             let elsewhere = round_trip + path.bytes_in_flight as f64 / rate;
             let here = path.bytes_in_flight as f64 / path.gauge.rate() + path.gauge.round_trip();
             // A path that is known to be slow is relieved early, and one that should be quick once it is overdue.

@@ -100,14 +100,21 @@ impl Strand {
     }
 
     /// Sends a packet on a writable path, which is dropped if it fails. Returns whether it is still there.
-    pub fn transmit<W: Wire>(&mut self, index: usize, prefix: Prefix, load: Option<Load>, loom: &mut Loom<W>) -> bool {
+    pub fn transmit<W: Wire>(
+        &mut self,
+        index: usize,
+        prefix: Prefix,
+        load: Option<Load>,
+        may_lend: bool,
+        loom: &mut Loom<W>,
+    ) -> bool {
         loom.counters.packets += 1;
         loom.counters.bytes += prefix.len as u64;
         if prefix.kind != Kind::Acknowledgement {
             loom.keep_ticking();
         }
         self.intake.note_told();
-        let result = self.paths[index].send(&mut loom.wire, loom.now, prefix, load);
+        let result = self.paths[index].send(&mut loom.wire, loom.now, prefix, load, may_lend);
         result.inspect_err(|_| self.lose(index, loom)).is_ok()
     }
 
@@ -120,7 +127,7 @@ impl Strand {
     /// Sends a packet with no load, if the path can take one now.
     pub fn signal<W: Wire>(&mut self, index: usize, kind: Kind, filler: usize, loom: &mut Loom<W>) {
         if self.paths[index].is_writable() {
-            self.transmit(index, self.prefix(kind, filler, kind == Kind::Ping, loom.now), None, loom);
+            self.transmit(index, self.prefix(kind, filler, kind == Kind::Ping, loom.now), None, false, loom);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use std::ffi::OsString;
-use tresse_config::{Given, Origin, SETTINGS, Setting};
+use tresse_config::{Given, Origin, SETTINGS, Setting, Settings};
 
 /// Variables that are not settings.
 const OTHERS: [&str; 7] = [
@@ -24,6 +24,38 @@ pub fn note_misspelt(names: impl Iterator<Item = OsString>) {
             crate::say(format_args!("{name} is not a setting, and is ignored; did you mean {near}?"));
         }
     }
+}
+
+fn rails(settings: &Settings) -> Result<Vec<String>> {
+    let (survey, chosen) = (tresse_tcp::survey_fabrics(settings, true)?, &settings.rails);
+    let verdict =
+        |is_chosen: bool, words: String| if is_chosen { words } else { "passed over: --rails leaves it out".into() };
+    let addresses: Vec<String> =
+        tresse_tcp::networks_of_this_host().iter().map(|(address, _)| address.to_string()).collect();
+    let mut lines = vec![
+        "\nrails".to_owned(),
+        format!("shm: {}", verdict(chosen.shared_memory, "between the ranks of this host".into())),
+        format!(
+            "tcp: {}",
+            verdict(chosen.tcp, if addresses.is_empty() { "loopback alone".into() } else { addresses.join(", ") })
+        ),
+    ];
+    for adapter in &survey.adapters {
+        let node = adapter.node.map(|node| format!(", on NUMA node {node}")).unwrap_or_default();
+        lines.push(format!("{}: {}, {}{node}", adapter.label.name, adapter.label.network, adapter.details));
+    }
+    lines.extend(survey.passed_over.iter().map(|line| line.replacen(": ", ": passed over: ", 1)));
+    for (kind, hardware) in [
+        ("verbs", "this host has no RDMA device"),
+        ("ofi", "no hardware here needs it; --rails ofi:PROVIDER asks for it"),
+    ] {
+        let is_listed = lines.iter().any(|line| line.starts_with(kind));
+        lines.extend(
+            (!is_listed)
+                .then(|| format!("{kind}: {}", verdict(chosen.is_automatic, format!("passed over: {hardware}")))),
+        );
+    }
+    Ok(lines)
 }
 
 pub fn info(arguments: &[OsString]) -> Result<u8> {
@@ -48,5 +80,8 @@ pub fn info(arguments: &[OsString]) -> Result<u8> {
     };
     let mut lines = vec![crate::VERSION.to_owned(), format!("\n{:20} {:16} {:12} meaning", "setting", "value", "from")];
     lines.extend(tresse_config::gather(&variables)?.into_iter().map(row));
+    lines.push(String::new());
+    lines.extend(crate::run::Machine::inspect()?.topology());
+    lines.extend(rails(&Settings::from_variables(&variables)?)?);
     crate::print(&lines.join("\n"))
 }

@@ -9,7 +9,7 @@ use std::{fs, os::unix::fs::symlink};
 use tresse_config::{SETTINGS, Settings};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const ALIASES: [&str; 8] = ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
+const ALIASES: [&str; 9] = ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpiCC", "mpifort", "mpif90", "mpif77"];
 const PACKAGES: [&str; 5] = ["tresse", "mpi", "mpi-c", "mpi-cxx", "mpi-fort"];
 
 /// Installs Tresse under a directory: bin, lib, include and share.

@@ -2,6 +2,7 @@
 //!
 //! Read `run.rs` for a job's life, and `runtime.rs` for how the libraries get to where programs find them.
 
+mod bench;
 mod binary;
 mod compile;
 mod doctor;
@@ -29,6 +30,7 @@ usage: tresse run [-n RANKS] PROGRAM [ARGUMENT...]    start a job (also mpiexec,
        tresse exec [--on MPI] PROGRAM [ARGUMENT...]   be one rank, under another launcher
        tresse inspect [--on MPI] PROGRAM              say what it needs, and which MPIs have that
        tresse doctor --hosts A,B,... [--json]         measure the networks between hosts
+       tresse bench --hosts A,B [--rails LIST]        time messages of each size between two hosts
        tresse status                                  say what the ranks of a live job are doing
        tresse report DIRECTORY [--html FILE]          say where the time of a traced job went
        tresse predict DIRECTORY --network NAME        say how long it would take on another network
@@ -86,6 +88,8 @@ fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
         "info" => info::info(arguments),
         "install" => install::install(arguments),
         "release" => print(runtime::RELEASE),
+        "bench" => bench::bench(arguments),
+        "bench-rank" => bench::play(),
         "inspect" => inspect::inspect(arguments),
         "cc" | "mpicc" => compile::compile(Language::C, arguments),
         "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),

@@ -16,6 +16,7 @@ mod supervise;
 pub use adapt::exec;
 pub use cluster::agent;
 pub use options::{known_flags, settings_in};
+pub use placement::Machine;
 
 use crate::{Status, hang::Watch, runtime::Runtime};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -78,9 +79,16 @@ fn start(mut options: Options, machine: &placement::Machine) -> Result<u8> {
             "{count} ranks were asked for on {host}, but one host takes at most {MAX_RANKS_PER_HOST}"
         );
     }
-    ensure!(shares.len() == 1 || settings.rails.tcp, "the job has several hosts, but --rails leaves out tcp");
+    ensure!(
+        shares.len() == 1 || settings.rails.has_network(),
+        "the job has several hosts, but --rails names no network"
+    );
     let is_here = shares.iter().all(|(host, _)| host == hosts::HERE);
     let signals = signals::Signals::catch()?;
+    if is_here && !settings.rails.is_automatic {
+        // Ranks that share memory would never notice that a rail is not there.
+        tresse_tcp::survey_fabrics(&settings, false)?;
+    }
     let failure = if is_here && (settings.rails.shared_memory || options.size() == 1) {
         run_here(&options, machine, &signals)?
     } else {

@@ -46,8 +46,8 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The rails to use, of shm and tcp. With tcp alone, ranks of one host use it too.
-    rails: Rails = rails("shm,tcp"),
+    /// The rails to use, of shm, tcp, verbs and ofi:PROVIDER. Without shm, ranks of one host use the others.
+    rails: Rails = rails("auto"),
     /// Names or subnets that other hosts may connect to, such as eth0,10.1.0.0/16. Unset, all.
     interfaces: Vec<InterfaceChoice> = interfaces(""),
     /// A range of ports to listen on, such as 50000-50100. Unset, any.
@@ -76,6 +76,8 @@ settings! {
     name_dir: Option<PathBuf> = optional(""),
     /// The libpmix to load under a PMIx launcher. Unset, that of the launcher's daemon.
     pmix_library: Option<String> = optional(""),
+    /// The libfabric to load.
+    ofi_library: String = text("libfabric.so.1"),
     /// The C compiler.
     cc: String = text("cc"),
     /// The C++ compiler.

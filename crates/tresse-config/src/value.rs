@@ -5,10 +5,21 @@ use std::{net::IpAddr, ops::RangeInclusive, time::Duration};
 /// A parser's error says what it expected.
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rails {
     pub shared_memory: bool,
     pub tcp: bool,
+    pub verbs: bool,
+    /// Providers of libfabric.
+    pub ofi: Vec<String>,
+    /// Any fabric whose hardware is there is used too.
+    pub is_automatic: bool,
+}
+
+impl Rails {
+    pub fn has_network(&self) -> bool {
+        self.tcp || self.verbs || !self.ofi.is_empty()
+    }
 }
 
 /// What the launcher does when every rank is blocked for good.
@@ -62,10 +73,19 @@ pub(crate) fn on_deadlock(text: &str) -> Parsed<OnDeadlock> {
 }
 
 pub(crate) fn rails(text: &str) -> Parsed<Rails> {
-    let lower = text.to_lowercase();
-    let has = |name| items(&lower).any(|item| item == name);
-    let is_known = items(&lower).all(|item| ["shm", "tcp"].contains(&item)) && items(&lower).count() > 0;
-    is_known.then(|| Rails { shared_memory: has("shm"), tcp: has("tcp") }).ok_or("shm, tcp or both, with a comma")
+    const EXPECTED: &str = "auto, or some of shm, tcp, verbs and ofi:PROVIDER, with commas";
+    let mut rails = Rails::default();
+    for item in items(&text.to_lowercase()) {
+        match item.split_once(':').unwrap_or((item, "")) {
+            ("auto", "") => (rails.shared_memory, rails.tcp, rails.is_automatic) = (true, true, true),
+            ("shm", "") => rails.shared_memory = true,
+            ("tcp", "") => rails.tcp = true,
+            ("verbs", "") => rails.verbs = true,
+            ("ofi", provider) if !provider.is_empty() => rails.ofi.push(provider.into()),
+            _ => return Err(EXPECTED),
+        }
+    }
+    (rails != Rails::default()).then_some(rails).ok_or(EXPECTED)
 }
 
 pub(crate) fn interfaces(text: &str) -> Parsed<Vec<InterfaceChoice>> {

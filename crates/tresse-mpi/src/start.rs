@@ -62,12 +62,13 @@ impl Start<'_> {
         if !spans_hosts && (settings.rails.shared_memory || *size == 1) {
             return Ok(None);
         }
-        require!(settings.rails.tcp, ARG, "the job has several hosts, but TRESSE_RAILS leaves out tcp");
+        require!(settings.rails.has_network(), ARG, "the job has several hosts, but TRESSE_RAILS names no network");
+        let seat = self.locals.binary_search(&self.rank).unwrap_or(0);
         let has_neighbors = settings.rails.shared_memory && self.locals.len() > 1;
         Connected::open(
             settings,
             Peer(self.rank),
-            Some((*size, self.all_gather)),
+            Some((*size, seat, self.all_gather)),
             spans_hosts,
             has_neighbors,
             self.fail,
@@ -77,24 +78,25 @@ impl Start<'_> {
 }
 
 impl Connected {
-    /// Without a `job`, it knows no peer until those of another job are introduced.
+    /// `job` is its size, this rank's seat on its host, and the launcher. Without one, it knows no peer until those of another job are introduced.
     pub fn open(
         settings: &Settings,
         me: Peer,
-        job: Option<(u32, AllGather)>,
+        job: Option<(u32, usize, AllGather)>,
         spans_hosts: bool,
         has_neighbors: bool,
         fail: fn(Error) -> !,
     ) -> Result<Self> {
         let open = || -> io::Result<_> {
-            let post = Post::open(settings, Role::Rank, spans_hosts)?;
-            let (card, ranks) = (post.card(), job.map_or(0, |(size, _)| size as usize));
-            let cards = job.map_or(Ok(vec![card.clone()]), |(_, all_gather)| all_gather(&card))?;
+            let post = Post::open_in_seat(settings, Role::Rank, spans_hosts, job.map_or(0, |(_, seat, _)| seat))?;
+            let (card, ranks) = (post.card(), job.map_or(0, |(size, ..)| size as usize));
+            let cards = job.map_or(Ok(vec![card.clone()]), |(.., all_gather)| all_gather(&card))?;
             let directory = Arc::new(Directory::new(&cards)?);
             let tcp = Tcp::new(post, directory.clone(), ranks)?;
             Ok((tcp.watch()?, tcp, directory, card))
         };
-        let (watch, tcp, directory, card) = open().map_err(|cause| error!(OTHER, "cannot set up TCP: {cause}"))?;
+        let (watch, tcp, directory, card) =
+            open().map_err(|cause| error!(OTHER, "cannot set up the network: {cause}"))?;
         let report = move |report| match report {
             Report::Note(note) => _ = io::Write::write_all(&mut io::stderr(), format!("tresse: {note}\n").as_bytes()),
             Report::Fatal(message) => fail(error!(OTHER, "{message}")),

@@ -18,6 +18,8 @@ pub struct Route {
     pub name: String,
     /// It goes through gateways, and is tried only where no other works.
     pub is_detour: bool,
+    /// A fabric joins the same hosts, and is given time to make the first connection.
+    pub is_second_choice: bool,
 }
 
 impl Route {
@@ -67,6 +69,21 @@ pub trait Wire {
 
     /// Writes as much of `head` and then of the contiguous `body` as there is room for, and returns how much.
     fn write(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize>;
+
+    /// Whether `lend` may go on reading a body on this path after it has returned.
+    fn lends(&self, _path: PathId) -> bool {
+        false
+    }
+
+    /// As `write`, but the body must stay as it is until the peer has it, or the path is closed.
+    fn lend(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize> {
+        self.write(path, head, body)
+    }
+
+    /// Whether the last `read_in_place` goes on writing to its buffer. Only a further one, or a close, ends that.
+    fn is_placing(&mut self, _path: PathId) -> bool {
+        false
+    }
 
     /// Reads what has come, and returns how much. The end of the stream is an error.
     fn read(&mut self, path: PathId, into: &mut [u8]) -> io::Result<usize>;

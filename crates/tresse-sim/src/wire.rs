@@ -36,6 +36,7 @@ impl Wire for SimulatedWire {
 
     fn routes(&mut self, peer: Peer) -> Vec<Route> {
         let route = |(index, is_detour): (usize, &bool)| Route {
+            is_second_choice: false,
             name: format!("rail {index} of {}", peer.0),
             is_detour: *is_detour,
         };

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 use std::{fs, io, os::fd::OwnedFd};
 use tresse_config::{InterfaceChoice, Settings};
+use tresse_fabric::{Adapter, Label, Survey};
 use x25519_dalek::{PublicKey, StaticSecret};
+
+const MOST_ADAPTERS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
@@ -36,6 +39,9 @@ pub(crate) struct Card {
     pub interfaces: Vec<Interface>,
     pub port: u16,
     pub key: [u8; 32],
+    /// Whether messages may go over TCP itself, and the fabrics that they may take, the nearest first.
+    pub has_tcp: bool,
+    pub adapters: Vec<Label>,
 }
 
 impl Address {
@@ -91,16 +97,32 @@ pub fn networks_of_this_host() -> Vec<(IpAddr, IpAddr)> {
     addresses.map(|address| (address.0, address.network().0)).collect()
 }
 
+/// The fabrics of this host that the settings allow. Those that run on IP keep to loopback unless the job `spans_hosts`.
+pub fn survey_fabrics(settings: &Settings, spans_hosts: bool) -> io::Result<Survey> {
+    let names = if spans_hosts {
+        interfaces(&settings.interfaces)?.into_iter().map(|it| it.name).collect()
+    } else {
+        vec!["lo".into()]
+    };
+    tresse_fabric::survey(settings, &names).map_err(io::Error::other)
+}
+
 /// A station that listens, but does not know the others yet.
 pub struct Post {
     pub(crate) card: Card,
     pub(crate) secret: StaticSecret,
     pub(crate) listener: OwnedFd,
+    pub(crate) adapters: Vec<Adapter>,
 }
 
 impl Post {
     /// Unless the job `spans_hosts`, only loopback is listened on.
     pub fn open(settings: &Settings, role: Role, spans_hosts: bool) -> io::Result<Self> {
+        Self::open_in_seat(settings, role, spans_hosts, 0)
+    }
+
+    /// `seat` is a rank's place on its host. The first says which fabrics cannot be used.
+    pub fn open_in_seat(settings: &Settings, role: Role, spans_hosts: bool, seat: usize) -> io::Result<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let interfaces = if spans_hosts { interfaces(&settings.interfaces)? } else { Vec::new() };
         if spans_hosts && interfaces.is_empty() && !settings.interfaces.is_empty() {
@@ -109,13 +131,31 @@ impl Post {
             let present = list(self::interfaces(&[])?.into_iter().map(|interface| interface.name).collect());
             return Err(io::Error::other(format!("{host} has none of the interfaces {chosen}; it has {present}")));
         }
+        let Survey { adapters, passed_over } = match role {
+            Role::Rank => survey_fabrics(settings, spans_hosts)
+                .map_err(|cause| io::Error::other(format!("on {host}, {cause}")))?,
+            // An agent only forwards, with whatever it has.
+            Role::Agent if interfaces.len() < 2 => Survey::default(),
+            Role::Agent | Role::NamedGateway => survey_fabrics(settings, spans_hosts).unwrap_or_default(),
+        };
+        if role == Role::Rank && adapters.is_empty() && !settings.rails.tcp {
+            return Err(io::Error::other(format!("{host} has no rail left: {}", passed_over.join("; "))));
+        }
+        for cause in passed_over.iter().filter(|_| role == Role::Rank && seat == 0) {
+            let _ =
+                io::Write::write_all(&mut io::stderr(), format!("tresse: {host} goes on without {cause}\n").as_bytes());
+        }
+        let node = (adapters.len() > 1).then(tresse_fabric::own_node).flatten();
+        let adapters: Vec<Adapter> =
+            tresse_fabric::choose(adapters, node, seat).into_iter().take(MOST_ADAPTERS).collect();
         let (listener, port) = socket::listen(settings.ports.clone(), spans_hosts)?;
         let secret = StaticSecret::from(socket::random::<32>());
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone());
         let stack = blake3::hash(format!("{boot}{:?}", fs::read_link("/proc/self/ns/net").ok()).as_bytes());
         let stack = std::array::from_fn(|index| stack.as_bytes()[index]);
-        let card = Card { role, host, stack, interfaces, port, key: PublicKey::from(&secret).to_bytes() };
-        Ok(Self { card, secret, listener })
+        let (key, labels) = (PublicKey::from(&secret).to_bytes(), adapters.iter().map(|it| it.label.clone()).collect());
+        let card = Card { role, host, stack, interfaces, port, key, has_tcp: settings.rails.tcp, adapters: labels };
+        Ok(Self { card, secret, listener, adapters })
     }
 
     pub fn card(&self) -> Vec<u8> {

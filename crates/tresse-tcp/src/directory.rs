@@ -20,6 +20,8 @@ pub(crate) struct Station {
     pub host: usize,
     pub port: u16,
     pub key: [u8; 32],
+    pub has_tcp: bool,
+    adapters: Vec<tresse_fabric::Label>,
 }
 
 #[derive(Clone)]
@@ -38,6 +40,10 @@ pub(crate) struct Way {
     pub name: String,
     pub station: usize,
     pub addresses: Vec<SocketAddr>,
+    /// The fabric to move to: the dialler's adapter, and the station's.
+    pub adapters: Option<[u8; 2]>,
+    /// It may stay on TCP, if that fabric has failed before.
+    pub is_fabric_optional: bool,
 }
 
 /// Stations are numbered as the ranks are. The agents follow, and then the ranks of any other job that is joined.
@@ -47,6 +53,12 @@ pub struct Directory {
     by_id: FxHashMap<StationId, usize>,
     hosts: Vec<Host>,
     members: FxHashMap<Address, Vec<usize>>,
+}
+
+impl Way {
+    fn plain(name: String, station: usize, addresses: Vec<SocketAddr>) -> Self {
+        Self { name, station, addresses, adapters: None, is_fabric_optional: false }
+    }
 }
 
 pub(crate) fn id_of(key: &[u8; 32]) -> StationId {
@@ -67,7 +79,7 @@ impl Directory {
     fn with_cards(self, cards: Vec<Card>) -> Self {
         let Self { mut hosts, mut stations, mut by_id, .. } = self;
         let mut by_stack: FxHashMap<_, usize> = hosts.iter().map(|host| host.stack).zip(0..).collect();
-        for Card { role, host: name, stack, interfaces, port, key } in cards {
+        for Card { role, host: name, stack, interfaces, port, key, has_tcp, adapters } in cards {
             let index = stations.len();
             let host = *by_stack.entry(stack).or_insert_with(|| {
                 hosts.push(Host { name, stack, interfaces: Vec::new(), networks: Vec::new(), gateway: (index, role) });
@@ -80,7 +92,7 @@ impl Directory {
                 hosts[host].interfaces = interfaces;
             }
             by_id.insert(id_of(&key), index);
-            stations.push(Station { host, port, key });
+            stations.push(Station { host, port, key, has_tcp, adapters });
         }
         let addresses = |host: &Host| host.interfaces.iter().flat_map(|it| it.addresses.clone()).collect::<Vec<_>>();
         let mut owners = FxHashMap::<IpAddr, usize>::default();
@@ -141,15 +153,40 @@ impl Directory {
         let (here, Station { host, port, .. }) = (self.stations[from].host, &self.stations[to]);
         if here == *host {
             let addresses = vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), *port)];
-            return vec![Way { name: format!("loopback at {}", addresses[0]), station: to, addresses }];
+            return vec![Way::plain(format!("loopback at {}", addresses[0]), to, addresses)];
         }
         let way = |interface: &Interface| {
             let foreign = interface.addresses.iter().filter(|address| !self.owns(here, address.0));
             let addresses: Vec<SocketAddr> = foreign.map(|address| SocketAddr::new(address.0, *port)).collect();
             let name = format!("{} of {} at {}", interface.name, self.hosts[*host].name, addresses.first()?.ip());
-            Some(Way { name, station: to, addresses })
+            Some(Way::plain(name, to, addresses))
         };
         self.hosts[*host].interfaces.iter().filter_map(way).collect()
+    }
+
+    fn addresses(&self, from: usize, to: usize) -> Vec<SocketAddr> {
+        self.direct_ways(from, to).into_iter().flat_map(|way| way.addresses).collect()
+    }
+
+    /// One for each pair of their adapters. Any network that joins the two serves to set it up.
+    pub(crate) fn fabric_ways(&self, from: usize, to: usize) -> Vec<Way> {
+        let (theirs, host) = (&self.stations[to].adapters, self.host_name(to));
+        let way = |(own, other): (usize, usize)| Way {
+            adapters: Some([own as u8, other as u8]),
+            ..Way::plain(format!("{} of {host}", theirs[other].name), to, self.addresses(from, to))
+        };
+        tresse_fabric::pair(&self.stations[from].adapters, theirs).into_iter().map(way).collect()
+    }
+
+    /// One step of a chain, on a fabric if the two share one.
+    pub(crate) fn leg(&self, from: usize, to: usize) -> Way {
+        let plain = || Way::plain(String::new(), to, self.addresses(from, to));
+        let way = self.fabric_ways(from, to).into_iter().next().unwrap_or_else(plain);
+        Way {
+            name: format!("the way through {}", self.host_name(to)),
+            is_fabric_optional: self.stations[from].has_tcp,
+            ..way
+        }
     }
 
     /// How many hops each host is from `to`, if they do not pass through `avoided`.
@@ -192,12 +229,7 @@ impl Directory {
         // Both ends choose alike, and different pairs differently.
         hosts.sort_by_key(|host| (!is_named(host), (host + from + to) % self.hosts.len()));
         hosts.dedup();
-        let way = |host: usize| {
-            let station = self.hosts[host].gateway.0;
-            let addresses = self.direct_ways(from, station).into_iter().flat_map(|way| way.addresses).collect();
-            Way { name: format!("the way through {}", self.hosts[host].name), station, addresses }
-        };
-        hosts.into_iter().take(MOST_GATEWAYS).map(way).collect()
+        hosts.into_iter().take(MOST_GATEWAYS).map(|host| self.leg(from, self.hosts[host].gateway.0)).collect()
     }
 }
 
@@ -214,7 +246,16 @@ mod tests {
                 addresses: vec![Address(address.parse().unwrap(), 24)],
             };
             let interfaces = addresses.enumerate().map(interface).collect();
-            Card { role: Role::Rank, host: (*name).into(), stack: [number; 16], interfaces, port: 1, key: [number; 32] }
+            Card {
+                role: Role::Rank,
+                host: (*name).into(),
+                stack: [number; 16],
+                interfaces,
+                port: 1,
+                key: [number; 32],
+                has_tcp: true,
+                adapters: Vec::new(),
+            }
         };
         Directory::default().with_cards((0..).zip(hosts).map(card).collect())
     }

@@ -6,14 +6,15 @@
 //! 1. The dialler sends a [`Hello`].
 //! 2. The other end sends 16 random bytes and its proof.
 //! 3. The dialler sends its proof.
-//! 4. A gateway goes on with [`REACHED`], and then [`OPEN`] or [`REFUSED`].
+//! 4. If the hello has asked for a fabric, the connection moves there; see `switchboard/upgrade.rs`.
+//! 5. A gateway goes on with [`REACHED`], and then [`OPEN`] or [`REFUSED`].
 
 use crate::directory::StationId;
 use tresse_rail::wire::Purpose;
 use x25519_dalek::{PublicKey, StaticSecret};
 
 /// The last two bytes are the version of all that follows on the connection.
-const MAGIC: [u8; 8] = *b"tresse\x01\x00";
+const MAGIC: [u8; 8] = *b"tresse\x02\x00";
 pub(crate) const HELLO_LEN: usize = 64;
 pub(crate) const NONCE_LEN: usize = 16;
 pub(crate) const PROOF_LEN: usize = blake3::OUT_LEN;
@@ -23,8 +24,17 @@ pub(crate) const REFUSED: u8 = b'X';
 /// The most gateways in one chain.
 pub(crate) const MOST_HOPS: u8 = 32;
 
+/// A fabric between the two ends of a connection: each one's adapter, and a number that picks one of its ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Hop {
+    pub dialler: u8,
+    pub dialled: u8,
+    pub variant: u16,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
+    pub hop: Option<Hop>,
     /// The two ends of this connection.
     pub dialler: StationId,
     pub dialled: StationId,
@@ -39,7 +49,9 @@ pub(crate) struct Hello {
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
-        let flags = [u8::from(self.purpose == Purpose::Extra), self.hops, 0, 0, 0, 0, 0, 0];
+        let hop = |Hop { dialler, dialled, variant }| [1, dialler, dialled, variant as u8, (variant >> 8) as u8];
+        let [has_hop, from, to, low, high] = self.hop.map(hop).unwrap_or_default();
+        let flags = [u8::from(self.purpose == Purpose::Extra), self.hops, 0, has_hop, from, to, low, high];
         let words = [MAGIC, self.dialler, self.dialled, self.origin, self.destination, flags];
         [words.as_flattened(), &self.nonce].concat()
     }
@@ -51,16 +63,21 @@ impl Hello {
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (words, nonce) = bytes.split_last_chunk()?;
-        let (
-            [MAGIC, dialler, dialled, origin, destination, [extra @ 0..2, hops @ 0..=MOST_HOPS, 0, 0, 0, 0, 0, 0]],
-            [],
-        ) = words.as_chunks()
+        let ([MAGIC, dialler, dialled, origin, destination, [extra @ 0..2, hops @ 0..=MOST_HOPS, 0, hop @ ..]], []) =
+            words.as_chunks()
         else {
             return None;
         };
         let purpose = if *extra == 1 { Purpose::Extra } else { Purpose::Shared };
         let (dialler, dialled, origin, destination) = (*dialler, *dialled, *origin, *destination);
-        Some(Self { dialler, dialled, origin, destination, purpose, hops: *hops, nonce: *nonce })
+        let hop = match *hop {
+            [0, 0, 0, 0, 0] => None,
+            [1, dialler, dialled, low, high] => {
+                Some(Hop { dialler, dialled, variant: u16::from_le_bytes([low, high]) })
+            }
+            _ => return None,
+        };
+        Some(Self { hop, dialler, dialled, origin, destination, purpose, hops: *hops, nonce: *nonce })
     }
 }
 
@@ -87,7 +104,8 @@ mod tests {
     fn a_fuzzed_hello_is_refused_or_read_exactly() {
         let (ids, nonce) = ([[1; 8], [2; 8], [3; 8], [4; 8]], [5; 16]);
         let [dialler, dialled, origin, destination] = ids;
-        let hello = Hello { dialler, dialled, origin, destination, purpose: Purpose::Extra, hops: 2, nonce };
+        let hop = Some(Hop { dialler: 1, dialled: 2, variant: 300 });
+        let hello = Hello { hop, dialler, dialled, origin, destination, purpose: Purpose::Extra, hops: 2, nonce };
         assert_eq!((Hello::decode(&hello.encode()), hello.encode().len()), (Some(hello), HELLO_LEN));
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..50_000 {

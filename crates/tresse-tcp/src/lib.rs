@@ -1,4 +1,5 @@
 //! The wire between hosts: TCP connections that prove they belong to the job, and gateways that splice them.
+//! A connection may then move to a fabric.
 //! It knows nothing of packets.
 //!
 //! Each rank, and each of the launcher's agents, is a *station*: it opens a [`Post`], and gives its card to the others
@@ -8,12 +9,13 @@ mod card;
 mod directory;
 mod gateway;
 mod handshake;
+mod line;
 pub mod meeting;
 mod socket;
 mod switchboard;
 mod wire;
 
-pub use card::{Post, Role, networks_of_this_host};
+pub use card::{Post, Role, networks_of_this_host, survey_fabrics};
 pub use directory::Directory;
 pub use gateway::Gateway;
 pub use switchboard::answers;

@@ -126,7 +126,11 @@ pub(crate) fn write(socket: &OwnedFd, head: &[u8], body: &Buffer) -> io::Result<
     Ok(count(result)?.unwrap_or(0))
 }
 
-fn closed() -> io::Error {
+pub(crate) fn has_ended(socket: &OwnedFd) -> bool {
+    !matches!(net::recv(socket, &mut [0; 1], net::RecvFlags::PEEK), Ok((1, _)) | Err(Errno::AGAIN | Errno::INTR))
+}
+
+pub(crate) fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")
 }
 

@@ -1,11 +1,11 @@
 //! A rank's connections.
 
 use crate::directory::{Directory, Way};
-use crate::switchboard::{Errand, Identity, Signal, Switchboard};
-use crate::{Gateway, Post, socket};
+use crate::switchboard::{Errand, Greeting, Identity, Signal, Switchboard};
+use crate::{Gateway, Post, line::Line};
 use rustc_hash::FxHashMap;
 use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
-use std::net::SocketAddr;
+
 use std::os::fd::OwnedFd;
 use std::{io, sync::Arc, time::Duration};
 use tresse_layout::Buffer;
@@ -19,7 +19,7 @@ const STREAK: u32 = 8;
 const SURVEY_INTERVAL: Seconds = 15e-6;
 
 struct Connection {
-    socket: OwnedFd,
+    line: Line,
     awaits_room: bool,
 }
 
@@ -32,6 +32,8 @@ pub struct Tcp {
     /// The last connection that the kernel found ready, and how many times in a row.
     streak: (PathId, u32),
     favourite: Option<PathId>,
+    /// How many of the connections are on fabrics.
+    streams: usize,
     last_survey: Seconds,
     timer: OwnedFd,
     gateway: Option<Gateway>,
@@ -55,6 +57,7 @@ impl Tcp {
             guests: Vec::new(),
             streak: (PathId(0), 0),
             favourite: None,
+            streams: 0,
             last_survey: 0.0,
             timer: time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
             gateway: None,
@@ -67,19 +70,29 @@ impl Tcp {
 
     /// Makes [`Watch::arrivals`] cover every connection, until the next poll.
     pub fn prepare_for_sleep(&mut self) {
+        self.watch_favourite();
+        self.switchboard.fabrics.arm();
+    }
+
+    fn watch_favourite(&mut self) {
         self.streak.1 = 0;
-        if let Some((path, Ok(socket))) = self.favourite.take().map(|path| (path, self.socket(path))) {
-            self.switchboard.remember(socket, path.0).expect("the kernel watches what it has watched before");
+        if let Some((path, Some(connection))) = self.favourite.take().map(|path| (path, self.connections.get(&path))) {
+            self.switchboard
+                .remember(&connection.line.socket, path.0)
+                .expect("the kernel watches what it has watched before");
         }
     }
 
     fn note_ready(&mut self, path: PathId) {
+        if let Some(connection) = self.connections.get_mut(&path).filter(|it| it.line.stream.is_some()) {
+            return connection.line.note_socket_ready();
+        }
         if self.favourite.is_some() {
-            self.prepare_for_sleep();
+            self.watch_favourite();
         }
         self.streak = (path, if self.streak.0 == path { self.streak.1 + 1 } else { 1 });
         if let Some(connection) = self.connections.get(&path).filter(|it| self.streak.1 >= STREAK && !it.awaits_room) {
-            self.switchboard.forget(&connection.socket);
+            self.switchboard.forget(&connection.line.socket);
             self.favourite = Some(path);
         }
     }
@@ -112,21 +125,44 @@ impl Tcp {
     fn ways(&self, peer: Peer) -> Vec<Way> {
         let (Identity { directory, station: me, .. }, other) = (&self.switchboard.identity, self.station_of(peer));
         let detours = if other < self.ranks { directory.detours(*me, other, true) } else { Vec::new() };
-        directory.direct_ways(*me, other).into_iter().chain(detours).collect()
+        let on_tcp = directory
+            .direct_ways(*me, other)
+            .into_iter()
+            .filter(|_| [*me, other].iter().all(|it| directory.station(*it).has_tcp));
+        directory.fabric_ways(*me, other).into_iter().chain(on_tcp).chain(detours).collect()
     }
 
     /// The route by which this rank would dial back.
-    fn route_of(&self, peer: Peer, dialler: usize, address: Option<SocketAddr>) -> usize {
+    fn route_of(&self, peer: Peer, &Greeting { dialler, address, hop, .. }: &Greeting) -> usize {
         let (ways, source) = (self.ways(peer), address.map(|address| address.ip().to_canonical()));
         let has_source = |way: &Way| way.addresses.iter().any(|address| Some(address.ip()) == source);
-        let exact = ways.iter().position(|way| way.station == dialler && has_source(way));
-        let alike =
-            ways.iter().position(|way| (way.station == self.station_of(peer)) == (dialler == self.station_of(peer)));
+        let adapters = hop.map(|hop| [hop.dialled, hop.dialler]);
+        let exact = ways
+            .iter()
+            .position(|way| way.station == dialler && way.adapters == adapters && (hop.is_some() || has_source(way)));
+        let alike = ways.iter().position(|way| {
+            if dialler == self.station_of(peer) {
+                way.station == dialler && way.adapters == adapters
+            } else {
+                way.station != self.station_of(peer)
+            }
+        });
         exact.or(alike).unwrap_or(0)
     }
 
+    fn add(&mut self, token: u64, line: Line) -> PathId {
+        self.streams += usize::from(line.stream.is_some());
+        self.connections.insert(PathId(token), Connection { line, awaits_room: false });
+        PathId(token)
+    }
+
+    fn accept(&mut self, greeting: Greeting) -> Option<Event> {
+        let (peer, purpose) = (self.peer_at(greeting.errand.origin)?, greeting.errand.purpose);
+        let route = self.route_of(peer, &greeting);
+        Some(Event::Accepted { path: self.add(greeting.token, greeting.line), peer, route, purpose })
+    }
+
     fn translate(&mut self, signal: Signal) -> Option<Event> {
-        let connection = |socket| Connection { socket, awaits_room: false };
         Some(match signal {
             Signal::Ready(token) => {
                 self.note_ready(PathId(token));
@@ -134,31 +170,40 @@ impl Tcp {
             }
             Signal::Reached(call) => Event::Reached(PathId(call)),
             Signal::Failed(call, cause) => Event::Failed(PathId(call), cause),
-            Signal::Connected(call, socket) => {
-                self.connections.insert(PathId(call), connection(socket));
-                Event::Opened(PathId(call))
-            }
-            Signal::Greeted { socket, errand, .. }
+            Signal::Stirred(token) => self.connections.get(&PathId(token)).map(|_| Event::Readable(PathId(token)))?,
+            Signal::Connected(call, line) => Event::Opened(self.add(call, line)),
+            Signal::Greeted(greeting @ Greeting { errand, .. })
                 if errand.destination != self.switchboard.identity.station || self.peer_at(errand.origin).is_none() =>
             {
-                self.switchboard.forget(&socket);
+                self.switchboard.forget(&greeting.line.socket);
                 if self.gateway.is_none() {
                     self.gateway = Gateway::spawn(self.switchboard.identity.clone(), None).ok();
                 }
-                self.gateway.as_ref()?.take_over(socket, errand);
+                self.gateway.as_ref()?.take_over(greeting);
                 return None;
             }
-            Signal::Greeted { token, socket, errand, dialler, address } => {
-                let (path, peer) = (PathId(token), self.peer_at(errand.origin)?);
-                self.connections.insert(path, connection(socket));
-                Event::Accepted { path, peer, route: self.route_of(peer, dialler, address), purpose: errand.purpose }
+            Signal::Greeted(greeting) => {
+                self.switchboard.answer(greeting).and_then(|greeting| self.accept(greeting))?
             }
+            Signal::Answered(greeting) => self.accept(greeting)?,
         })
     }
 
     #[inline]
-    fn socket(&self, path: PathId) -> io::Result<&OwnedFd> {
-        Ok(&self.connections.get(&path).ok_or(io::ErrorKind::NotConnected)?.socket)
+    fn line(&mut self, path: PathId) -> io::Result<(&mut crate::line::Fabrics, &Line)> {
+        Ok((&mut self.switchboard.fabrics, &self.connections.get(&path).ok_or(io::ErrorKind::NotConnected)?.line))
+    }
+
+    #[inline]
+    fn send(&mut self, path: PathId, head: &[u8], body: &Buffer, may_lend: bool) -> io::Result<usize> {
+        let connection = self.connections.get_mut(&path).ok_or(io::ErrorKind::NotConnected)?;
+        let written = self.switchboard.fabrics.write(&connection.line, head, body, may_lend)?;
+        let awaits_room = written < head.len() + body.len() && connection.line.stream.is_none();
+        if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
+            self.watch_favourite();
+            self.switchboard.watch(&self.connections[&path].line.socket, path.0, true, awaits_room)?;
+        }
+        Ok(written)
     }
 }
 
@@ -170,10 +215,13 @@ impl Wire for Tcp {
     }
 
     fn routes(&mut self, peer: Peer) -> Vec<Route> {
-        self.ways(peer)
-            .into_iter()
-            .map(|way| Route { name: way.name, is_detour: way.station != self.station_of(peer) })
-            .collect()
+        let (ways, station) = (self.ways(peer), self.station_of(peer));
+        let has_fabric = ways.iter().any(|way| way.station == station && way.adapters.is_some());
+        let route = |way: Way| {
+            let is_detour = way.station != station;
+            Route { name: way.name, is_detour, is_second_choice: has_fabric && !is_detour && way.adapters.is_none() }
+        };
+        ways.into_iter().map(route).collect()
     }
 
     fn describe(&self, peer: Peer) -> String {
@@ -197,43 +245,58 @@ impl Wire for Tcp {
     #[inline]
     fn poll(&mut self, now: Seconds, events: &mut Vec<Event>) {
         events.extend(self.favourite.map(Event::Readable));
-        if self.favourite.is_some() && now - self.last_survey < SURVEY_INTERVAL {
-            return;
+        let needs_no_kernel = self.favourite.is_some() || (self.streams > 0 && self.streams == self.connections.len());
+        if needs_no_kernel && now - self.last_survey < SURVEY_INTERVAL {
+            self.switchboard.poll_fabrics();
+        } else {
+            self.last_survey = now;
+            self.switchboard.poll(Some(Duration::ZERO));
         }
-        self.last_survey = now;
-        self.switchboard.poll(Some(Duration::ZERO));
-        let mut signals = std::mem::take(&mut self.switchboard.signals);
-        events.extend(signals.drain(..).filter_map(|signal| self.translate(signal)));
-        self.switchboard.signals = signals;
+        if !self.switchboard.signals.is_empty() {
+            let mut signals = std::mem::take(&mut self.switchboard.signals);
+            events.extend(signals.drain(..).filter_map(|signal| self.translate(signal)));
+            // Answering one may have made another.
+            events.extend(
+                std::mem::replace(&mut self.switchboard.signals, signals)
+                    .into_iter()
+                    .filter_map(|it| self.translate(it)),
+            );
+        }
     }
 
     #[inline]
     fn write(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize> {
-        let connection = self.connections.get_mut(&path).ok_or(io::ErrorKind::NotConnected)?;
-        let written = socket::write(&connection.socket, head, body)?;
-        let awaits_room = written < head.len() + body.len();
-        if std::mem::replace(&mut connection.awaits_room, awaits_room) != awaits_room {
-            self.prepare_for_sleep();
-            self.switchboard.watch(self.socket(path)?, path.0, true, awaits_room)?;
-        }
-        Ok(written)
+        self.send(path, head, body, false)
+    }
+
+    fn lends(&self, path: PathId) -> bool {
+        self.connections.get(&path).is_some_and(|connection| connection.line.stream.is_some())
+    }
+
+    fn lend(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize> {
+        self.send(path, head, body, true)
+    }
+
+    fn is_placing(&mut self, path: PathId) -> bool {
+        self.line(path).is_ok_and(|(fabrics, line)| fabrics.is_placing(line))
     }
 
     #[inline]
     fn read(&mut self, path: PathId, into: &mut [u8]) -> io::Result<usize> {
-        socket::read(self.socket(path)?, into)
+        self.line(path).and_then(|(fabrics, line)| fabrics.read(line, into))
     }
 
     fn read_in_place(&mut self, path: PathId, into: &Buffer) -> io::Result<usize> {
-        socket::read_in_place(self.socket(path)?, into)
+        self.line(path).and_then(|(fabrics, line)| fabrics.read_in_place(line, into))
     }
 
     fn close(&mut self, path: PathId) {
         self.favourite.take_if(|favourite| *favourite == path);
-        match self.connections.remove(&path) {
-            Some(connection) => self.switchboard.forget(&connection.socket),
-            None => self.switchboard.hang_up(path.0),
-        }
+        let Some(Connection { line, .. }) = self.connections.remove(&path) else {
+            return self.switchboard.hang_up(path.0);
+        };
+        self.streams -= usize::from(line.stream.is_some());
+        self.switchboard.close(&line);
     }
 
     fn poll_at(&mut self, moment: Option<Seconds>) {

@@ -83,6 +83,7 @@ impl Prober {
             self.last_busy = Instant::now();
         }
         if self.last_busy.elapsed() > SPIN {
+            self.wire.prepare_for_sleep();
             let _ =
                 poll(&mut [PollFd::new(&self.watch.arrivals, PollFlags::IN)], Timespec::try_from(SPIN).ok().as_ref());
         } else {
@@ -118,6 +119,8 @@ impl Prober {
         let start = Instant::now();
         while !bytes.is_empty() {
             bytes = &bytes[self.wire.write(path, bytes, &Buffer::EMPTY)?..];
+            // A fabric has room again only after a poll.
+            (!bytes.is_empty()).then(|| self.step());
             if start.elapsed() > PATIENCE {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "large packets get no answer; do the MTUs agree?"));
             }
@@ -175,7 +178,7 @@ impl Prober {
         let blank = |route: String, is_detour: bool| Finding {
             from: from.clone(),
             to: far.clone(),
-            rail: "tcp".into(),
+            rail: route.split(' ').next().and_then(|name| name.split_once(':')).map_or("tcp", |(kind, _)| kind).into(),
             interface: route.split(' ').next().filter(|_| !is_detour).map(Into::into),
             route,
             is_detour,

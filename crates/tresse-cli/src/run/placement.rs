@@ -53,6 +53,8 @@ pub struct Machine {
     processors: Vec<Processor>,
     /// As many, or fewer under a cgroup's quota.
     pub usable_cores: usize,
+    /// The NUMA nodes that have a fabric's adapter.
+    attached: std::collections::BTreeSet<usize>,
 }
 
 impl Processor {
@@ -80,11 +82,12 @@ impl Machine {
             (0..CpuSet::MAX_CPU).filter(|number| mask.is_set(*number)).map(Processor::inspect).collect();
         Ok(Self {
             usable_cores: std::thread::available_parallelism().map_or(processors.len(), usize::from),
+            attached: tresse_fabric::adapter_nodes(),
             processors,
         })
     }
 
-    /// The processors of each such unit, with near ones next to each other.
+    /// The processors of each such unit, with near ones next to each other, and those beside an adapter first.
     fn units(&self, unit: Unit) -> Vec<Vec<usize>> {
         let depth = [Unit::None, Unit::Socket, Unit::Numa, Unit::Core, Unit::Thread]
             .iter()
@@ -94,7 +97,11 @@ impl Machine {
         for &Processor { number, socket, numa, core } in &self.processors {
             units.entry([socket, numa, core, number][..depth].to_vec()).or_default().push(number);
         }
-        units.into_values().collect()
+        let is_attached =
+            |number: &usize| self.processors.iter().any(|it| it.number == *number && self.attached.contains(&it.numa));
+        let mut units: Vec<_> = units.into_values().collect();
+        units.sort_by_cached_key(|unit| !is_attached(&unit[0]));
+        units
     }
 
     pub fn place(&self, ranks: usize, binding: &Binding) -> Result<Vec<Place>> {
@@ -122,8 +129,23 @@ impl Machine {
     }
 }
 
+impl Machine {
+    /// For a user: each NUMA node's processors.
+    pub fn topology(&self) -> Vec<String> {
+        let line = |unit: Vec<usize>| {
+            let first =
+                self.processors.iter().find(|it| it.number == unit[0]).map_or((0, 0), |it| (it.numa, it.socket));
+            format!("NUMA node {} of socket {} has processors {}", first.0, first.1, list(&unit))
+        };
+        self.units(Unit::Numa).into_iter().map(line).collect()
+    }
+}
+
+fn list(place: &[usize]) -> String {
+    place.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+}
+
 pub fn describe(place: Option<&[usize]>) -> String {
-    let list = |place: &[usize]| place.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
     place.map_or("is not bound".to_owned(), |place| format!("is bound to processors {}", list(place)))
 }
 
@@ -135,7 +157,7 @@ mod tests {
     fn machine(usable_cores: usize) -> Machine {
         let processor =
             |number: usize| Processor { number, socket: number % 4 / 2, numa: number % 4 / 2, core: number % 2 };
-        Machine { processors: (0..8).map(processor).collect(), usable_cores }
+        Machine { processors: (0..8).map(processor).collect(), usable_cores, attached: Default::default() }
     }
 
     #[test]
@@ -149,6 +171,13 @@ mod tests {
         for (usable_cores, ranks) in [(8, 1), (8, 9), (2, 2)] {
             assert_eq!(machine(usable_cores).share(ranks), vec![None; ranks]);
         }
+    }
+
+    #[test]
+    fn ranks_that_do_not_fill_the_machine_start_beside_its_adapter() {
+        let machine = Machine { attached: [1].into(), ..machine(8) };
+        let places = machine.place(2, &Binding { unit: Some(Unit::Core), per_rank: None }).unwrap();
+        assert_eq!(places, [Some(vec![2, 6]), Some(vec![3, 7])]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod adapter;
 mod applications;
 mod cluster;
 mod endings;
+mod fabrics;
 mod hangs;
 mod harness;
 mod install;
