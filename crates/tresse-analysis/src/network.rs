@@ -12,6 +12,8 @@ pub struct Link {
     pub bandwidth: f64,
     /// How many bytes an idle link lets through at once. Only links that software shapes have any.
     pub burst: f64,
+    /// How long a short message keeps its sender's processor, and its receiver's.
+    pub overheads: [f64; 2],
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -31,7 +33,7 @@ pub struct Preset {
 
 /// What TCP carries of Ethernet's line rate: 1,448 bytes in each frame of 1,538.
 const fn ethernet(microseconds: f64, gigabits: f64) -> Link {
-    Link { latency: microseconds * 1e-6, bandwidth: gigabits * 125e6 * 1448.0 / 1538.0, burst: 0.0 }
+    Link::new(microseconds * 1e-6, gigabits * 125e6 * 1448.0 / 1538.0)
 }
 
 pub const PRESETS: [Preset; 7] = [
@@ -42,21 +44,27 @@ pub const PRESETS: [Preset; 7] = [
     Preset { name: "100g", link: ethernet(10.0, 100.0), source: "IEEE 802.3ba's rate; a latency typical of TCP" },
     Preset {
         name: "infiniband",
-        link: Link { latency: 1e-6, bandwidth: 24.5e9, burst: 0.0 },
+        link: Link::new(1e-6, 24.5e9),
         source: "the IBTA's rate for 4x HDR, less headers; a latency typical of MPI",
     },
     Preset {
         name: "myrinet",
-        link: Link { latency: 5e-6, bandwidth: 250e6, burst: 0.0 },
+        link: Link::new(5e-6, 250e6),
         source: "Myricom's own figures for programs on its links of 2 Gbit/s",
     },
 ];
 
 impl Link {
-    pub const IDEAL: Self = Self { latency: 0.0, bandwidth: f64::INFINITY, burst: 0.0 };
+    pub const IDEAL: Self = Self::new(0.0, f64::INFINITY);
+
+    /// Each end is taken to be busy for a quarter of the latency, and at most for a system call's time.
+    pub const fn new(latency: f64, bandwidth: f64) -> Self {
+        Self { latency, bandwidth, burst: 0.0, overheads: [(latency / 4.0).min(2.5e-6); 2] }
+    }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, ..self }
+        let overheads = self.overheads.map(|time| time / factor.max(1.0));
+        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, overheads, ..self }
     }
 
     /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.
@@ -68,6 +76,7 @@ impl Link {
             latency_microseconds: Option<f64>,
             megabits_per_second: Option<f64>,
             burst_bytes: Option<f64>,
+            overhead_microseconds: Option<[f64; 2]>,
         }
         const FOREIGN: &str = "it is not what `tresse doctor --json` prints";
         let profile: serde_json::Value =
@@ -80,9 +89,12 @@ impl Link {
             let Some((latency, rate)) = figures.filter(|(latency, rate)| *latency >= 0.0 && *rate > 0.0) else {
                 continue;
             };
-            let link =
-                pairs.entry((route.from, route.to)).or_insert(Self { latency: f64::MAX, bandwidth: 0.0, burst: 0.0 });
-            link.latency = link.latency.min(latency * 1e-6);
+            let link = pairs.entry((route.from, route.to)).or_insert(Self::new(f64::MAX, 0.0));
+            if latency * 1e-6 < link.latency {
+                let measured = route.overhead_microseconds.map(|times| times.map(|time| time.max(0.0) * 1e-6));
+                (link.latency, link.overheads) =
+                    (latency * 1e-6, measured.unwrap_or(Self::new(latency * 1e-6, 0.0).overheads));
+            }
             link.bandwidth += rate * 125e3;
             link.burst += route.burst_bytes.unwrap_or(0.0).max(0.0);
         }
@@ -105,7 +117,7 @@ mod tests {
     #[test]
     fn a_profile_of_format_1_gives_the_sum_of_its_working_routes() {
         let link = Link::measured(include_bytes!("../tests/profile-1.json")).unwrap();
-        assert_eq!(link, Link { latency: 8e-6, bandwidth: 950.0 * 125e3, burst: 0.0 });
+        assert_eq!(link, Link::new(8e-6, 950.0 * 125e3));
         assert!(Link::measured(br#"{"version": 2}"#).unwrap_err().to_string().contains("upgrade"));
     }
 }

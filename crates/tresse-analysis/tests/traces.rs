@@ -24,8 +24,7 @@ fn study(place: &Path) -> anyhow::Result<(Report, f64)> {
         Ok(())
     })?;
     let describe = &mut |file: &str, _| file.to_owned();
-    let (report, network) =
-        (tally.report(&catalogue, describe), Network::uniform(Link { latency: 0.0, bandwidth: 1e3, burst: 0.0 }));
+    let (report, network) = (tally.report(&catalogue, describe), Network::uniform(Link::new(0.0, 1e3)));
     let page = page.render(&report, &tally, &program.sweep(network, &catalogue), &catalogue, describe);
     assert!(page.matches("</script").count() == 2 && !report.to_string().contains('\x1b'));
     export::paje(place, &mut std::io::sink(), &|_| ())?;
@@ -43,7 +42,7 @@ fn a_trace_of_version_1_opens_whole() {
         [(20, 80), (20, 20 << 19)]
     );
     assert!(report.communicators[0].name.starts_with("</script>") && report.rails[0].name.starts_with("loopback"));
-    assert_eq!((seconds as u32, report.findings.iter().any(|finding| finding.kind == "unfinished")), (5242, false));
+    assert_eq!((seconds as u32, report.findings.iter().any(|finding| finding.kind == "unfinished")), (5245, false));
 }
 
 #[test]

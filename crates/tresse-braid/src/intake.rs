@@ -43,6 +43,7 @@ pub(crate) struct Intake {
     pub consumed: u64,
     /// What the sender has been told of that.
     told: u64,
+    pub last_chunk_at: tresse_rail::wire::Seconds,
     /// Every chunk before this one has been placed, and so have the early ones.
     next_chunk: u64,
     early_chunks: BTreeSet<u64>,
@@ -286,6 +287,7 @@ impl Strand {
                 self.intake.take_frames(self.peer, prefix.number, payload, sink)?;
             }
             Kind::Chunk { header, offset } if prefix.len > 0 => {
+                self.intake.last_chunk_at = loom.now;
                 self.paths[index].reading = Reading::Chunk { prefix, header, offset: offset as usize, done: 0 };
                 return Ok(());
             }

@@ -18,6 +18,8 @@ const BURST_BYTES: usize = 32 << 10;
 const BURST_DELAY: Seconds = 150e-6;
 /// Small frames may fill a path this far beyond its window, so that they never wait for an acknowledgement.
 const HEADROOM: usize = 32 << 10;
+/// While bulk data flows both ways, acknowledgements wait behind it and come in bunches, which a window must bridge.
+const TWO_WAY_DEPTH: Seconds = 0.004;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
 
@@ -173,7 +175,8 @@ impl Strand {
     }
 
     pub fn window_of(&self, path: &Path) -> usize {
-        path.gauge.window(self.lag.get() + self.peer_lag)
+        let is_two_way = path.last_heard < self.intake.last_chunk_at + 4.0 * TWO_WAY_DEPTH;
+        path.gauge.window(self.lag.get() + self.peer_lag + if is_two_way { TWO_WAY_DEPTH } else { 0.0 })
     }
 
     /// The path on which `len` bytes would arrive soonest.

@@ -8,7 +8,7 @@ use crate::inbound::Body;
 use rustc_hash::FxHashMap;
 use tresse_rail::Peer;
 
-const BASE_ALLOWANCE: usize = 12 << 20;
+const BASE_ALLOWANCE: usize = 6 << 20;
 /// What a peer may always have waiting, so that one peer's flood does not shut out the others.
 const PEER_SHARE: usize = 64 << 10;
 /// About what a message costs beside its data, if it gets indexed.

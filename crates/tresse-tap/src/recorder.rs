@@ -113,7 +113,7 @@ pub fn leave(notes: &[Record]) {
     record(|recorder| {
         let delay = recorder.delay();
         recorder.note_thread()?;
-        notes.iter().try_for_each(|note| recorder.write(note))?;
+        notes.iter().try_for_each(|note| recorder.writer.write(note))?;
         recorder.writer.write(&Record::Leave { delay })
     });
 }

@@ -82,6 +82,47 @@ pub enum Record {
     },
 }
 
+/// The most bytes that [`Record::encode_quickly`] writes.
+pub(crate) const LONGEST_QUICK: usize = 128;
+
+#[inline(always)]
+fn put<const N: usize>(bytes: &mut [u8; LONGEST_QUICK], numbers: [u64; N]) -> Option<usize> {
+    let mut len = 0;
+    for mut number in numbers {
+        while number >= 0x80 {
+            bytes[len % LONGEST_QUICK] = number as u8 | 0x80;
+            (number, len) = (number >> 7, len + 1);
+        }
+        bytes[len % LONGEST_QUICK] = number as u8;
+        len += 1;
+    }
+    Some(len)
+}
+
+impl Record {
+    /// The commonest records as postcard would write them, in a fifth of the time. Returns the length.
+    #[inline(always)]
+    pub(crate) fn encode_quickly(&self, out: &mut [u8; LONGEST_QUICK]) -> Option<usize> {
+        let signed = |number: i32| u64::from(((number << 1) ^ (number >> 31)) as u32);
+        match *self {
+            Self::Enter { delay, site } => put(out, [2, delay, site.into()]),
+            Self::Leave { delay } => put(out, [3, delay]),
+            Self::Send { comm, rank, tag, bytes, mode, request } => {
+                put(out, [7, comm.into(), rank.into(), tag.into(), bytes, mode as u64, request.into()])
+            }
+            Self::Receive { comm, request } => put(out, [8, comm.into(), request.into()]),
+            Self::Collective { comm, pattern, root, bytes, request } => {
+                put(out, [9, comm.into(), pattern as u64, signed(root), bytes, request.into()])
+            }
+            Self::Done { request, source, tag, bytes } => {
+                put(out, [10, request.into(), signed(source), signed(tag), bytes])
+            }
+            Self::Idle => put(out, [14]),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Standard,
@@ -119,4 +160,28 @@ pub struct Packet {
     pub waited: u64,
     pub is_resent: bool,
     pub is_forwarded: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_encoding_is_postcards() {
+        for (long, short) in [(0, 0), (127, -1), (128, 64), (1 << 40, i32::MIN), (u64::MAX, i32::MAX)] {
+            let (word, mut bytes) = (long as u32, [0; LONGEST_QUICK]);
+            for record in [
+                Record::Enter { delay: long, site: word },
+                Record::Leave { delay: long },
+                Record::Send { comm: word, rank: 1, tag: 2, bytes: long, mode: Mode::Buffered, request: 3 },
+                Record::Receive { comm: word, request: 1 },
+                Record::Collective { comm: 1, pattern: Pattern::Barrier, root: short, bytes: long, request: word },
+                Record::Done { request: word, source: short, tag: -2, bytes: long },
+                Record::Idle,
+            ] {
+                let len = record.encode_quickly(&mut bytes).unwrap();
+                assert_eq!(bytes[..len], postcard::to_stdvec(&record).unwrap(), "{record:?}");
+            }
+        }
+    }
 }

@@ -63,11 +63,25 @@ impl Writer {
     /// After an error, the file is whole up to the record before, and nothing more may be written.
     #[inline(always)]
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
-        match postcard::to_slice(record, &mut self.stage[self.staged..]) {
-            Ok(bytes) => self.staged += bytes.len(),
-            Err(_) => return self.write_after_stage(record),
-        }
+        let Some(len) = self.stage[self.staged..].first_chunk_mut().and_then(|room| record.encode_quickly(room)) else {
+            return self.write_any(record);
+        };
+        self.note_staged(len);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn note_staged(&mut self, len: usize) {
+        self.staged += len;
         self.set(word::WRITTEN, self.moved + self.staged as u64);
+    }
+
+    #[inline(never)]
+    fn write_any(&mut self, record: &Record) -> io::Result<()> {
+        match postcard::to_slice(record, &mut self.stage[self.staged..]).map(|bytes| bytes.len()) {
+            Ok(len) => self.note_staged(len),
+            Err(_) => self.write_after_stage(record)?,
+        }
         Ok(())
     }
 

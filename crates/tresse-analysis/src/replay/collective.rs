@@ -19,15 +19,19 @@ pub struct Rounds<'a> {
 impl Rounds<'_> {
     /// All of these messages start together.
     fn round(&mut self, messages: impl Iterator<Item = (usize, usize, f64)>) {
-        let starts = self.clocks.to_vec();
+        let (starts, mut arrivals) = (self.clocks.to_vec(), Vec::new());
         for (from, to, bytes) in messages {
             let (sender, receiver) = (self.members[from], self.members[to]);
             let is_long = bytes > super::run::EAGER_LIMIT;
             let latency = self.links.latency(sender, receiver);
             let start = if is_long { (starts[from] + latency).max(starts[to]) + latency } else { starts[from] };
             let arrival = self.links.carry(sender, receiver, bytes, start);
-            let free = if is_long { arrival + latency } else { start + self.links.overhead(sender, receiver) };
-            (self.clocks[from], self.clocks[to]) = (self.clocks[from].max(free), self.clocks[to].max(arrival));
+            let free = self.clocks[from] + self.links.send_overhead(sender, receiver);
+            self.clocks[from] = if is_long { self.clocks[from].max(arrival + latency) } else { free };
+            arrivals.push((sender, to, arrival));
+        }
+        for (sender, to, arrival) in arrivals {
+            self.clocks[to] = self.links.taken(sender, self.members[to], arrival, self.clocks[to]);
         }
     }
 

@@ -3,11 +3,11 @@
 use crate::network::{Link, Network};
 
 /// Between the ranks of one host.
-const SHARED_MEMORY: Link = Link { latency: 0.3e-6, bandwidth: 8e9, burst: 0.0 };
+const SHARED_MEMORY: Link = Link::new(0.3e-6, 8e9);
 /// The bytes a second at which a host hands a burst to a shaped link.
 const BURST_RATE: f64 = 2.5e9;
-/// A send keeps its rank for half of the latency, and at most for this long.
-const LONGEST_OVERHEAD: f64 = 2.5e-6;
+/// What goes with each message: Tresse's headers, and those of TCP, IP and Ethernet.
+const HEADERS: f64 = 118.0;
 
 pub struct Links {
     network: Network,
@@ -40,21 +40,32 @@ impl Links {
         (hosts, hosts.map(|host| host / self.hosts_per_island))
     }
 
-    pub fn latency(&self, from: u32, to: u32) -> f64 {
+    /// The slowest link between two ranks.
+    fn link(&self, from: u32, to: u32) -> &Link {
+        let Network { link, between, .. } = &self.network;
         match self.places(from, to) {
-            ([here, there], _) if here == there => SHARED_MEMORY.latency.min(self.network.link.latency),
-            (_, [here, there]) if here == there => self.network.link.latency,
-            _ => self.network.link.latency.max(self.network.between.latency),
+            ([here, there], _) if here == there && SHARED_MEMORY.latency < link.latency => &SHARED_MEMORY,
+            (_, [here, there]) if here != there && between.latency > link.latency => between,
+            _ => link,
         }
     }
 
-    pub fn overhead(&self, from: u32, to: u32) -> f64 {
-        LONGEST_OVERHEAD.min(self.latency(from, to) / 2.0)
+    pub fn latency(&self, from: u32, to: u32) -> f64 {
+        self.link(from, to).latency
+    }
+
+    pub fn send_overhead(&self, from: u32, to: u32) -> f64 {
+        self.link(from, to).overheads[0]
+    }
+
+    /// When a receiver that has been free since `free` is done with a message. If it was waiting, that is its arrival.
+    pub fn taken(&self, from: u32, to: u32, arrival: f64, free: f64) -> f64 {
+        arrival.max(free + self.link(from, to).overheads[1])
     }
 
     /// When bytes that start now have all arrived.
     pub fn carry(&mut self, from: u32, to: u32, bytes: f64, now: f64) -> f64 {
-        let (hosts, islands) = self.places(from, to);
+        let ((hosts, islands), bytes) = (self.places(from, to), bytes + HEADERS);
         let mut through = match hosts[0] == hosts[1] {
             true => now + bytes / SHARED_MEMORY.bandwidth,
             false => queue(self.network.link, &mut self.hosts, hosts[0], hosts[1], bytes, now),
@@ -70,13 +81,13 @@ impl Links {
 mod tests {
     use super::*;
 
-    const LINK: Link = Link { latency: 1.0, bandwidth: 10.0, burst: 0.0 };
+    const LINK: Link = Link::new(1.0, 20.0);
 
     #[test]
     fn ranks_that_share_a_link_take_turns_and_others_do_not() {
         let both = |network| {
             let mut links = Links::new(network, 4);
-            [links.carry(0, 2, 100.0, 0.0), links.carry(1, 3, 100.0, 0.0), links.carry(2, 0, 100.0, 0.0)]
+            [(0, 2), (1, 3), (2, 0)].map(|(from, to)| links.carry(from, to, 200.0 - HEADERS, 0.0))
         };
         let apart = Network::uniform(LINK);
         assert_eq!(both(apart), [11.0, 11.0, 11.0]);

@@ -102,8 +102,8 @@ impl<'a> Run<'a> {
                     self.post(script.posts[self.runners[rank as usize].posts - 1], clock);
                     Some(clock)
                 }
-                Step::Sent(message) => self.end_of(message, true),
-                Step::Received(message) => self.end_of(message, false),
+                Step::Sent(message) => self.end_of(message, true, clock),
+                Step::Received(message) => self.end_of(message, false, clock),
                 Step::Join(part) => {
                     self.join(script.parts[part as usize], clock);
                     Some(clock)
@@ -138,7 +138,7 @@ impl<'a> Run<'a> {
             Flight::Posted(posted) => self.launch(number, posted.max(now + latency) + latency),
             _ => self.flights[number as usize] = Flight::Offered(now + latency),
         }
-        now + self.links.overhead(message.from, message.to)
+        now + self.links.send_overhead(message.from, message.to)
     }
 
     fn post(&mut self, number: u32, now: f64) {
@@ -156,15 +156,14 @@ impl<'a> Run<'a> {
     }
 
     /// `None` if that is not known yet. What has no other end in the trace takes no time.
-    fn end_of(&self, number: u32, is_send: bool) -> Option<f64> {
+    fn end_of(&self, number: u32, is_send: bool, now: f64) -> Option<f64> {
         let Some(message) = self.program.messages.get(number as usize).filter(|message| message.has_send) else {
             return Some(0.0);
         };
         match self.flights[number as usize] {
             _ if is_send && !self.needs_receive(number) => Some(0.0),
-            Flight::Arrives(arrival) => {
-                Some(arrival + if is_send { self.links.latency(message.to, message.from) } else { 0.0 })
-            }
+            Flight::Arrives(arrival) if is_send => Some(arrival + self.links.latency(message.to, message.from)),
+            Flight::Arrives(arrival) => Some(self.links.taken(message.from, message.to, arrival, now)),
             _ => None,
         }
     }

@@ -34,6 +34,8 @@ pub struct Finding {
     pub megabits_per_second: Option<f64>,
     /// What an idle route lets through ahead of that rate, as links that software shapes do.
     pub burst_bytes: Option<f64>,
+    /// How long a short message keeps the processor that sends it, and the one that receives it.
+    pub overhead_microseconds: Option<[f64; 2]>,
     pub error: Option<String>,
 }
 
@@ -46,6 +48,8 @@ pub struct Prober {
     /// The path being measured: whether it is open, and how many answers have come.
     own: Option<(PathId, io::Result<bool>, usize)>,
     last_busy: Instant,
+    /// How long the last step took.
+    step_time: Duration,
 }
 
 impl Prober {
@@ -58,11 +62,12 @@ impl Prober {
             bytes: vec![0; 1 << 20],
             own: None,
             last_busy: Instant::now(),
+            step_time: Duration::ZERO,
         })
     }
 
     fn step(&mut self) {
-        let mut events = Vec::new();
+        let (mut events, start) = (Vec::new(), Instant::now());
         self.wire.poll(self.wire.now(), &mut events);
         for event in events {
             match (event, &mut self.own) {
@@ -82,6 +87,7 @@ impl Prober {
             }
             self.last_busy = Instant::now();
         }
+        self.step_time = start.elapsed();
         if self.last_busy.elapsed() > SPIN {
             self.wire.prepare_for_sleep();
             let _ =
@@ -144,17 +150,18 @@ impl Prober {
         Ok(most)
     }
 
-    /// Seconds one way, bytes a second, and the bytes of a burst.
-    fn time(&mut self, path: PathId) -> io::Result<[f64; 3]> {
+    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send and of a receive.
+    fn time(&mut self, path: PathId) -> io::Result<[f64; 5]> {
         let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
         while times.len() < 3 || start.elapsed() < LATENCY_TIME {
             let asked = Instant::now();
-            self.send(path, &[1])?;
+            let sending = self.send(path, &[1]).map(|()| asked.elapsed())?;
             self.wait_for(times.len() + 1)?;
-            times.push(asked.elapsed());
+            times.push([asked.elapsed(), sending, self.step_time]);
         }
-        times.sort_unstable();
-        let (round_trip, before) = (times[times.len() / 2].as_secs_f64(), times.len());
+        let before = times.len();
+        let [round_trip, sending, receiving] =
+            [0, 1, 2].map(|part| times.select_nth_unstable_by_key(before / 2, |it| it[part]).1[part].as_secs_f64());
         let block = [&[0; BLOCK - 1][..], &[1]].concat();
         let (start, mut sent, mut answered, mut halfway) = (Instant::now(), 0, 0, None);
         while start.elapsed() < BANDWIDTH_TIME || halfway.is_none_or(|(_, then)| answered < then + 2) {
@@ -170,7 +177,7 @@ impl Prober {
         // The start is left out, since a shaped link lets a burst through.
         let (since, then) = halfway.unwrap_or((start, 0));
         let rate = ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64();
-        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?])
+        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?, sending, receiving])
     }
 
     pub fn measure(&mut self, to: u32) -> Vec<Finding> {
@@ -185,6 +192,7 @@ impl Prober {
             latency_microseconds: None,
             megabits_per_second: None,
             burst_bytes: None,
+            overhead_microseconds: None,
             error: None,
         };
         let mut findings = Vec::new();
@@ -193,7 +201,8 @@ impl Prober {
                 (self.wire.dial(Peer(to), index, Purpose::Extra), blank(route.name, route.is_detour));
             self.own = Some((path, Ok(false), 0));
             match self.time(path) {
-                Ok([latency, rate, burst]) => {
+                Ok([latency, rate, burst, sending, receiving]) => {
+                    finding.overhead_microseconds = Some([sending * 1e6, receiving * 1e6]);
                     finding.burst_bytes = Some(burst.round());
                     (finding.latency_microseconds, finding.megabits_per_second) =
                         (Some(latency * 1e6), Some(rate * 8e-6))

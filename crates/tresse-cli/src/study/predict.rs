@@ -72,7 +72,7 @@ fn link(name: &str) -> Result<Link> {
         return Link::measured(&json);
     }
     if let Some((first, second)) = name.split_once(',') {
-        return Ok(Link { latency: latency(first)?, bandwidth: bandwidth(second)?, burst: 0.0 });
+        return Ok(Link::new(latency(first)?, bandwidth(second)?));
     }
     let names = PRESETS.map(|preset| preset.name);
     let guess = tresse_config::nearest(name, names).map(|near| format!("did you mean {near}? "));
@@ -87,7 +87,10 @@ impl Options {
         };
         let (latency, bandwidth) =
             (given(self.latency, |link| link.latency)?, given(self.bandwidth, |link| link.bandwidth)?);
-        let link = Link { latency, bandwidth, burst: self.network.map_or(0.0, |link| link.burst) };
+        let link = self
+            .network
+            .filter(|_| self.latency.is_none())
+            .map_or(Link::new(latency, bandwidth), |link| Link { bandwidth, ..link });
         let islands = self.islands.unwrap_or(if self.between.is_some() { 2 } else { 1 });
         Ok(Network { link, ranks_per_host: self.ranks_per_host, islands, between: self.between.unwrap_or(link) })
     }
