@@ -83,7 +83,12 @@ pub(crate) fn element_size(datatype: Handle) -> usize {
 }
 
 pub(crate) fn name_of(handle: Handle) -> CString {
-    CString::new(predefined_name(handle).unwrap_or_default()).unwrap_or_default()
+    match handle {
+        // The standard calls their other names synonyms of these.
+        LONG_LONG => c"MPI_LONG_LONG_INT".into(),
+        C_FLOAT_COMPLEX => c"MPI_C_COMPLEX".into(),
+        _ => CString::new(predefined_name(handle).unwrap_or_default()).unwrap_or_default(),
+    }
 }
 
 impl Library {

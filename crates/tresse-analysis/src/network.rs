@@ -14,6 +14,8 @@ pub struct Link {
     pub burst: f64,
     /// How long a short message keeps its sender's processor, and its receiver's.
     pub overheads: [f64; 2],
+    /// How much longer two messages take if they cross, because their ends get in each other's way.
+    pub crossing: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -59,12 +61,13 @@ impl Link {
 
     /// Each end is taken to be busy for a quarter of the latency, and at most for a system call's time.
     pub const fn new(latency: f64, bandwidth: f64) -> Self {
-        Self { latency, bandwidth, burst: 0.0, overheads: [(latency / 4.0).min(2.5e-6); 2] }
+        Self { latency, bandwidth, burst: 0.0, overheads: [(latency / 4.0).min(2.5e-6); 2], crossing: 0.0 }
     }
 
     pub fn times(self, factor: f64) -> Self {
-        let overheads = self.overheads.map(|time| time / factor.max(1.0));
-        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, overheads, ..self }
+        let (overheads, crossing) =
+            (self.overheads.map(|time| time / factor.max(1.0)), self.crossing / factor.max(1.0));
+        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, overheads, crossing, ..self }
     }
 
     /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.
@@ -77,6 +80,7 @@ impl Link {
             megabits_per_second: Option<f64>,
             burst_bytes: Option<f64>,
             overhead_microseconds: Option<[f64; 2]>,
+            exchange_microseconds: Option<f64>,
         }
         const FOREIGN: &str = "it is not what `tresse doctor --json` prints";
         let profile: serde_json::Value =
@@ -94,6 +98,8 @@ impl Link {
                 let measured = route.overhead_microseconds.map(|times| times.map(|time| time.max(0.0) * 1e-6));
                 (link.latency, link.overheads) =
                     (latency * 1e-6, measured.unwrap_or(Self::new(latency * 1e-6, 0.0).overheads));
+                let unhindered = link.latency.max(link.overheads.iter().sum());
+                link.crossing = route.exchange_microseconds.map_or(0.0, |time| (time * 1e-6 - unhindered).max(0.0));
             }
             link.bandwidth += rate * 125e3;
             link.burst += route.burst_bytes.unwrap_or(0.0).max(0.0);

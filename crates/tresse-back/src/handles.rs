@@ -23,6 +23,7 @@ pub fn expand(handle: Handle, shift: u32) -> usize {
     match PREDEFINED.get(handle.0) {
         Some(own) => own.load(Relaxed),
         None => {
+            std::hint::cold_path();
             let region = REGIONS[(handle.0 >> OFFSET_BITS) % PLACES].load(Relaxed);
             // What is no handle becomes null, for the target to refuse.
             if region == 0 { 0 } else { (((region - 1) << OFFSET_BITS) + handle.0 % (1 << OFFSET_BITS)) << shift }

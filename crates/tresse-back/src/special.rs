@@ -155,7 +155,7 @@ macro_rules! get_attr {
     )*};
 }
 
-get_attr!(comm_get_attr => Comm_get_attr, win_get_attr => Win_get_attr);
+get_attr!(comm_get_attr => Comm_get_attr, type_get_attr => Type_get_attr, win_get_attr => Win_get_attr);
 pub use {comm_create_keyval as keyval_create, comm_get_attr as attr_get};
 
 fn has_large_contents() -> bool {

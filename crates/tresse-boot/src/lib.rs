@@ -13,7 +13,7 @@ mod roster;
 pub mod wait;
 
 pub use job::{Exchange, Job, Seat};
-pub use membership::{JoinError, Membership};
+pub use membership::{JoinError, Membership, announced_size};
 pub use roster::{MAX_RANKS_PER_HOST, Stage};
 
 /// The exit status for an abort's code. A code that is not zero never reads as success.

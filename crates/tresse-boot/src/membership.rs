@@ -12,6 +12,11 @@ use std::{env, fs::File, io};
 /// Variables in which other launchers give the size of their job.
 const FOREIGN_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
+/// The size of the job as its launcher's variables give it, which needs no joining. `tresse run` sets them too.
+pub fn announced_size() -> u32 {
+    FOREIGN_SIZES.into_iter().find_map(|variable| env::var(variable).ok()?.parse().ok()).unwrap_or(1)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
     #[error("cannot reach the job's shared memory: {0}")]

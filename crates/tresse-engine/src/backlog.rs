@@ -146,7 +146,9 @@ impl Job {
 impl<R: Rail> Engine<R> {
     /// Does a job at once as far as order and room allow, and queues the rest.
     pub(crate) fn submit(&mut self, to: Peer, mut job: Job) {
-        if self.state.backlog.blocks(to) || !job.advance(&mut self.rail, to, &mut self.state.operations, &mut false) {
+        // Behind this rank's own data, a pull would make the two directions of an exchange take turns.
+        let must_wait = self.state.backlog.blocks(to) && !matches!(job, Job::Control(Control::Pull { .. }));
+        if must_wait || !job.advance(&mut self.rail, to, &mut self.state.operations, &mut false) {
             self.state.backlog.push(to, job);
         }
     }

@@ -12,17 +12,17 @@ use tresse_standard::Handle;
 pub enum Mpich {}
 
 common_blocks!(mpipriv1_: 7, mpipriv2_: 6, mpiprivc_: 1, mpifcmb5_: 1, mpifcmb9_: 1, mpifcmba_: 1);
-common_blocks!(
-    MPIR_F08_MPI_BOTTOM: 1,
-    MPIR_F08_MPI_IN_PLACE: 1,
-    MPIR_F08_MPI_STATUS_IGNORE_OBJ: 5,
-    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: 5,
-    __mpi_f08_link_constants_MOD_mpi_argv_null: 1,
-    __mpi_f08_link_constants_MOD_mpi_argvs_null: 1,
-    __mpi_f08_link_constants_MOD_mpi_buffer_automatic: 1,
-    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: 1,
-    __mpi_f08_link_constants_MOD_mpi_unweighted: 1,
-    __mpi_f08_link_constants_MOD_mpi_weights_empty: 1,
+tresse_front::copied_variables!(
+    MPIR_F08_MPI_BOTTOM: c_int = 0,
+    MPIR_F08_MPI_IN_PLACE: c_int = 0,
+    MPIR_F08_MPI_STATUS_IGNORE_OBJ: [c_int; 5] = [0; 5],
+    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [c_int; 5] = [0; 5],
+    __mpi_f08_link_constants_MOD_mpi_argv_null: u8 = 0,
+    __mpi_f08_link_constants_MOD_mpi_argvs_null: u8 = 0,
+    __mpi_f08_link_constants_MOD_mpi_buffer_automatic: c_int = 0,
+    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: c_int = 0,
+    __mpi_f08_link_constants_MOD_mpi_unweighted: c_int = 0,
+    __mpi_f08_link_constants_MOD_mpi_weights_empty: c_int = 0,
 );
 
 #[unsafe(no_mangle)]

@@ -86,10 +86,16 @@ impl Abi for OpenMpi {
     }
 
     #[inline(always)]
-    fn handle_in(_: Kind, Pointer(pointer): Pointer) -> Handle {
+    fn handle_in(kind: Kind, Pointer(pointer): Pointer) -> Handle {
         match pointer.addr() {
-            odd if odd % 2 == 1 => Handle(odd >> 1),
-            low @ ..0x10000 => Handle::invalid(low as u32),
+            odd if odd % 2 == 1 => {
+                kind.note_not_predefined();
+                Handle(odd >> 1)
+            }
+            low @ ..0x10000 => {
+                std::hint::cold_path();
+                Handle::invalid(low as u32)
+            }
             // SAFETY: the program passes a handle, and an even one is the address of an object.
             _ => unsafe { pointer.read_unaligned() },
         }

@@ -20,6 +20,16 @@ pub enum Kind {
     Win,
 }
 
+impl Kind {
+    /// Has the compiler lay out the way of a predefined handle straight. A jump costs as much as several instructions.
+    #[inline(always)]
+    pub fn note_not_predefined(self) {
+        if self != Self::Request {
+            std::hint::cold_path();
+        }
+    }
+}
+
 /// Each value in this ABI, beside the standard's.
 pub type Pairs = &'static [(c_int, c_int)];
 

@@ -60,8 +60,8 @@ impl<A: Dialect> Abi for Fortran<A> {
 #[repr(C, align(32))]
 pub struct CommonBlock<const INTEGERS: usize>(pub [c_int; INTEGERS]);
 
-/// The address of one integer of a common block.
-pub const fn member<const INTEGERS: usize>(block: *mut CommonBlock<INTEGERS>, index: usize) -> *mut c_void {
+/// The address of one integer of a common block or a variable.
+pub const fn member<Block>(block: *mut Block, index: usize) -> *mut c_void {
     block.cast::<c_int>().wrapping_add(index).cast()
 }
 

@@ -8,6 +8,7 @@
 
 mod abi;
 pub mod argument;
+pub mod attribute;
 pub mod f08;
 pub mod fortran;
 mod import;
@@ -38,7 +39,7 @@ pub mod functions {
 #[allow(non_snake_case, unused_variables, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod bindings {
     use crate::value::{self, Outer};
-    use crate::{Abi, fortran::*, functions, special};
+    use crate::{Abi, attribute, fortran::*, functions, special};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::Callback;
 
@@ -64,6 +65,15 @@ macro_rules! export {
             #[cfg(target_arch = "aarch64")]
             std::arch::naked_asm!("b {}", sym $function);
         }
+    )+};
+}
+
+/// Defines variables that executables copy, each with the very size that they expect.
+#[macro_export]
+macro_rules! copied_variables {
+    ($($name:ident: $type:ty = $zero:expr),+ $(,)?) => {$(
+        #[unsafe(no_mangle)]
+        pub static mut $name: $type = $zero;
     )+};
 }
 

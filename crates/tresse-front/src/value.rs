@@ -109,14 +109,14 @@ integers!(code_in, code_out: Combiner combiner, Comparison comparison, Distribut
     Order order, SplitType split_type, ThreadLevel thread_level, Topology topology, Typeclass typeclass, Whence whence,
     Verbosity verbosity, Binding binding, Scope scope, PvarClass pvar_class);
 macro_rules! small_negatives {
-    ($($name:ident $field:ident),*) => {$(
+    ($($name:ident $field:ident $look_up:ident),*) => {$(
         value!($name<A: Abi>: c_int => c_int,
-            |own| small_negative(const { &negatives(A::CONSTANTS.$field, true) }, own),
-            |value| small_negative(const { &negatives(A::CONSTANTS.$field, false) }, value));
+            |own| $look_up(const { &negatives(A::CONSTANTS.$field, true) }, own),
+            |value| $look_up(const { &negatives(A::CONSTANTS.$field, false) }, value));
     )*};
 }
 
-small_negatives!(Rank rank, Tag tag);
+small_negatives!(Rank rank often_negative, Tag tag seldom_negative);
 integers!(bits_in, bits_out: Amode amode, Assert assert);
 value!(Darg<A: Abi>: c_int => c_int, darg_in::<A>, darg_out::<A>);
 value!(Error<A: Abi>: c_int => c_int, error_in::<A>, |code| if code == 0 { 0 } else { error_out::<A>(code) });
@@ -166,9 +166,18 @@ const fn negatives(mut pairs: Pairs, inward: bool) -> [c_int; 4] {
     table
 }
 
+/// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
 #[inline(always)]
-fn small_negative(table: &[c_int; 4], value: c_int) -> c_int {
-    table.get(value.wrapping_add(4) as u32 as usize).copied().unwrap_or(value)
+fn often_negative(table: &[c_int; 4], value: c_int) -> c_int {
+    std::hint::select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
+}
+
+#[inline(always)]
+fn seldom_negative(table: &[c_int; 4], value: c_int) -> c_int {
+    table.get(value.wrapping_add(4) as u32 as usize).map_or(value, |translated| {
+        cold_path();
+        *translated
+    })
 }
 
 fn bits_in(pairs: Pairs, own: c_int) -> c_int {

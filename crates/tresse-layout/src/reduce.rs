@@ -33,6 +33,16 @@ macro_rules! kernel {
     };
 }
 
+impl Datatype {
+    /// What a reduction combines, if that is one kind of element and not a value with its index.
+    pub fn sole_element(&self) -> Option<Primitive> {
+        match self.signature {
+            Signature::Uniform(element) if self.pair.is_none() => Some(element),
+            _ => None,
+        }
+    }
+}
+
 impl Kernel {
     /// `None` where the operator is not defined for the type's elements, or those are not all alike.
     pub fn new(operator: Operator, datatype: &Datatype) -> Option<Self> {
@@ -70,7 +80,7 @@ impl Kernel {
         unsafe { (self.0)(out, out, next, total.len()) }
     }
 
-    fn for_element(operator: Operator, element: Primitive) -> Option<Self> {
+    pub fn for_element(operator: Operator, element: Primitive) -> Option<Self> {
         macro_rules! integer {
             ($int:ty) => {
                 match operator {
@@ -128,8 +138,8 @@ impl Kernel {
     }
 }
 
-trait Real: Copy + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
-impl<T: Copy + PartialOrd + Add<Output = T> + Sub<Output = T> + Mul<Output = T>> Real for T {}
+trait Real: Copy + PartialOrd + From<bool> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
+impl<T: Copy + PartialOrd + From<bool> + Add<Output = T> + Sub<Output = T> + Mul<Output = T>> Real for T {}
 
 fn ordered<T: Copy + PartialOrd>(operator: Operator) -> Option<Kernel> {
     match operator {
@@ -139,8 +149,12 @@ fn ordered<T: Copy + PartialOrd>(operator: Operator) -> Option<Kernel> {
     }
 }
 
+/// The logical operators are not the standard's on these, but MPICH has them.
 fn real<T: Real>(operator: Operator) -> Option<Kernel> {
     match operator {
+        Operator::And => kernel!(T, |a, b| T::from((a != T::from(false)) & (b != T::from(false)))),
+        Operator::Or => kernel!(T, |a, b| T::from((a != T::from(false)) | (b != T::from(false)))),
+        Operator::Xor => kernel!(T, |a, b| T::from((a != T::from(false)) ^ (b != T::from(false)))),
         Operator::Sum => kernel!(T, |a, b| a + b),
         Operator::Product => kernel!(T, |a, b| a * b),
         _ => ordered::<T>(operator),

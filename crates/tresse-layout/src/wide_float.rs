@@ -38,6 +38,12 @@ impl<F: Float, const SIZE: usize> Soft<F, SIZE> {
     }
 }
 
+impl<F: Float, const SIZE: usize> From<bool> for Soft<F, SIZE> {
+    fn from(truth: bool) -> Self {
+        Self::new(F::from_u128(truth.into()).value)
+    }
+}
+
 macro_rules! arithmetic {
     ($($trait:ident $method:ident),*) => {$(
         impl<F: Float, const SIZE: usize> ops::$trait for Soft<F, SIZE> {

@@ -187,6 +187,15 @@ impl Comm {
         Ok(Some(engine.send(to, selector, buffer.clone(), synchronous)?))
     }
 
+    /// Sends what `buffer` holds now. The caller may change it at once, and need not wait for anything.
+    pub(crate) fn send_copy(&self, rank: u32, tag: u32, buffer: &Buffer) -> Result<()> {
+        if self.try_send(rank, tag, buffer) { Ok(()) } else { self.send_and_forget(rank, tag, &buffer.packed()?) }
+    }
+
+    pub(crate) fn send_and_forget(&self, rank: u32, tag: u32, buffer: &Buffer) -> Result<()> {
+        self.start_send(rank, tag, buffer, false).map(|send| send.into_iter().for_each(|send| self.mpi.release(send)))
+    }
+
     #[inline(always)]
     pub fn start_receive(&self, selector: Selector, buffer: Buffer) -> Result<OperationId> {
         Ok(self.mpi.engine().receive(self.context(), selector, buffer)?)

@@ -137,12 +137,15 @@ pub fn balanced_dimensions(ranks: u32, dimensions: &mut [u32]) -> Result<()> {
     Ok(())
 }
 
-/// Tries every falling list of `count` more factors of `rest`, and keeps the one of least spread.
+/// Tries every falling list of `count` more factors of `rest`, and keeps the one of least spread. Among equals, as in
+/// MPICH, that is the one whose small factors are largest.
 fn factorize(rest: u32, count: usize, divisors: &[u32], chosen: &mut Vec<u32>, best: &mut Option<Vec<u32>>) {
     let spread = |factors: &[u32]| factors.first().zip(factors.last()).map(|(first, last)| first - last);
     if rest == 1 {
         let factors = [&chosen[..], &vec![1; count]].concat();
-        if best.as_ref().is_none_or(|best| (spread(&factors), &factors) < (spread(best), best)) {
+        let against =
+            |best: &Vec<u32>| spread(&factors).cmp(&spread(best)).then(best.iter().rev().cmp(factors.iter().rev()));
+        if best.as_ref().is_none_or(|best| against(best).is_lt()) {
             *best = Some(factors);
         }
         return;
@@ -162,7 +165,7 @@ mod tests {
     #[test]
     fn dimensions_are_as_even_as_can_be() {
         for (ranks, mut given, expected) in
-            [(72, [0, 0, 1], [9, 8, 1]), (6, [0, 3, 0], [2, 3, 1]), (360, [0; 3], [9, 8, 5]), (7, [0; 3], [7, 1, 1])]
+            [(72, [0, 0, 1], [9, 8, 1]), (6, [0, 3, 0], [2, 3, 1]), (360, [0; 3], [10, 6, 6]), (7, [0; 3], [7, 1, 1])]
         {
             super::balanced_dimensions(ranks, &mut given).unwrap();
             assert_eq!(given, expected);

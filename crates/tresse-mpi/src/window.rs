@@ -59,6 +59,8 @@ pub struct Window {
     /// The targets that have been sent something since their last flush.
     unflushed: RefCell<Vec<u32>>,
     next_tag: Cell<u32>,
+    /// Where a request is put together.
+    outbox: tresse_layout::Buffer,
     server: Option<crate::Task>,
 }
 
@@ -125,7 +127,8 @@ impl Window {
         let target = |(part, control)| Target { part, control, state: RefCell::default() };
         let (targets, (epochs, unflushed, next_tag)) =
             (parts.into_iter().zip(controls).map(target).collect(), Default::default());
-        Ok(Rc::new(Self { comm, flavor, targets, local, epochs, unflushed, next_tag, server }))
+        let outbox = tresse_layout::Buffer::scratch(server::LONGEST_REQUEST)?;
+        Ok(Rc::new(Self { comm, flavor, targets, local, epochs, unflushed, next_tag, outbox, server }))
     }
 
     pub fn comm(&self) -> &Comm {

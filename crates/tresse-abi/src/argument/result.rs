@@ -5,21 +5,40 @@ use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
 /// A place for one result. It is checked before the body runs, so that nothing is done in vain.
-pub(crate) struct Output<T>(NonNull<T>);
+pub(crate) struct Output<T> {
+    place: NonNull<T>,
+    /// What is written if the call fails.
+    fallback: Option<T>,
+}
 
 impl<T> Output<T> {
     /// # Safety
     /// The pointer must be null or valid for a write.
     #[inline(always)]
     pub unsafe fn new(pointer: *mut T, name: &'static str) -> Result<Self> {
-        NonNull::new(pointer).map(Self).ok_or_else(|| null_error(name))
+        NonNull::new(pointer).map(|place| Self { place, fallback: None }).ok_or_else(|| null_error(name))
+    }
+
+    #[inline(always)]
+    pub fn or(mut self, fallback: T) -> Self {
+        self.fallback = Some(fallback);
+        self
     }
 
     #[inline(always)]
     fn set(self, value: T) -> Result<()> {
-        // SAFETY: the promise made to `new`.
-        unsafe { self.0.write_unaligned(value) };
+        drop(self.or(value));
         Ok(())
+    }
+}
+
+impl<T> Drop for Output<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(value) = self.fallback.take() {
+            // SAFETY: the promise made to `new`.
+            unsafe { self.place.write_unaligned(value) }
+        }
     }
 }
 

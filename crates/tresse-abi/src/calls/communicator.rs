@@ -79,7 +79,8 @@ pub(super) fn add_hints(comm: &CommObject, info: Option<Info>) -> Result<()> {
         }
     }
     comm.set_service(Some(service).filter(|service| *service != Service::default()));
-    hints.into_iter().for_each(|(key, value)| comm.hints.set(key, value));
+    let is_known = |key: &CStr| [&b"mpi_"[..], b"tresse_"].iter().any(|family| key.to_bytes().starts_with(family));
+    hints.into_iter().filter(|(key, _)| is_known(key)).for_each(|(key, value)| comm.hints.set(key, value));
     Ok(())
 }
 

@@ -8,7 +8,8 @@ pub(crate) fn environment() -> Hints {
     let mut arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     let directory = std::env::current_dir().unwrap_or_default().display().to_string();
     let (command, rest) = (arguments.next().unwrap_or_default(), arguments.collect::<Vec<_>>().join(" "));
-    let hints = Hints::of([("command", command), ("argv", rest), ("wdir", directory)]);
+    let ranks = tresse_boot::announced_size().to_string();
+    let hints = Hints::of([("command", command), ("argv", rest), ("wdir", directory), ("maxprocs", ranks)]);
     hints.0.borrow_mut().retain(|(_, value)| (1..MAX_INFO_VAL as usize).contains(&value.count_bytes()));
     hints
 }

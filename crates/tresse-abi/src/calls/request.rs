@@ -166,6 +166,8 @@ pub fn waitall(
     mut statuses: Array<Status>,
 ) -> Result<()> {
     let mut reports = Reports::new(&mut statuses, count)?;
+    // The standard leaves these alone unless a request fails, but programs count on the peers, which set them.
+    reports.statuses.iter_mut().for_each(|status| status.error = standard::SUCCESS);
     let (requests, mut index) = (requests.change(count)?, 0);
     while index < requests.len() {
         if reports.error.is_none() {

@@ -15,6 +15,8 @@ pub struct Links {
     /// Until when each host's link is taken, outwards and inwards, and each island's.
     hosts: Vec<[f64; 2]>,
     islands: Vec<[f64; 2]>,
+    /// To whom each rank has last sent, and when that arrives.
+    last_sent: Vec<(u32, f64)>,
 }
 
 /// Returns when the last byte is through.
@@ -32,7 +34,9 @@ impl Links {
     pub fn new(network: Network, ranks: u32) -> Self {
         let hosts = ranks.div_ceil(network.ranks_per_host);
         let idle = vec![[f64::MIN; 2]; hosts as usize];
-        Self { network, hosts_per_island: hosts.div_ceil(network.islands).max(1), islands: idle.clone(), hosts: idle }
+        let (hosts_per_island, last_sent) =
+            (hosts.div_ceil(network.islands).max(1), vec![(0, f64::MIN); ranks as usize]);
+        Self { network, hosts_per_island, islands: idle.clone(), hosts: idle, last_sent }
     }
 
     fn places(&self, from: u32, to: u32) -> ([u32; 2], [u32; 2]) {
@@ -60,7 +64,9 @@ impl Links {
 
     /// When a receiver that has been free since `free` is done with a message. If it was waiting, that is its arrival.
     pub fn taken(&self, from: u32, to: u32, arrival: f64, free: f64) -> f64 {
-        arrival.max(free + self.link(from, to).overheads[1])
+        let (link, (partner, own_arrival)) = (self.link(from, to), self.last_sent[to as usize]);
+        let has_crossed = partner == from && (own_arrival - arrival).abs() < 0.9 * link.latency;
+        arrival.max(free + link.overheads[1]) + if has_crossed { link.crossing } else { 0.0 }
     }
 
     /// When bytes that start now have all arrived.
@@ -73,7 +79,9 @@ impl Links {
         if islands[0] != islands[1] {
             through = through.max(queue(self.network.between, &mut self.islands, islands[0], islands[1], bytes, now));
         }
-        through + self.latency(from, to)
+        let arrival = through + self.latency(from, to);
+        self.last_sent[from as usize] = (to, arrival);
+        arrival
     }
 }
 
@@ -82,6 +90,15 @@ mod tests {
     use super::*;
 
     const LINK: Link = Link::new(1.0, 20.0);
+
+    #[test]
+    fn messages_that_cross_take_longer_and_an_answer_does_not() {
+        let mut links = Links::new(Network::uniform(Link { crossing: 0.5, ..Link::new(1.0, f64::INFINITY) }), 2);
+        let [there, back] = [(0, 1), (1, 0)].map(|(from, to)| links.carry(from, to, 8.0, 0.0));
+        assert_eq!([links.taken(0, 1, there, 0.0), links.taken(1, 0, back, 0.0)], [1.5; 2]);
+        let answer = links.carry(1, 0, 8.0, there);
+        assert_eq!(links.taken(1, 0, answer, 0.0), 2.0);
+    }
 
     #[test]
     fn ranks_that_share_a_link_take_turns_and_others_do_not() {

@@ -36,6 +36,8 @@ pub struct Finding {
     pub burst_bytes: Option<f64>,
     /// How long a short message keeps the processor that sends it, and the one that receives it.
     pub overhead_microseconds: Option<[f64; 2]>,
+    /// How long it takes the two ends to send each other a short message at the same moment.
+    pub exchange_microseconds: Option<f64>,
     pub error: Option<String>,
 }
 
@@ -79,7 +81,7 @@ impl Prober {
                     (Err(cause), Some((own, state, _))) if path == *own => *state = Err(cause),
                     (Ok(len), _) => {
                         let questions = self.bytes[..len].iter().filter(|byte| **byte != 0).count();
-                        let _ = (questions > 0).then(|| self.wire.write(path, &vec![1; questions], &Buffer::EMPTY));
+                        (0..questions).for_each(|_| _ = self.wire.write(path, &[1], &Buffer::EMPTY));
                     }
                     (Err(_), _) => self.wire.close(path),
                 },
@@ -150,8 +152,20 @@ impl Prober {
         Ok(most)
     }
 
-    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send and of a receive.
-    fn time(&mut self, path: PathId) -> io::Result<[f64; 5]> {
+    /// With two questions always under way, the ends send at the same moments. `answers` have come so far.
+    fn exchange(&mut self, path: PathId, answers: &mut usize) -> io::Result<f64> {
+        let (start, before) = (self.send(path, &[1]).map(|()| Instant::now())?, *answers);
+        while *answers < before + 3 || start.elapsed() < LATENCY_TIME {
+            *answers += 1;
+            self.send(path, &[1]).and_then(|()| self.wait_for(*answers))?;
+        }
+        let time = start.elapsed().as_secs_f64() / (*answers - before) as f64;
+        *answers += 1;
+        self.wait_for(*answers).map(|_| time)
+    }
+
+    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send, a receive and an exchange.
+    fn time(&mut self, path: PathId) -> io::Result<[f64; 6]> {
         let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
         while times.len() < 3 || start.elapsed() < LATENCY_TIME {
             let asked = Instant::now();
@@ -159,9 +173,10 @@ impl Prober {
             self.wait_for(times.len() + 1)?;
             times.push([asked.elapsed(), sending, self.step_time]);
         }
-        let before = times.len();
+        let mut before = times.len();
         let [round_trip, sending, receiving] =
             [0, 1, 2].map(|part| times.select_nth_unstable_by_key(before / 2, |it| it[part]).1[part].as_secs_f64());
+        let exchange = self.exchange(path, &mut before)?;
         let block = [&[0; BLOCK - 1][..], &[1]].concat();
         let (start, mut sent, mut answered, mut halfway) = (Instant::now(), 0, 0, None);
         while start.elapsed() < BANDWIDTH_TIME || halfway.is_none_or(|(_, then)| answered < then + 2) {
@@ -177,7 +192,7 @@ impl Prober {
         // The start is left out, since a shaped link lets a burst through.
         let (since, then) = halfway.unwrap_or((start, 0));
         let rate = ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64();
-        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?, sending, receiving])
+        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?, sending, receiving, exchange])
     }
 
     pub fn measure(&mut self, to: u32) -> Vec<Finding> {
@@ -193,6 +208,7 @@ impl Prober {
             megabits_per_second: None,
             burst_bytes: None,
             overhead_microseconds: None,
+            exchange_microseconds: None,
             error: None,
         };
         let mut findings = Vec::new();
@@ -201,7 +217,8 @@ impl Prober {
                 (self.wire.dial(Peer(to), index, Purpose::Extra), blank(route.name, route.is_detour));
             self.own = Some((path, Ok(false), 0));
             match self.time(path) {
-                Ok([latency, rate, burst, sending, receiving]) => {
+                Ok([latency, rate, burst, sending, receiving, exchange]) => {
+                    finding.exchange_microseconds = Some(exchange * 1e6);
                     finding.overhead_microseconds = Some([sending * 1e6, receiving * 1e6]);
                     finding.burst_bytes = Some(burst.round());
                     (finding.latency_microseconds, finding.megabits_per_second) =

@@ -7,7 +7,7 @@ use std::{fs, process::Command};
 /// Starts a job of some ranks.
 pub type Launch<'a> = &'a dyn Fn(usize, &[&str]) -> Command;
 
-fn on_open_mpi(ranks: usize, words: &[&str]) -> Command {
+pub fn on_open_mpi(ranks: usize, words: &[&str]) -> Command {
     isolated(
         &[
             &[
@@ -32,7 +32,7 @@ fn grid(ranks: usize) -> (usize, usize) {
 }
 
 #[track_caller]
-fn assert_close(ours: &[f64], theirs: &[f64], tolerance: f64) {
+pub fn assert_close(ours: &[f64], theirs: &[f64], tolerance: f64) {
     let close = |(a, b): (&f64, &f64)| (a - b).abs() <= tolerance * b.abs().max(1.0);
     assert!(
         !ours.is_empty() && ours.len() == theirs.len() && ours.iter().zip(theirs).all(close),

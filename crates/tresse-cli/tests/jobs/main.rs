@@ -2,6 +2,7 @@
 //! `scripts/setup` installs what these need.
 
 mod abi;
+mod abuse;
 mod adapter;
 mod applications;
 mod cluster;
@@ -14,6 +15,7 @@ mod launcher;
 mod limits;
 mod network;
 mod rust_api;
+mod science;
 mod semantics;
 mod settings;
 mod site_launchers;

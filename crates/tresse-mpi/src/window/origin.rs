@@ -8,6 +8,8 @@ use tresse_layout::Buffer;
 
 /// An origin with this many operations under way to one target waits for them.
 const MOST_RUNNING: usize = 4096;
+/// Within a host, a second message costs less than copying more data than this into a request and out of it.
+const MOST_INLINE_NEARBY: usize = 512;
 
 #[derive(Default)]
 pub(super) struct TargetState {
@@ -42,23 +44,22 @@ impl Window {
 
     /// Returns the send of `data`, if that still needs its buffer.
     pub(super) fn ask(&self, rank: u32, request: &Request, data: &Buffer) -> Result<Option<OperationId>> {
-        let send = |tag, bytes: &[u8]| -> Result<()> {
-            let send = self.comm.start_send(rank, tag, &Buffer::from_bytes(bytes)?, false)?;
-            send.into_iter().for_each(|send| self.comm.mpi.release(send));
-            Ok(())
-        };
-        let encode = |request| postcard::to_extend(request, Vec::with_capacity(64)).expect("a request is plain data");
-        let mut bytes = encode(request);
-        let (head, is_inline) = (bytes.len(), bytes.len() + data.len() <= LONGEST_REQUEST);
-        if is_inline {
-            bytes.resize(head + data.len(), 0);
-            data.read(0, &mut bytes[head..]);
+        let is_far = || !self.comm.mpi.is_local(self.comm.group().peers()[rank as usize]);
+        let encode = |request| self.outbox.fill_with(|bytes| postcard::to_slice(request, bytes).map(|used| used.len()));
+        let send = |len| self.comm.send_copy(rank, REQUEST, &self.outbox.slice(0, len));
+        match encode(request) {
+            Ok(head) if head + data.len() <= LONGEST_REQUEST && (data.len() <= MOST_INLINE_NEARBY || is_far()) => {
+                self.outbox.slice(head, data.len()).copy_from(data);
+                return send(head + data.len()).map(|()| None);
+            }
+            Ok(head) => send(head)?,
+            Err(_) => {
+                let whole = postcard::to_extend(request, Vec::new()).expect("a request is plain data");
+                send(encode(&Request::Long(whole.len())).expect("a number fits"))?;
+                self.comm.send_and_forget(rank, BODY, &Buffer::from_bytes(&whole)?)?;
+            }
         }
-        if head > LONGEST_REQUEST {
-            send(REQUEST, &encode(&Request::Long(head)))?;
-        }
-        send(if head > LONGEST_REQUEST { BODY } else { REQUEST }, &bytes)?;
-        if is_inline || data.is_empty() { Ok(None) } else { self.comm.start_send(rank, BODY, data, false) }
+        if data.is_empty() { Ok(None) } else { self.comm.start_send(rank, BODY, data, false) }
     }
 
     /// Returns a task for the operation's local end, if one `is_requested` and that has not come yet.
@@ -72,13 +73,15 @@ impl Window {
         is_requested: bool,
     ) -> Result<Option<Task>> {
         let Access { rank, displacement, count, datatype } = access;
-        let place = match datatype.contiguous_offset(count).filter(|_| update.is_none()) {
+        let element = datatype.sole_element();
+        let is_just_bytes = element.is_some() || !matches!(update, Some(Update::Combine(_)));
+        let place = match datatype.contiguous_offset(count).filter(|_| is_just_bytes) {
             Some(skipped) => Place { displacement, skipped, count: datatype.bytes(count)?, datatype: None },
             None => Place { displacement, skipped: 0, count, datatype: Some(datatype.clone()) },
         };
         let (tag, receive) = result.map(|result| self.expect(rank, result)).transpose()?.unzip();
         let request = match (update, tag) {
-            (Some(update), _) => Request::Update(place, update, tag),
+            (Some(update), _) => Request::Update(place, update, element, tag),
             (None, Some(tag)) => Request::Get(place, tag),
             (None, None) => Request::Put(place),
         };
@@ -92,7 +95,12 @@ impl Window {
             self.unflushed.borrow_mut().push(rank);
         }
         state.is_unflushed |= receive.is_none() || self.flavor == Flavor::Dynamic;
-        mpi.expect_absence();
+        if operations[0].is_some()
+            || result.is_some_and(|result| result.len() > crate::EAGER_LIMIT)
+            || mpi.has_network()
+        {
+            mpi.expect_absence();
+        }
         if is_requested {
             let task = mpi.spawn(task::until(move || {
                 operations.iter_mut().for_each(|operation| _ = operation.take_if(|id| mpi.take_outcome(*id).is_some()));

@@ -1,11 +1,11 @@
 //! Does, for other ranks, what they cannot do to this rank's memory themselves. Each origin's requests are done in order.
 
 use super::memory::{Access, Local, Update};
-use crate::{ANY, Comm, Error, Mpi, OperationId, Result, Selector, Task, error, task};
+use crate::{ANY, Comm, Mpi, OperationId, Result, Selector, Task, error, task};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, rc::Rc};
-use tresse_layout::{Buffer, Datatype, Primitive};
+use tresse_layout::{Buffer, Datatype, Kernel, Primitive};
 
 /// A message that is longer is sent after a [`Request::Long`].
 pub(super) const LONGEST_REQUEST: usize = 8 << 10;
@@ -31,12 +31,13 @@ pub(super) enum Request {
     Long(usize),
     Put(Place),
     Get(Place, u32),
-    Update(Place, Update, Option<u32>),
+    /// The element is that of a place with no datatype.
+    Update(Place, Update, Option<Primitive>, Option<u32>),
     Lock {
         is_exclusive: bool,
         answer: u32,
     },
-    /// Its answer is a byte, which is 1 if an access has failed.
+    /// Its answer is empty unless an access has failed.
     Flush {
         unlocks_exclusive: Option<bool>,
         answer: u32,
@@ -61,13 +62,23 @@ pub(super) fn start(comm: Rc<Comm>, local: Rc<Local>) -> Task {
     mpi.serve(async move { server.serve().await })
 }
 
-fn garbled(_: postcard::Error) -> Error {
-    error!(OTHER, "a one-sided request makes no sense")
+/// A request, and the data that follows it.
+fn decode(message: &Buffer) -> Result<(Request, Buffer)> {
+    let found =
+        message.with_bytes(|bytes| postcard::take_from_bytes(bytes).map(|(request, rest)| (request, rest.len())));
+    let (request, rest) = found.map_err(|_| error!(OTHER, "a one-sided request makes no sense"))?;
+    Ok((request, message.slice(message.len() - rest, rest)))
+}
+
+/// `spare`, if it is long enough.
+fn room(len: usize, spare: &Buffer) -> Result<Buffer> {
+    Ok(if len <= spare.len() { spare.slice(0, len) } else { Buffer::scratch(len)? })
 }
 
 impl Server {
     async fn serve(&mut self) -> Result<()> {
-        let (inbox, mut bytes) = (Buffer::scratch(LONGEST_REQUEST)?, Vec::new());
+        let scratch = || Buffer::scratch(LONGEST_REQUEST);
+        let (inbox, spares) = (scratch()?, [scratch()?, scratch()?]);
         loop {
             let receive = self.comm.start_receive(Selector { source: ANY, tag: REQUEST }, inbox.clone())?;
             let arrived = task::until(|| {
@@ -80,34 +91,25 @@ impl Server {
                 return Ok(());
             };
             let origin = outcome.selector.source;
-            bytes.resize(outcome.len.min(outcome.room), 0);
-            inbox.read(0, &mut bytes);
-            if let Ok((Request::Long(len), _)) = postcard::take_from_bytes(&bytes) {
-                bytes = self.body(origin, len).await?.to_vec();
+            let (mut request, mut inline) = decode(&inbox.slice(0, outcome.len.min(outcome.room)))?;
+            if let Request::Long(len) = request {
+                (request, inline) = decode(&self.body(origin, Buffer::scratch(len)?).await?)?;
             }
-            let (request, inline) = postcard::take_from_bytes(&bytes).map_err(garbled)?;
-            self.obey(origin, request, inline).await?;
+            self.obey(origin, request, inline, &spares).await?;
         }
     }
 
-    async fn body(&self, origin: u32, len: usize) -> Result<Buffer> {
-        let body = Buffer::scratch(len)?;
-        let receive = self.comm.start_receive(Selector { source: origin, tag: BODY }, body.clone())?;
+    async fn body(&self, origin: u32, into: Buffer) -> Result<Buffer> {
+        let receive = self.comm.start_receive(Selector { source: origin, tag: BODY }, into.clone())?;
         task::until(|| self.mpi.take_outcome(receive)).await;
-        Ok(body)
-    }
-
-    fn answer(&self, origin: u32, tag: u32, data: &Buffer) -> Result<()> {
-        self.comm
-            .start_send(origin, tag, data, false)
-            .map(|send| send.into_iter().for_each(|send| self.mpi.release(send)))
+        Ok(into)
     }
 
     fn grant_locks(&mut self) {
         while let Some((origin, _, tag)) =
             self.waiting_locks.pop_front_if(|(_, is_exclusive, _)| self.local.control.try_lock(*is_exclusive))
         {
-            self.answer(origin, tag, &Buffer::EMPTY).unwrap_or_else(|error| self.mpi.fail(error));
+            self.comm.send_and_forget(origin, tag, &Buffer::EMPTY).unwrap_or_else(|error| self.mpi.fail(error));
         }
     }
 
@@ -130,7 +132,7 @@ impl Server {
         Ok((datatype.bytes(place.count)?, self.local.resolve(access).inspect_err(|_| self.failed.push(origin)).ok()))
     }
 
-    async fn obey(&mut self, origin: u32, request: Request, inline: &[u8]) -> Result<()> {
+    async fn obey(&mut self, origin: u32, request: Request, inline: Buffer, spares: &[Buffer; 2]) -> Result<()> {
         match request {
             Request::Long(_) => {}
             Request::Put(place) if inline.is_empty() => {
@@ -139,21 +141,32 @@ impl Server {
                 self.arriving.entry(origin).or_default().push(receive);
             }
             Request::Put(place) => {
-                self.resolve(origin, &place)?.1.into_iter().for_each(|target| target.write(0, inline))
+                self.resolve(origin, &place)?.1.into_iter().for_each(|target| target.copy_from(&inline))
             }
             Request::Get(place, tag) => {
                 let target = self.resolve(origin, &place)?.1.unwrap_or_default();
-                self.answer(origin, tag, &target)?;
+                self.comm.send_and_forget(origin, tag, &target)?;
             }
-            Request::Update(place, update, tag) => {
+            Request::Update(place, update, element, tag) => {
                 let (len, target) = self.resolve(origin, &place)?;
                 let has_body = inline.is_empty() && update != Update::Nothing;
-                let operand = if has_body { self.body(origin, len).await? } else { Buffer::from_bytes(inline)? };
-                let result = tag.map(|_| Buffer::scratch(target.as_ref().map_or(0, Buffer::len))).transpose()?;
-                if let Some((target, datatype)) = target.zip(place.datatype) {
-                    self.local.control.update(&target, update, update.kernel(&datatype)?, &operand, result.as_ref())?;
+                let operand = if has_body { self.body(origin, room(len, &spares[0])?).await? } else { inline };
+                let result = tag.map(|_| room(target.as_ref().map_or(0, Buffer::len), &spares[1])).transpose()?;
+                let kernel = match (&place.datatype, update, element) {
+                    (Some(datatype), ..) => update.kernel(datatype)?,
+                    (None, Update::Combine(operator), Some(element)) => Kernel::for_element(operator, element),
+                    _ => None,
+                };
+                if let Some(target) = target {
+                    self.local.control.update(&target, update, kernel, &operand, result.as_ref())?;
                 }
-                tag.zip(result).map_or(Ok(()), |(tag, result)| self.answer(origin, tag, &result))?;
+                match tag.zip(result) {
+                    Some((tag, result)) if result.len() <= spares[1].len() => {
+                        self.comm.send_copy(origin, tag, &result)?
+                    }
+                    Some((tag, result)) => self.comm.send_and_forget(origin, tag, &result)?,
+                    None => {}
+                }
             }
             Request::Lock { is_exclusive, answer } => self.waiting_locks.push_back((origin, is_exclusive, answer)),
             Request::Flush { unlocks_exclusive, answer } => {
@@ -165,7 +178,8 @@ impl Server {
                     self.comm.wake_neighbors();
                 }
                 let has_failed = self.failed.extract_if(.., |failed| *failed == origin).count() > 0;
-                self.answer(origin, answer, &Buffer::from_bytes(&[has_failed.into()])?)?;
+                let verdict = if has_failed { Buffer::from_bytes(&[1])? } else { Buffer::EMPTY };
+                self.comm.send_and_forget(origin, answer, &verdict)?;
             }
         }
         Ok(())

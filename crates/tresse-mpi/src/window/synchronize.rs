@@ -69,7 +69,7 @@ impl Window {
 
     /// Completes the accesses to some targets, here and there, and then gives up a lock on each if it `unlocks`.
     fn settle(&self, ranks: &[u32], unlocks_exclusive: Option<bool>) -> Result<()> {
-        let mut answers = Vec::new();
+        let mut answers = smallvec::SmallVec::<[_; 4]>::new();
         for &rank in ranks {
             let target = &self.targets[rank as usize];
             if let Some(control) = &target.control {
@@ -81,10 +81,9 @@ impl Window {
             // A get must have read its data before the lock is given up.
             unlocks_exclusive.inspect(|_| self.finish_locally(rank));
             if target.state.borrow().is_unflushed || unlocks_exclusive.is_some() {
-                let verdict = Buffer::scratch(1)?;
-                let (answer, receive) = self.expect(rank, &verdict)?;
+                let (answer, receive) = self.expect(rank, &Buffer::EMPTY)?;
                 self.ask(rank, &Request::Flush { unlocks_exclusive, answer }, &Buffer::EMPTY)?;
-                answers.push((rank, receive, verdict));
+                answers.push((rank, receive));
                 // With threads, another may flush meanwhile, and must then wait for an answer of its own.
                 target.state.borrow_mut().is_unflushed &= self.comm.mpi.lock.is_needed();
             }
@@ -94,9 +93,8 @@ impl Window {
             .filter(|rank| self.targets[**rank as usize].control.is_none())
             .for_each(|rank| self.finish_locally(*rank));
         let mut result = Ok(());
-        for (rank, receive, verdict) in answers {
-            self.comm.mpi.complete(receive);
-            if verdict.to_vec() != [0] {
+        for (rank, receive) in answers {
+            if self.comm.mpi.complete(receive).len > 0 {
                 result = Err(error!(RMA_RANGE, "an access has named memory that rank {rank} has not attached"));
             }
         }

@@ -38,6 +38,9 @@ pub trait Memory: Clone {
     /// Hints that the line of the ring's bytes at `at` will soon be written.
     fn expect_payload(&self, _at: u32) {}
 
+    /// Hints that the ring's bytes are about to be used for the first time.
+    fn expect_first_payload(&self) {}
+
     /// Hints that a cell will soon be written.
     fn expect_write(&self, _cell: u32) {}
 
@@ -64,10 +67,14 @@ struct Position {
 }
 
 impl Position {
-    /// Where a payload of `len` bytes starts in a ring of `size`, and the count of bytes after it.
+    /// Where a payload of `len` bytes starts in the ring, and the count of bytes after it.
     /// A payload is never split at the ring's end.
     #[inline]
-    fn place(self, len: usize, size: u32) -> (u32, u32) {
+    fn place(self, len: usize, memory: &impl Memory) -> (u32, u32) {
+        let size = memory.bytes();
+        if self.bytes == 0 {
+            memory.expect_first_payload();
+        }
         // A long payload starts on a page, since processors fetch ahead only within one.
         let start = self.bytes.wrapping_add(if len >= PAGE as usize { self.bytes.wrapping_neg() % PAGE } else { 0 });
         let (len, at) = ((len as u32).next_multiple_of(LINE), start & (size - 1));
@@ -95,7 +102,7 @@ impl<M: Memory> Producer<M> {
     #[inline(always)]
     pub fn try_send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let inline = len <= INLINE_CAPACITY;
-        let (at, bytes) = if inline { (0, self.written.bytes) } else { self.written.place(len, self.memory.bytes()) };
+        let (at, bytes) = if inline { (0, self.written.bytes) } else { self.written.place(len, &self.memory) };
         let next = Position { cells: self.written.cells.wrapping_add(1), bytes };
         if !self.fits(next, inline) {
             std::hint::cold_path();
@@ -197,7 +204,7 @@ impl<M: Memory> Consumer<M> {
             let len = body.len as usize;
             let payload = body.inline.get(..len).unwrap_or_else(|| {
                 let at;
-                (at, next.bytes) = self.read.place(len, self.memory.bytes());
+                (at, next.bytes) = self.read.place(len, &self.memory);
                 self.memory.payload(at, len)
             });
             (body.header, payload)

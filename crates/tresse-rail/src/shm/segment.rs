@@ -12,6 +12,7 @@ pub(super) const BOARDS_PER_RANK: usize = 256;
 const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
+const LONGEST_RING: usize = 1 << 20;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -109,7 +110,7 @@ impl Segment {
         if ranks > MAX_RANKS {
             return Err(io::Error::other(format!("a host takes at most {MAX_RANKS} ranks")));
         }
-        let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(16 << 10, 1 << 20);
+        let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(16 << 10, LONGEST_RING);
         let (ring_cells, frame_capacity) = ((ring_bytes / 1024).max(32), FRAME_CAPACITY.min(ring_bytes / 4));
         let mut seats: Box<[_]> = vec![None; peers.last().map_or(0, |last| last.index() + 1)].into();
         peers.iter().zip(0..).for_each(|(peer, seat)| seats[peer.index()] = Some(seat));
@@ -254,6 +255,17 @@ impl ring::Memory for RingMemory {
     #[inline]
     fn store_returned(&self, position: u64, order: Ordering) {
         self.control.returned.store(position, order);
+    }
+
+    /// Faulting the pages in one by one would slow each message of the first lap several times over. The shorter rings of
+    /// a large job are left alone, since most of them carry little.
+    #[cold]
+    #[inline(never)]
+    fn expect_first_payload(&self) {
+        if self.byte_count as usize == LONGEST_RING {
+            // SAFETY: the range is the ring's, and the advice changes nothing that it holds.
+            let _ = unsafe { mm::madvise(self.bytes.cast(), LONGEST_RING, Advice::LinuxPopulateWrite) };
+        }
     }
 
     #[inline(always)]

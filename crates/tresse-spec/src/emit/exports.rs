@@ -1,9 +1,10 @@
 //! The symbols of one ABI's library. `This` must name the ABI where they are included.
 
-use super::front::entry_path;
+use super::front::{entry_path, outer_signature};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
-use crate::{Abi, functions, handles};
+use crate::table::Parameter;
+use crate::{Abi, Function, functions, handles};
 
 /// What `MPI_SIZEOF` takes: each kind's name in Open MPI's symbols and in MPICH's, and its size.
 const SIZED_KINDS: [(&str, &str, u8); 12] = [
@@ -39,11 +40,12 @@ pub fn exports(abi: Abi) -> String {
     let c_names = |name: &str| format!("MPI_{name} PMPI_{name}");
     let mut exports = Vec::new();
     for function in functions() {
-        exports.push(format!(
-            "export!(tresse_front::{}::<This> => {});",
-            entry_path(&function),
-            c_names(&function.name)
-        ));
+        exports.push(match function.has("shortcut") {
+            true => in_place(&function),
+            false => {
+                format!("export!(tresse_front::{}::<This> => {});", entry_path(&function), c_names(&function.name))
+            }
+        });
         if function.in_fortran() {
             exports.push(format!(
                 "export!(tresse_front::bindings::{}::<This> => {});",
@@ -75,6 +77,11 @@ pub fn exports(abi: Abi) -> String {
         exports.push(format!("export!(tresse_front::{in_c} => {});", c_names(name)));
         exports.push(format!("export!(tresse_front::{in_fortran} => {});", fortran_names(name)));
     }
+    for part in ["class", "code", "string"] {
+        exports.push(format!(
+            "export!(tresse_front::functions::Remove_error_{part}::<This> => MPIX_Delete_error_{part});"
+        ));
+    }
     let queries = join(["cuda", "hip", "rocm", "ze"].map(|kind| format!("MPIX_Query_{kind}_support")), " ");
     exports.push(format!("export!(tresse_front::removed::has_no_gpu_support => {queries});"));
     exports.push("export!(tresse_front::removed::query_gpu_support => MPIX_GPU_query_support);".into());
@@ -101,6 +108,23 @@ pub fn exports(abi: Abi) -> String {
         exports.push(open_mpi_objects());
     }
     lines(exports)
+}
+
+/// A hot function is compiled under each of its names, which saves a jump.
+fn in_place(function: &Function) -> String {
+    let (name, signature) = (&function.name, outer_signature(function, "This"));
+    let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    let copy = |prefix| {
+        format!(
+            "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {prefix}_{name}{signature} {{\n\
+             unsafe {{ tresse_front::functions::{name}::<This>({passed}) }}\n}}"
+        )
+    };
+    let imports = "use std::ffi::{c_int, c_void};\nuse tresse_front::{Abi, value::{self, Outer}};";
+    format!(
+        "#[allow(unused_imports, clippy::all, clippy::undocumented_unsafe_blocks)]\nmod {name} {{\nuse super::This;\n{imports}\n{}}}",
+        lines(["MPI", "PMPI"].map(copy))
+    )
 }
 
 /// The spellings that Fortran compilers give to a name, and to its profiling twin.

@@ -51,6 +51,10 @@ fn binding(function: &Function, is_f08: bool) -> String {
             // Both peers give a request's callbacks the program's own variable, which they may change.
             "pointer" if function.name == "Grequest_start" => {}
             "pointer" if narrow && !reads => argument = stand_in(format!("Narrow::new({name}.cast())"), true),
+            "pointer" if parameter.name == "attribute_val" && reads => {
+                rust_type = if narrow { "*const c_int" } else { "*const isize" }.into();
+                argument = format!("attribute::from_fortran(*{name} as isize as usize) as _");
+            }
             "pointer" if narrow => (rust_type, argument) = ("*const c_int".into(), format!("*{name} as isize as _")),
             "address" if !is_f08 => argument = "&mut std::ptr::null_mut()".into(),
             "index" if parameter.length.is_some() => after.push(format!("count_from_one({name}, *outcount_);")),

@@ -36,6 +36,13 @@ pub(super) fn outer_type(parameter: &Parameter, abi: &str) -> String {
     }
 }
 
+pub(super) fn outer_signature(function: &Function, abi: &str) -> String {
+    let declared = |parameter: &Parameter| {
+        format!("{}: {}", parameter.identifier(), parameter.rust_type(&outer_type(parameter, abi)))
+    };
+    format!("({}) -> {}", join(function.parameters.iter().map(declared), ", "), function.rust_return())
+}
+
 /// An expression for the length of an array that is translated.
 pub(super) fn length(parameter: &Parameter, length: &str) -> String {
     match length {
@@ -97,11 +104,7 @@ fn translation(function: &Function) -> String {
             }
         }
     }
-    let declared = function
-        .parameters
-        .iter()
-        .map(|parameter| format!("{}: {}", parameter.identifier(), parameter.rust_type(&outer_type(parameter, "A"))));
-    let signature = format!("<A: Abi>({}) -> {}", join(declared, ", "), function.rust_return());
+    let signature = format!("<A: Abi>{}", outer_signature(function, "A"));
     let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
     let body = format!(
         "{}let code = waist::{}({});\n{}{result}",
@@ -115,7 +118,8 @@ fn translation(function: &Function) -> String {
 
 /// A hot function with a status is compiled twice, so that ignoring the status costs nothing.
 pub(super) fn define(function: &Function, signature: &str, body: &str, ignored: &str) -> String {
-    let head = format!("pub unsafe extern \"C\" fn {}{signature}", function.name);
+    let inlining = if function.has("shortcut") { "#[inline(always)]\n" } else { "" };
+    let head = format!("{inlining}pub unsafe extern \"C\" fn {}{signature}", function.name);
     if !function.has("shortcut") || !function.parameters.iter().any(|parameter| parameter.is("status")) {
         return format!("{head} {{\nunsafe {{\n{body}\n}}\n}}");
     }

@@ -98,10 +98,16 @@ fn body(function: &Function) -> String {
         // A persistent collective's hints change nothing.
         inputs.pop();
     }
-    let mut statements: Vec<String> = results
-        .iter()
-        .map(|result| format!("let {} = Output::new({0}, \"{}\")?;", result.identifier(), result.name))
-        .collect();
+    let place = |result: &Parameter| {
+        // Programs look at a new communicator or datatype to see whether the call has worked.
+        let fallback = match result.kind.name {
+            "comm" => ".or(COMM_NULL)",
+            "datatype" => ".or(tresse_standard::DATATYPE_NULL)",
+            _ => "",
+        };
+        format!("let {} = Output::new({0}, \"{}\")?{fallback};", result.identifier(), result.name)
+    };
+    let mut statements: Vec<String> = results.iter().map(place).collect();
     let (mut arguments, mut rest) = (Vec::new(), &inputs[..]);
     while let Some(first) = rest.first() {
         let group = rest.split_off(..group_length(rest)).unwrap_or_default();

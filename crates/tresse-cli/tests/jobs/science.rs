@@ -1,0 +1,72 @@
+//! Large packaged codes give on four ranks what they give on Debian's Open MPI. `scripts/test --ignored` installs them.
+
+use crate::applications::{assert_close, on_open_mpi};
+use crate::harness::*;
+use std::{fs, path::Path, process::Command};
+
+const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/science");
+
+/// Compares the numbers of the lines that have `mark`.
+fn agrees(words: &[&str], mark: &str, prepare: impl Fn(&Path)) {
+    let results = |mut command: Command| -> Vec<f64> {
+        let place = directory();
+        prepare(place.path());
+        let output = succeed(command.current_dir(&place).envs(variables()));
+        let lines = output.lines().filter(|line| line.contains(mark));
+        lines.flat_map(|line| line.split([' ', ',']).filter_map(|word| word.parse().ok())).collect()
+    };
+    assert_close(&results(job(4, words)), &results(on_open_mpi(4, words)), 1e-7);
+}
+
+fn variables() -> [(&'static str, &'static str); 2] {
+    [("OMP_NUM_THREADS", "1"), ("WM_PROJECT_DIR", "/usr/share/openfoam")]
+}
+
+fn agrees_when_built(source: &str, flags: &str) {
+    let (place, line) = (directory(), format!("mpicc.openmpi {INPUTS}/{source} -o program {flags}"));
+    succeed(Command::new("sh").args(["-c", &line]).current_dir(&place));
+    agrees(&[place.path().join("program").to_str().unwrap()], "result", |_| ());
+}
+
+#[test]
+#[ignore = "long"]
+fn hdf5() {
+    agrees(&["/usr/bin/python3", &format!("{INPUTS}/columns.py")], "result", |_| ());
+}
+
+#[test]
+#[ignore = "long"]
+fn petsc() {
+    agrees_when_built("poisson.c", "$(pkg-config --cflags --libs petsc)");
+}
+
+#[test]
+#[ignore = "long"]
+fn fftw() {
+    agrees_when_built("transform.c", "-lfftw3_mpi -lfftw3");
+}
+
+#[test]
+#[ignore = "long"]
+fn quantum_espresso() {
+    agrees(&["pw.x", "-npool", "2", "-in", &format!("{INPUTS}/silicon.in")], "!    total energy", |_| ());
+}
+
+#[test]
+#[ignore = "long"]
+fn nwchem() {
+    agrees(&["nwchem.openmpi", &format!("{INPUTS}/water.nw")], "Total MP2 energy", |_| ());
+}
+
+#[test]
+#[ignore = "long"]
+fn openfoam() {
+    agrees(&["icoFoam", "-parallel"], "Courant Number", |place| {
+        let shell = |line: &str| succeed(isolated(&["sh", "-c", line]).current_dir(place).envs(variables()));
+        shell("cp -r /usr/share/doc/openfoam-examples/examples/incompressible/icoFoam/cavity/cavity/. .");
+        let parts = "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }\n\
+                     numberOfSubdomains 4; method simple; coeffs { n (2 2 1); }\n";
+        fs::write(place.join("system/decomposeParDict"), parts).unwrap();
+        shell("blockMesh && decomposePar");
+    });
+}
