@@ -3,6 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+/// The lengths at which a profile has the time of an exchange: in one packet, in two, and in many.
+pub const EXCHANGED_BYTES: [usize; 3] = [1, 2 << 10, 16 << 10];
+
 /// Each host's link, the same in both directions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Link {
@@ -14,8 +17,8 @@ pub struct Link {
     pub burst: f64,
     /// How long a short message keeps its sender's processor, and its receiver's.
     pub overheads: [f64; 2],
-    /// How much longer two messages take if they cross, because their ends get in each other's way.
-    pub crossing: f64,
+    /// How long two messages of each of those lengths take if they cross, and their ends get in each other's way.
+    pub exchanges: [f64; 3],
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -61,13 +64,22 @@ impl Link {
 
     /// Each end is taken to be busy for a quarter of the latency, and at most for a system call's time.
     pub const fn new(latency: f64, bandwidth: f64) -> Self {
-        Self { latency, bandwidth, burst: 0.0, overheads: [(latency / 4.0).min(2.5e-6); 2], crossing: 0.0 }
+        Self { latency, bandwidth, burst: 0.0, overheads: [(latency / 4.0).min(2.5e-6); 2], exchanges: [0.0; 3] }
     }
 
     pub fn times(self, factor: f64) -> Self {
-        let (overheads, crossing) =
-            (self.overheads.map(|time| time / factor.max(1.0)), self.crossing / factor.max(1.0));
-        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, overheads, crossing, ..self }
+        let quicker = |time: f64| time / factor.max(1.0);
+        let (overheads, exchanges) = (self.overheads.map(quicker), self.exchanges.map(quicker));
+        Self { latency: self.latency / factor, bandwidth: self.bandwidth * factor, overheads, exchanges, ..self }
+    }
+
+    /// The least time that two messages take which cross.
+    pub fn exchange_time(&self, bytes: f64) -> f64 {
+        const PACKET: f64 = 1400.0;
+        let ([short, medium, long], [_, from, to]) = (self.exchanges, EXCHANGED_BYTES.map(|bytes| bytes as f64));
+        // Past the burst, the link's own rate decides.
+        let beyond = bytes.min(self.burst.max(to)) - from;
+        if bytes < PACKET { short } else { medium + (long - medium).max(0.0) * beyond / (to - from) }
     }
 
     /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.
@@ -80,7 +92,7 @@ impl Link {
             megabits_per_second: Option<f64>,
             burst_bytes: Option<f64>,
             overhead_microseconds: Option<[f64; 2]>,
-            exchange_microseconds: Option<f64>,
+            exchange_microseconds: Option<[f64; 3]>,
         }
         const FOREIGN: &str = "it is not what `tresse doctor --json` prints";
         let profile: serde_json::Value =
@@ -98,8 +110,7 @@ impl Link {
                 let measured = route.overhead_microseconds.map(|times| times.map(|time| time.max(0.0) * 1e-6));
                 (link.latency, link.overheads) =
                     (latency * 1e-6, measured.unwrap_or(Self::new(latency * 1e-6, 0.0).overheads));
-                let unhindered = link.latency.max(link.overheads.iter().sum());
-                link.crossing = route.exchange_microseconds.map_or(0.0, |time| (time * 1e-6 - unhindered).max(0.0));
+                link.exchanges = route.exchange_microseconds.unwrap_or_default().map(|time| time.max(0.0) * 1e-6);
             }
             link.bandwidth += rate * 125e3;
             link.burst += route.burst_bytes.unwrap_or(0.0).max(0.0);

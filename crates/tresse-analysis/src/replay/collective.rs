@@ -25,13 +25,13 @@ impl Rounds<'_> {
             let is_long = bytes > super::run::EAGER_LIMIT;
             let latency = self.links.latency(sender, receiver);
             let start = if is_long { (starts[from] + latency).max(starts[to]) + latency } else { starts[from] };
-            let arrival = self.links.carry(sender, receiver, bytes, start);
+            let passage = self.links.carry(sender, receiver, bytes, start);
             let free = self.clocks[from] + self.links.send_overhead(sender, receiver);
-            self.clocks[from] = if is_long { self.clocks[from].max(arrival + latency) } else { free };
-            arrivals.push((sender, to, arrival));
+            self.clocks[from] = if is_long { self.clocks[from].max(passage.arrival + latency) } else { free };
+            arrivals.push((sender, to, passage));
         }
-        for (sender, to, arrival) in arrivals {
-            self.clocks[to] = self.links.taken(sender, self.members[to], arrival, self.clocks[to]);
+        for (sender, to, passage) in arrivals {
+            self.clocks[to] = self.links.taken(sender, self.members[to], passage, self.clocks[to]);
         }
     }
 

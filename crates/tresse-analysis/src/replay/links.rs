@@ -15,8 +15,15 @@ pub struct Links {
     /// Until when each host's link is taken, outwards and inwards, and each island's.
     hosts: Vec<[f64; 2]>,
     islands: Vec<[f64; 2]>,
-    /// To whom each rank has last sent, and when that arrives.
-    last_sent: Vec<(u32, f64)>,
+    /// To whom each rank has last sent, and how that went.
+    last_sent: Vec<Option<(u32, Passage)>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Passage {
+    start: f64,
+    bytes: f64,
+    pub arrival: f64,
 }
 
 /// Returns when the last byte is through.
@@ -34,8 +41,7 @@ impl Links {
     pub fn new(network: Network, ranks: u32) -> Self {
         let hosts = ranks.div_ceil(network.ranks_per_host);
         let idle = vec![[f64::MIN; 2]; hosts as usize];
-        let (hosts_per_island, last_sent) =
-            (hosts.div_ceil(network.islands).max(1), vec![(0, f64::MIN); ranks as usize]);
+        let (hosts_per_island, last_sent) = (hosts.div_ceil(network.islands).max(1), vec![None; ranks as usize]);
         Self { network, hosts_per_island, islands: idle.clone(), hosts: idle, last_sent }
     }
 
@@ -63,15 +69,17 @@ impl Links {
     }
 
     /// When a receiver that has been free since `free` is done with a message. If it was waiting, that is its arrival.
-    pub fn taken(&self, from: u32, to: u32, arrival: f64, free: f64) -> f64 {
-        let (link, (partner, own_arrival)) = (self.link(from, to), self.last_sent[to as usize]);
-        let has_crossed = partner == from && (own_arrival - arrival).abs() < 0.9 * link.latency;
-        arrival.max(free + link.overheads[1]) + if has_crossed { link.crossing } else { 0.0 }
+    pub fn taken(&self, from: u32, to: u32, passage: Passage, free: f64) -> f64 {
+        let (link, Passage { start, bytes, arrival }) = (self.link(from, to), passage);
+        let crossed = self.last_sent[to as usize]
+            .filter(|(partner, own)| *partner == from && own.start < arrival && start < own.arrival)
+            .map_or(0.0, |(_, own)| own.start.max(start) + link.exchange_time(own.bytes.min(bytes)));
+        arrival.max(free + link.overheads[1]).max(crossed)
     }
 
-    /// When bytes that start now have all arrived.
-    pub fn carry(&mut self, from: u32, to: u32, bytes: f64, now: f64) -> f64 {
-        let ((hosts, islands), bytes) = (self.places(from, to), bytes + HEADERS);
+    /// The way of a message that starts now.
+    pub fn carry(&mut self, from: u32, to: u32, len: f64, now: f64) -> Passage {
+        let ((hosts, islands), bytes) = (self.places(from, to), len + HEADERS);
         let mut through = match hosts[0] == hosts[1] {
             true => now + bytes / SHARED_MEMORY.bandwidth,
             false => queue(self.network.link, &mut self.hosts, hosts[0], hosts[1], bytes, now),
@@ -79,9 +87,9 @@ impl Links {
         if islands[0] != islands[1] {
             through = through.max(queue(self.network.between, &mut self.islands, islands[0], islands[1], bytes, now));
         }
-        let arrival = through + self.latency(from, to);
-        self.last_sent[from as usize] = (to, arrival);
-        arrival
+        let passage = Passage { start: now, bytes: len, arrival: through + self.latency(from, to) };
+        self.last_sent[from as usize] = Some((to, passage));
+        passage
     }
 }
 
@@ -93,10 +101,10 @@ mod tests {
 
     #[test]
     fn messages_that_cross_take_longer_and_an_answer_does_not() {
-        let mut links = Links::new(Network::uniform(Link { crossing: 0.5, ..Link::new(1.0, f64::INFINITY) }), 2);
+        let mut links = Links::new(Network::uniform(Link { exchanges: [1.5; 3], ..Link::new(1.0, f64::INFINITY) }), 2);
         let [there, back] = [(0, 1), (1, 0)].map(|(from, to)| links.carry(from, to, 8.0, 0.0));
         assert_eq!([links.taken(0, 1, there, 0.0), links.taken(1, 0, back, 0.0)], [1.5; 2]);
-        let answer = links.carry(1, 0, 8.0, there);
+        let answer = links.carry(1, 0, 8.0, there.arrival);
         assert_eq!(links.taken(1, 0, answer, 0.0), 2.0);
     }
 
@@ -104,7 +112,7 @@ mod tests {
     fn ranks_that_share_a_link_take_turns_and_others_do_not() {
         let both = |network| {
             let mut links = Links::new(network, 4);
-            [(0, 2), (1, 3), (2, 0)].map(|(from, to)| links.carry(from, to, 200.0 - HEADERS, 0.0))
+            [(0, 2), (1, 3), (2, 0)].map(|(from, to)| links.carry(from, to, 200.0 - HEADERS, 0.0).arrival)
         };
         let apart = Network::uniform(LINK);
         assert_eq!(both(apart), [11.0, 11.0, 11.0]);

@@ -1,6 +1,10 @@
 //! One replay. The rank whose clock is furthest behind goes next, so links are taken in the order of time.
 
-use super::{NO_MESSAGE, Part, Program, Step, collective::Rounds, links::Links};
+use super::{
+    NO_MESSAGE, Part, Program, Step,
+    collective::Rounds,
+    links::{Links, Passage},
+};
 use crate::{Catalogue, network::Network};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BinaryHeap};
@@ -13,7 +17,7 @@ enum Flight {
     Unstarted,
     Offered(f64),
     Posted(f64),
-    Arrives(f64),
+    Arrives(Passage),
 }
 
 #[derive(Clone, Default)]
@@ -162,8 +166,8 @@ impl<'a> Run<'a> {
         };
         match self.flights[number as usize] {
             _ if is_send && !self.needs_receive(number) => Some(0.0),
-            Flight::Arrives(arrival) if is_send => Some(arrival + self.links.latency(message.to, message.from)),
-            Flight::Arrives(arrival) => Some(self.links.taken(message.from, message.to, arrival, now)),
+            Flight::Arrives(passage) if is_send => Some(passage.arrival + self.links.latency(message.to, message.from)),
+            Flight::Arrives(passage) => Some(self.links.taken(message.from, message.to, passage, now)),
             _ => None,
         }
     }

@@ -1,9 +1,11 @@
-//! Measures routes with bare connections. The far end answers each byte that is not zero with a byte.
+//! Measures routes with bare connections. The far end answers each byte that is not zero, with a message of the length that
+//! it numbers in `EXCHANGED_BYTES`, from 1.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 use std::{io, sync::Arc, thread};
+use tresse_analysis::network::EXCHANGED_BYTES;
 use tresse_layout::Buffer;
 use tresse_rail::Peer;
 use tresse_rail::wire::{Event, PathId, Purpose, Wire};
@@ -17,6 +19,8 @@ const BLOCK: usize = 64 << 10;
 const QUEUE_TIME: f64 = 0.004;
 const BURST_BLOCK: usize = 384 << 10;
 const BURST_TRIES: usize = 3;
+/// So few in a row that a shaped link lets them all through at once.
+const EXCHANGES: usize = 5;
 /// How long a rank keeps its core after it last had something to do.
 const SPIN: Duration = Duration::from_millis(2);
 
@@ -36,8 +40,8 @@ pub struct Finding {
     pub burst_bytes: Option<f64>,
     /// How long a short message keeps the processor that sends it, and the one that receives it.
     pub overhead_microseconds: Option<[f64; 2]>,
-    /// How long it takes the two ends to send each other a short message at the same moment.
-    pub exchange_microseconds: Option<f64>,
+    /// How long it takes the two ends to send each other a message at the same moment, for each of `EXCHANGED_BYTES`.
+    pub exchange_microseconds: Option<[f64; 3]>,
     pub error: Option<String>,
 }
 
@@ -80,8 +84,15 @@ impl Prober {
                     (Ok(len), Some((own, _, answers))) if path == *own => *answers += len,
                     (Err(cause), Some((own, state, _))) if path == *own => *state = Err(cause),
                     (Ok(len), _) => {
-                        let questions = self.bytes[..len].iter().filter(|byte| **byte != 0).count();
-                        (0..questions).for_each(|_| _ = self.wire.write(path, &[1], &Buffer::EMPTY));
+                        let questions = self.bytes[..len]
+                            .chunks(64)
+                            .filter(|line| line.iter().fold(0, |all, byte| all | byte) != 0);
+                        for len in questions
+                            .flatten()
+                            .filter_map(|byte| EXCHANGED_BYTES.get(usize::from(*byte).checked_sub(1)?))
+                        {
+                            let _ = self.wire.write(path, &self.bytes[..*len], &Buffer::EMPTY);
+                        }
                     }
                     (Err(_), _) => self.wire.close(path),
                 },
@@ -152,20 +163,28 @@ impl Prober {
         Ok(most)
     }
 
-    /// With two questions always under way, the ends send at the same moments. `answers` have come so far.
-    fn exchange(&mut self, path: PathId, answers: &mut usize) -> io::Result<f64> {
-        let (start, before) = (self.send(path, &[1]).map(|()| Instant::now())?, *answers);
-        while *answers < before + 3 || start.elapsed() < LATENCY_TIME {
-            *answers += 1;
-            self.send(path, &[1]).and_then(|()| self.wait_for(*answers))?;
+    /// The seconds of an exchange on an idle route. With two questions under way, the ends send at the same moments.
+    fn exchange(&mut self, path: PathId, kind: usize, rate: f64) -> io::Result<f64> {
+        let len = EXCHANGED_BYTES[kind];
+        let question = [&vec![0; len - 1][..], &[kind as u8 + 1]].concat();
+        let (rest, mut times, first) = (2.0 * (EXCHANGES * (len + 100)) as f64 / rate, Vec::new(), Instant::now());
+        while times.len() < 3 || first.elapsed() < LATENCY_TIME {
+            let (before, rested) = (self.wait_for(0)?, Instant::now());
+            while rested.elapsed().as_secs_f64() < rest {
+                self.step();
+            }
+            let start = Instant::now();
+            for asked in 0..EXCHANGES {
+                self.send(path, &question).and_then(|()| self.wait_for(before + asked * len))?;
+            }
+            times.push(self.wait_for(before + EXCHANGES * len).map(|_| start.elapsed())?);
         }
-        let time = start.elapsed().as_secs_f64() / (*answers - before) as f64;
-        *answers += 1;
-        self.wait_for(*answers).map(|_| time)
+        times.sort();
+        Ok(times[times.len() / 2].as_secs_f64() / EXCHANGES as f64)
     }
 
-    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send, a receive and an exchange.
-    fn time(&mut self, path: PathId) -> io::Result<[f64; 6]> {
+    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send, a receive and the exchanges.
+    fn time(&mut self, path: PathId) -> io::Result<[f64; 8]> {
         let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
         while times.len() < 3 || start.elapsed() < LATENCY_TIME {
             let asked = Instant::now();
@@ -173,10 +192,10 @@ impl Prober {
             self.wait_for(times.len() + 1)?;
             times.push([asked.elapsed(), sending, self.step_time]);
         }
-        let mut before = times.len();
+        let before = times.len();
         let [round_trip, sending, receiving] =
             [0, 1, 2].map(|part| times.select_nth_unstable_by_key(before / 2, |it| it[part]).1[part].as_secs_f64());
-        let exchange = self.exchange(path, &mut before)?;
+
         let block = [&[0; BLOCK - 1][..], &[1]].concat();
         let (start, mut sent, mut answered, mut halfway) = (Instant::now(), 0, 0, None);
         while start.elapsed() < BANDWIDTH_TIME || halfway.is_none_or(|(_, then)| answered < then + 2) {
@@ -192,7 +211,9 @@ impl Prober {
         // The start is left out, since a shaped link lets a burst through.
         let (since, then) = halfway.unwrap_or((start, 0));
         let rate = ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64();
-        Ok([round_trip / 2.0, rate, self.burst(path, before + sent, round_trip, rate)?, sending, receiving, exchange])
+        let burst = self.burst(path, before + sent, round_trip, rate)?;
+        let [short, medium, long] = [0, 1, 2].map(|kind| self.exchange(path, kind, rate));
+        Ok([round_trip / 2.0, rate, burst, sending, receiving, short?, medium?, long?])
     }
 
     pub fn measure(&mut self, to: u32) -> Vec<Finding> {
@@ -217,8 +238,8 @@ impl Prober {
                 (self.wire.dial(Peer(to), index, Purpose::Extra), blank(route.name, route.is_detour));
             self.own = Some((path, Ok(false), 0));
             match self.time(path) {
-                Ok([latency, rate, burst, sending, receiving, exchange]) => {
-                    finding.exchange_microseconds = Some(exchange * 1e6);
+                Ok([latency, rate, burst, sending, receiving, exchanges @ ..]) => {
+                    finding.exchange_microseconds = Some(exchanges.map(|time| time * 1e6));
                     finding.overhead_microseconds = Some([sending * 1e6, receiving * 1e6]);
                     finding.burst_bytes = Some(burst.round());
                     (finding.latency_microseconds, finding.megabits_per_second) =
