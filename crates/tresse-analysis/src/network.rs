@@ -77,9 +77,13 @@ impl Link {
     pub fn exchange_time(&self, bytes: f64) -> f64 {
         const PACKET: f64 = 1400.0;
         let ([short, medium, long], [_, from, to]) = (self.exchanges, EXCHANGED_BYTES.map(|bytes| bytes as f64));
+        let each_byte = (long - medium).max(0.0) / (to - from);
         // Past the burst, the link's own rate decides.
-        let beyond = bytes.min(self.burst.max(to)) - from;
-        if bytes < PACKET { short } else { medium + (long - medium).max(0.0) * beyond / (to - from) }
+        if bytes < PACKET {
+            short + each_byte * bytes
+        } else {
+            medium + each_byte * (bytes.min(self.burst.max(to)) - from)
+        }
     }
 
     /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.

@@ -7,6 +7,8 @@ use tresse_rail::wire::Seconds;
 const MEMORY: Seconds = 0.005;
 /// How much data is queued in the network beyond what fills it: what a small message may have to wait for.
 const DEPTH: Seconds = 0.0012;
+/// While bulk data flows both ways, acknowledgements come in bunches, which a window must bridge.
+const TWO_WAY_DEPTH: Seconds = 0.004;
 const CHUNK_TIME: Seconds = 0.0004;
 pub(crate) const SHORTEST_CHUNK: usize = 8 << 10;
 const WIDEST_WINDOW: usize = 64 << 20;
@@ -59,6 +61,10 @@ impl Gauge {
     pub fn window(&self, lag: Seconds) -> usize {
         let wanted = self.rate() * (1.5 * self.round_trip() + DEPTH + lag);
         (wanted as usize).min(self.trust).max(2 * SHORTEST_CHUNK)
+    }
+
+    pub fn two_way_window(&self) -> usize {
+        self.window(TWO_WAY_DEPTH)
     }
 
     pub fn chunk(&self) -> usize {

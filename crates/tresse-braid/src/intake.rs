@@ -286,8 +286,8 @@ impl Strand {
                 self.outflow.preferred = Some(self.paths[index].id);
                 self.intake.take_frames(self.peer, prefix.number, payload, sink)?;
             }
-            Kind::Chunk { header, offset } if prefix.len > 0 => {
-                self.intake.last_chunk_at = loom.now;
+            Kind::Chunk { header, offset, window } if prefix.len > 0 => {
+                (self.intake.last_chunk_at, self.paths[index].peer_window) = (loom.now, window as usize);
                 self.paths[index].reading = Reading::Chunk { prefix, header, offset: offset as usize, done: 0 };
                 return Ok(());
             }

@@ -9,13 +9,13 @@
 //! | 8 | number, counted apart for frames and chunks |
 //! | 8 | how many packets the sender has received on this path, not counting bare acknowledgements |
 //! | 8 | how many bytes of frames its engine has taken, over all paths |
-//! | 24 | for a chunk only: the engine's header, and the offset |
+//! | 28 | for a chunk only: the engine's header, the offset, and the window that the sender would choose |
 
 use tresse_rail::wire::Seconds;
 use tresse_rail::{Header, LONGEST_POSTED_FRAME};
 
 pub(crate) const PREFIX: usize = 32;
-pub(crate) const LONGEST_PREFIX: usize = PREFIX + 24;
+pub(crate) const LONGEST_PREFIX: usize = PREFIX + 28;
 /// Before each frame in a packet: its header and its length.
 pub(crate) const FRAME_PREFIX: usize = 20;
 pub(crate) const LONGEST_FRAMES: usize = LONGEST_POSTED_FRAME + (4 << 10);
@@ -35,6 +35,7 @@ pub(crate) enum Kind {
     Chunk {
         header: Header,
         offset: u64,
+        window: u32,
     },
     /// The sender needs nothing more, and closes.
     Goodbye,
@@ -76,9 +77,10 @@ impl Prefix {
             Kind::Acknowledgement => 0,
             Kind::Ping => 1,
             Kind::Frames => 2,
-            Kind::Chunk { header, offset } => {
+            Kind::Chunk { header, offset, window } => {
                 bytes[32..48].copy_from_slice(header_bytes(header).as_flattened());
                 bytes[48..56].copy_from_slice(&offset.to_le_bytes());
+                bytes[56..60].copy_from_slice(&window.to_le_bytes());
                 3
             }
             Kind::Goodbye => 4,
@@ -98,8 +100,9 @@ impl Prefix {
             2 => (Kind::Frames, LONGEST_FRAMES),
             3 => {
                 let Some((header, rest)) = rest.split_first_chunk() else { return Ok(None) };
-                let Some(offset) = rest.first_chunk() else { return Ok(None) };
-                (Kind::Chunk { header: header_of(header), offset: u64::from_le_bytes(*offset) }, LONGEST_CHUNK)
+                let Some((offset, rest)) = rest.split_first_chunk() else { return Ok(None) };
+                let Some(window) = rest.first_chunk().copied().map(u32::from_le_bytes) else { return Ok(None) };
+                (Kind::Chunk { header: header_of(header), offset: u64::from_le_bytes(*offset), window }, LONGEST_CHUNK)
             }
             4 => (Kind::Goodbye, 0),
             _ => return Err(Malformed),

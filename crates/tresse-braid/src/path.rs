@@ -61,6 +61,8 @@ pub(crate) struct Path {
     unwritten: Option<(Vec<u8>, Buffer)>,
     pub reading: Reading,
     pub received: u64,
+    /// What the other end would choose while bulk data flows both ways.
+    pub peer_window: usize,
     pub owes_acknowledgement: bool,
     pub last_heard: Seconds,
     /// Since when it has been silent for too long.
@@ -87,6 +89,7 @@ impl Path {
             unwritten: None,
             reading: Reading::default(),
             received: 0,
+            peer_window: 0,
             owes_acknowledgement: false,
             last_heard: now,
             suspected_since: None,
@@ -149,7 +152,8 @@ impl Path {
                 (bytes, &Buffer::EMPTY)
             }
             Some(Load::Chunk { number, header, offset, body, .. }) => {
-                (prefix.kind, prefix.number) = (Kind::Chunk { header: *header, offset: *offset }, *number);
+                let window = self.gauge.two_way_window() as u32;
+                (prefix.kind, prefix.number) = (Kind::Chunk { header: *header, offset: *offset, window }, *number);
                 self.chunks_given += 1;
                 (&mut own, body)
             }

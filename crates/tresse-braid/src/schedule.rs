@@ -18,8 +18,7 @@ const BURST_BYTES: usize = 32 << 10;
 const BURST_DELAY: Seconds = 150e-6;
 /// Small frames may fill a path this far beyond its window, so that they never wait for an acknowledgement.
 const HEADROOM: usize = 32 << 10;
-/// While bulk data flows both ways, acknowledgements wait behind it and come in bunches, which a window must bridge.
-const TWO_WAY_DEPTH: Seconds = 0.016;
+/// Bulk data counts as flowing both ways for this long after a chunk has come.
 const TWO_WAY_MEMORY: Seconds = 0.004;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
@@ -177,7 +176,13 @@ impl Strand {
 
     pub fn window_of(&self, path: &Path) -> usize {
         let is_two_way = path.last_heard < self.intake.last_chunk_at + TWO_WAY_MEMORY;
-        path.gauge.window(self.lag.get() + self.peer_lag + if is_two_way { TWO_WAY_DEPTH } else { 0.0 })
+        let usual = path.gauge.window(self.lag.get() + self.peer_lag);
+        if !is_two_way {
+            return usual;
+        }
+        // Acknowledgements wait behind the other end's data, so the end with the narrower window would starve.
+        let own = path.gauge.two_way_window();
+        usual.max(path.peer_window.clamp(own, 4 * own))
     }
 
     /// The path on which `len` bytes would arrive soonest.
