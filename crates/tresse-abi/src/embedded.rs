@@ -34,8 +34,7 @@ pub fn with<T>(work: impl FnOnce(Engine) -> T) -> T {
 /// Starts the engine unless it runs, and returns a new communicator of all ranks. The job's strategy becomes `own[0]`.
 pub fn join(own: Vec<Box<dyn Strategy>>) -> Result<Handle> {
     if !LOCK.is_needed() {
-        let is_main =
-            with(|engine| engine.0.threads.get().is_some_and(|(_, main)| main == std::thread::current().id()));
+        let is_main = with(|engine| engine.0.threads.get().is_some_and(|(_, main)| main == rustix::thread::gettid()));
         require!(
             is_main,
             OTHER,

@@ -179,7 +179,10 @@ pub(crate) fn die(library: &Library, report: &str, code: c_int) -> ! {
         // The launcher ends this rank once the first has explained.
         std::thread::sleep(std::time::Duration::from_secs(5));
     }
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("tresse: {rank}{report}\n").as_bytes());
+    // Whatever opens a file can meet this, so its cure is given here.
+    let lacks_descriptors = report.contains(&std::io::Error::from_raw_os_error(libc::EMFILE).to_string());
+    let cure = if lacks_descriptors { "; raise `ulimit -n`" } else { "" };
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("tresse: {rank}{report}{cure}\n").as_bytes());
     exit(library, Stage::Failed { code }, code)
 }
 

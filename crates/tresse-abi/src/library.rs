@@ -8,7 +8,6 @@ use crate::prelude::*;
 use crate::requests::Request;
 use crate::table::{Kind, Table};
 use std::cell::OnceCell;
-use std::thread::ThreadId;
 use tresse_boot::Membership;
 use tresse_layout::Kernel;
 use tresse_mpi::{ContextId, Mpi};
@@ -55,7 +54,7 @@ pub(crate) struct Library {
     tools: OnceCell<Tools>,
     pub membership: OnceCell<Membership>,
     /// The level that was granted, and the thread that asked.
-    pub threads: Cell<Option<(i32, ThreadId)>>,
+    pub threads: Cell<Option<(i32, rustix::thread::Pid)>>,
     pub comms: Table<CommObject>,
     pub datatypes: Table<TypeObject>,
     pub groups: Table<tresse_mpi::Group>,

@@ -158,6 +158,8 @@ macro_rules! get_attr {
 get_attr!(comm_get_attr => Comm_get_attr, type_get_attr => Type_get_attr, win_get_attr => Win_get_attr);
 pub use {comm_create_keyval as keyval_create, comm_get_attr as attr_get};
 
+pub use functions::Status_get_error as status_get_error;
+
 fn has_large_contents() -> bool {
     library::has(c"PMPI_Type_get_envelope_c")
 }

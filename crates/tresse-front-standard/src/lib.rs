@@ -17,6 +17,7 @@ impl Abi for Standard {
     type File = Handle;
     type Status = Status;
 
+    const IS_STANDARD: bool = true;
     const CURRENT_VIEW: i64 = -1;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 

@@ -91,6 +91,7 @@ pub trait Abi: Sized + 'static {
     type Status: Copy + From<Status> + Into<Status>;
 
     const CONSTANTS: Constants;
+    const IS_STANDARD: bool = false;
     /// Attribute and request callbacks take all by reference, and return their error in a last argument.
     const IS_FORTRAN: bool = false;
     /// Added to the predefined attribute keys in `CONSTANTS`.

@@ -116,10 +116,14 @@ fn unless_ignored<A: Abi>(status: *mut A::Status) -> *mut A::Status {
     }
 }
 
+fn ranks_in<A: Abi>(own: Status) -> Status {
+    let (source, tag) = (<value::Rank as Value<A>>::inward(own.source), <value::Tag as Value<A>>::inward(own.tag));
+    Status { source, tag, ..own }
+}
+
 pub(crate) fn status_in<A: Abi>(outer: A::Status) -> Status {
     let own = A::status_in(outer);
-    let (source, tag) = (<value::Rank as Value<A>>::inward(own.source), <value::Tag as Value<A>>::inward(own.tag));
-    Status { source, tag, error: <value::Error as Value<A>>::inward(own.error), ..own }
+    Status { error: <value::Error as Value<A>>::inward(own.error), ..ranks_in::<A>(own) }
 }
 
 /// The error field is the program's, unless the call has set it.
@@ -147,7 +151,9 @@ impl<A: Abi> OneStatus<A> {
         let mut this = Self { outer: unless_ignored::<A>(outer), inner: MaybeUninit::uninit() };
         if !this.outer.is_null() {
             // SAFETY: the program passes a valid status.
-            let read = || status_in::<A>(unsafe { outer.read_unaligned() });
+            let own = || A::status_in(unsafe { outer.read_unaligned() });
+            // Most calls leave the error field unset, so it is not looked at.
+            let read = || Status { error: UNSET_STATUS.error, ..ranks_in::<A>(own()) };
             this.inner.write(if way == Way::Out { UNSET_STATUS } else { read() });
         }
         this

@@ -16,6 +16,30 @@ pub(crate) fn error_in<A: Abi>(code: c_int) -> c_int {
     <value::Error as Value<A>>::inward(code)
 }
 
+/// Programs that load an MPI by name ask this to learn its ABI. Any but the standard one answers -1.
+pub unsafe extern "C" fn abi_get_version<A: Abi>(major: *mut c_int, minor: *mut c_int) -> c_int {
+    // SAFETY: the caller's arguments; on success both were valid.
+    unsafe {
+        let code = functions::Abi_get_version::<A>(major, minor);
+        if code == 0 && !A::IS_STANDARD {
+            (*major, *minor) = (-1, -1);
+        }
+        code
+    }
+}
+
+/// No other call reads a status's error field, so the usual translation leaves it out.
+pub unsafe extern "C" fn status_get_error<A: Abi>(status: *const A::Status, error: *mut c_int) -> c_int {
+    // SAFETY: the caller's arguments; on success both were valid.
+    unsafe {
+        let code = functions::Status_get_error::<A>(status, error);
+        if code == 0 {
+            *error = A::status_in(status.read_unaligned()).error;
+        }
+        code
+    }
+}
+
 /// Translates the constants among the `integers` that a subarray or a distributed array was made from.
 pub fn translate_integers<A: Abi, Order, Distribution, Darg>(
     combiner: c_int,

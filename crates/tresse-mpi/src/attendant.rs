@@ -101,8 +101,16 @@ impl Attendant {
         Self::start("tresse-network", mpi, move |attendant, rank| {
             let mut pause = SHORTEST_PAUSE;
             loop {
-                let work = |mpi: &Mpi, found| (in_background || found == Found::Napping).then(|| (found, mpi.attend()));
+                let mut is_over = false;
+                let work = |mpi: &Mpi, found| {
+                    // A fabric's library takes itself apart as the process exits, and must not be called then.
+                    is_over = mpi.is_finished.get();
+                    (!is_over && (in_background || found == Found::Napping)).then(|| (found, mpi.attend()))
+                };
                 let visit = rank.visit(work).flatten();
+                if is_over {
+                    return;
+                }
                 pause = attendant.next_pause(if matches!(visit, Some((Found::Active, _)) | None) {
                     pause
                 } else {
@@ -139,7 +147,12 @@ impl Attendant {
                         bed.lie_down();
                     }
                     // A program that waits is woken by its peers, and needs no help.
-                    (found, found != Found::Napping && mpi.attend(), mpi.has_unfinished_work())
+                    let is_needed = !mpi.is_finished.get();
+                    (
+                        found,
+                        is_needed && found != Found::Napping && mpi.attend(),
+                        is_needed && mpi.has_unfinished_work(),
+                    )
                 });
                 pause = match visit {
                     Some((_, _, false)) => None,

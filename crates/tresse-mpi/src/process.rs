@@ -43,6 +43,7 @@ pub struct Mpi {
     network_attendant: OnceCell<&'static Attendant>,
     local_attendant: OnceCell<Option<&'static Attendant>>,
     has_neighbors: bool,
+    pub(crate) is_finished: Cell<bool>,
     last_relief: Cell<Instant>,
     settings: Settings,
     strategy_names: Vec<&'static str>,
@@ -75,6 +76,7 @@ impl Mpi {
             network_attendant: OnceCell::new(),
             local_attendant: OnceCell::new(),
             has_neighbors: locals.len() > 1 && settings.rails.shared_memory,
+            is_finished: Cell::new(false),
             last_relief: Cell::new(Instant::now()),
             settings,
             strategy_names,
@@ -180,6 +182,7 @@ impl Mpi {
         self.drain();
         self.sleep_while(last_words);
         self.engine().rail().network.iter_mut().for_each(|network| network.braid.close());
+        self.is_finished.set(true);
     }
 
     #[inline]

@@ -24,7 +24,14 @@ fn with_descriptor<T>(mut open: impl FnMut() -> Result<T, Errno>) -> io::Result<
     let result = open().or_else(|cause| {
         let limit = getrlimit(Resource::Nofile);
         let raised = Rlimit { current: limit.maximum, ..limit };
-        if cause == Errno::MFILE && setrlimit(Resource::Nofile, raised).is_ok() { open() } else { Err(cause) }
+        let second_try =
+            if cause == Errno::MFILE && setrlimit(Resource::Nofile, raised).is_ok() { open() } else { Err(cause) };
+        if matches!(second_try, Err(Errno::MFILE)) {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            let line = b"tresse: no descriptor is left for a connection; raise `ulimit -n`\n";
+            WARNING.call_once(|| _ = io::Write::write_all(&mut io::stderr(), line));
+        }
+        second_try
     });
     result.map_err(|cause| match cause {
         Errno::MFILE | Errno::NFILE => io::Error::other("no descriptor is left; raise `ulimit -n`"),

@@ -17,7 +17,7 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
     let level = if levels.contains(&required) { required } else { standard::THREAD_MULTIPLE };
     // A session may have promised threads already.
     let is_alone = crate::life::retain(library)?;
-    library.threads.set(Some((level, std::thread::current().id())));
+    library.threads.set(Some((level, rustix::thread::gettid())));
     super::process::join_parent(library)?;
     if level != standard::THREAD_MULTIPLE && is_alone && library.mpi().can_waive_lock() {
         // SAFETY: below that level, the standard has the program keep to one thread at a time in MPI.
@@ -63,7 +63,7 @@ pub fn query_thread(library: &Library) -> Result<i32> {
 }
 
 pub fn is_thread_main(library: &Library) -> Result<bool> {
-    Ok(library.threads.get().is_some_and(|(_, main)| main == std::thread::current().id()))
+    Ok(library.threads.get().is_some_and(|(_, main)| main == rustix::thread::gettid()))
 }
 
 pub fn get_version(_: &Library) -> Result<(i32, i32)> {

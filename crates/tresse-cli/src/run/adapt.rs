@@ -30,6 +30,7 @@ pub fn exec(arguments: &[OsString]) -> Result<u8> {
             "LD_AUDIT",
             audit_list(&options, program, &Runtime::locate_with(&|name| options.variable(name))?.redirector())?,
         )
+        .env("VALGRIND_OPTS", super::spawn::valgrind_flags(&options, program))
         .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
         .env_remove(tresse_standard::TARGET_VARIABLE);
     if let Some(name) = &options.target {

@@ -66,6 +66,13 @@ pub fn audit_list(options: &Options, program: &Program, redirector: &Path) -> Re
     Ok(env::join_paths([redirector.to_owned()].into_iter().chain(others))?)
 }
 
+/// Under an audit library, the C library's last cleaning frees memory that it has not allocated, and Valgrind would say so.
+pub fn valgrind_flags(options: &Options, program: &Program) -> OsString {
+    let mut flags = OsString::from("--run-libc-freeres=no ");
+    flags.push(variable(options, program, "VALGRIND_OPTS").unwrap_or_default());
+    flags
+}
+
 impl<'a> Spawner<'a> {
     pub fn new(options: &'a Options, seats: &'a [Seat], runtime: &Runtime, pipes_input: bool) -> Result<Self> {
         let find = |(program, number)| {
@@ -106,6 +113,7 @@ impl<'a> Spawner<'a> {
             .envs(job.variables(seat))
             .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
             .env("LD_AUDIT", audit_list(self.options, program, &self.redirector)?)
+            .env("VALGRIND_OPTS", valgrind_flags(self.options, program))
             .env_remove(tresse_standard::TARGET_VARIABLE)
             .process_group(group.unwrap_or(0) as i32)
             .stdin(input)

@@ -163,6 +163,15 @@ fn a_binary_runs_behind_a_script_that_closes_its_descriptors() {
 }
 
 #[test]
+fn only_the_library_of_the_standard_abi_says_that_it_has_it() {
+    let script = "import ctypes, sys; major, minor = ctypes.c_int(), ctypes.c_int()
+ctypes.CDLL(sys.argv[1]).MPI_Abi_get_version(ctypes.byref(major), ctypes.byref(minor)); print(major.value, minor.value)";
+    for (name, version) in [("libmpi.so.40", "-1 -1\n"), ("libmpi.so.12", "-1 -1\n"), ("libmpi_abi.so.1", "1 0\n")] {
+        assert_eq!(succeed(&mut job(1, &["/usr/bin/python3", "-c", script, name])), version);
+    }
+}
+
+#[test]
 fn a_library_loaded_by_any_of_its_names_is_tresse() {
     let script = "import ctypes, sys; text = ctypes.create_string_buffer(8192)
 ctypes.CDLL(sys.argv[1]).MPI_Get_library_version(text, ctypes.byref(ctypes.c_int())); print(text.value.decode())";

@@ -59,7 +59,28 @@ fn a_random_program_is_right_on_libfabric_while_links_are_cut() {
 fn valgrind_finds_nothing() {
     let place = directory();
     for source in ["objects.c", "windows.c", "files.c"] {
-        let words = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", &Toolchain::Tresse.build(source)];
-        passes(job(2, &words).current_dir(&place));
+        // Valgrind takes a live hash table, or a thread that still runs, for possibly lost.
+        let flags = ["-q", "--leak-check=full", "--show-leak-kinds=definite"];
+        let ended = run(job(2, &["valgrind"]).args(flags).arg(Toolchain::Tresse.build(source)).current_dir(&place));
+        let is_clean = ["libtresse", "libmpi", "Invalid", "uninitialised"].iter().all(|it| !ended.errors.contains(it));
+        assert!(is_clean && ended.status == Some(0), "{}", ended.errors);
+    }
+}
+
+#[test]
+fn running_out_of_descriptors_or_memory_gives_a_clear_error() {
+    let program = Toolchain::Tresse.build("objects.c");
+    let cases =
+        [4, 7, 9, 12, 15, 18].map(|count| format!("-n {count}")).into_iter().chain(["-f 64".into(), "-v 30000".into()]);
+    for limit in cases {
+        let line = format!("ulimit {limit}; exec \"$0\"");
+        for rails in ["shm", "tcp"] {
+            let words =
+                [TRESSE, "run", "--network-timeout", "2", "--rails", rails, "-n", "3", "bash", "-c", &line, &program];
+            let ended = run(&mut isolated(&words));
+            let is_explained = ["ulimit", "memory"].iter().any(|cause| ended.errors.contains(cause))
+                && !ended.errors.contains("panicked");
+            assert!(ended.status == Some(0) || is_explained, "{limit} on {rails}: {:?} {}", ended.status, ended.errors);
+        }
     }
 }

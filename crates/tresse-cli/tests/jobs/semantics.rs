@@ -92,3 +92,20 @@ fn small_messages_need_no_allocation_and_no_system_call() {
         passes(job(2, &[&toolchain.build("fast_path.c")]).current_dir(&place));
     }
 }
+
+/// The count does not depend on the machine's load, as a time would.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_small_message_takes_few_instructions() {
+    const MOST: u64 = 300;
+    let (place, program) = (directory(), Toolchain::Mpich4.build("to_itself.c"));
+    let instructions = |messages: &str| -> u64 {
+        let words =
+            ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts", &program, messages];
+        passes(job(1, &words).current_dir(&place));
+        let counts = std::fs::read_to_string(place.path().join("counts")).unwrap();
+        counts.split_whitespace().last().unwrap().parse().unwrap()
+    };
+    let each = (instructions("128000") - instructions("64000")) / 64000;
+    assert!((30..=MOST).contains(&each), "a send, its receive and their waits take {each} instructions");
+}

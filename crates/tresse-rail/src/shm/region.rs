@@ -2,7 +2,8 @@
 
 use rustix::fs::{self, MemfdFlags, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
-use std::os::fd::{AsRawFd, OwnedFd};
+use rustix::process::{Resource, getrlimit};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::{io, ptr};
 
@@ -12,6 +13,14 @@ pub type Whereabouts = [u64; 3];
 pub struct Region {
     base: *mut u8,
     len: usize,
+}
+
+/// Shared memory counts as a file, and past the limit of a file's size the kernel would end the process.
+pub(super) fn set_len(file: BorrowedFd, len: usize) -> io::Result<()> {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(fs::ftruncate(file, len as u64)?)
 }
 
 impl Region {
@@ -37,7 +46,7 @@ impl Region {
         // The kernel would promise any amount of shared memory, but not of private.
         drop(Self::private(len)?);
         let file = fs::memfd_create("tresse-window", MemfdFlags::CLOEXEC)?;
-        fs::ftruncate(&file, len.max(1) as u64)?;
+        set_len(file.as_fd(), len.max(1))?;
         let whereabouts = [std::process::id().into(), file.as_raw_fd() as u64, fs::fstat(&file)?.st_ino];
         Ok((Self::map(Some(&file), len)?, file, whereabouts))
     }

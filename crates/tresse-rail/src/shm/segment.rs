@@ -117,7 +117,7 @@ impl Segment {
         let mut geometry =
             Geometry { base: 0, ranks, peers: peers.into(), seats, ring_cells, ring_bytes, frame_capacity };
         let len = geometry.rings() + ranks * ranks * geometry.ring_size();
-        rustix::fs::ftruncate(file, len as u64)?;
+        super::region::set_len(file, len)?;
         // SAFETY: the mapping is new, and the advice only keeps its untouched pages out of core dumps.
         geometry.base = unsafe {
             let flags = MapFlags::SHARED | MapFlags::NORESERVE;

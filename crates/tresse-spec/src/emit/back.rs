@@ -7,8 +7,7 @@ use crate::table::{Direction, Form, Parameter};
 use crate::{Function, functions, handles};
 
 /// Functions with a body in `tresse-back/src/special.rs` beside those that the table marks.
-const SPECIAL: [&str; 7] =
-    ["Init", "Init_thread", "File_open", "Error_string", "Op_create_c", "Type_get_envelope_c", "Abi_get_version"];
+const SPECIAL: [&str; 6] = ["Init", "Init_thread", "File_open", "Error_string", "Op_create_c", "Type_get_envelope_c"];
 
 pub fn back_functions() -> String {
     let functions = functions();
