@@ -37,8 +37,8 @@ static Data filled(int count, int stride, uint32_t salt) {
 
 static int holds(Data data, int start, int count, uint32_t salt, uint32_t step) {
     for (int i = 0; i < count; i++) {
-        const uint32_t *word = &data.words[(size_t)(start + i) * data.stride];
-        if (*word != salt + i * step * 2654435761u || (data.stride > 1 && word[1] != GAP)) return 0;
+        size_t at = (size_t)(start + i) * data.stride;
+        if (data.words[at] != salt + i * step * 2654435761u || (data.stride > 1 && data.words[at + 1] != GAP)) return 0;
     }
     return 1;
 }
