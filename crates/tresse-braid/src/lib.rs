@@ -22,7 +22,7 @@ pub use window::Service;
 use rustc_hash::{FxHashMap, FxHashSet};
 use strand::Strand;
 use strategy::Strategy;
-use tresse_rail::wire::{Event, PathId, Seconds, Wire};
+use tresse_rail::wire::{Event, PathId, Purpose, Seconds, Wire};
 use tresse_rail::{Flow, Header, Parcel, Peer, Rail, Sink};
 
 /// A frame of up to this many bytes is copied when it is sent, and so needs no operation.
@@ -178,6 +178,18 @@ impl<W: Wire> Braid<W> {
     /// How many connections are open to `peer`.
     pub fn path_count(&self, peer: Peer) -> usize {
         self.strands.get(&peer).map_or(0, |strand| strand.paths.len())
+    }
+
+    /// The connections that join this rank to `peer` itself, seem alive, and are not on trial.
+    pub fn lasting_paths(&self, peer: Peer) -> impl Iterator<Item = PathId> {
+        self.strands.get(&peer).into_iter().flat_map(|strand| {
+            let is_lasting = |path: &&path::Path| {
+                path.purpose != Purpose::Extra
+                    && path.suspected_since.is_none()
+                    && !strand.routes.ways[path.route].route.is_detour
+            };
+            strand.paths.iter().filter(is_lasting).map(|path| path.id)
+        })
     }
 
     /// The first of them becomes the default.

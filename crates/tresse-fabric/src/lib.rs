@@ -13,7 +13,8 @@ mod streams;
 mod verbs;
 
 pub use locality::{adapter_nodes, choose, own_node, pair};
-pub use streams::Streams;
+pub use port::Way;
+pub use streams::{Fate, Grant, Streams};
 
 use serde::{Deserialize, Serialize};
 use std::{fs, io, path::Path};

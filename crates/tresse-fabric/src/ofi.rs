@@ -1,6 +1,6 @@
 //! A domain of a libfabric provider: one reliable datagram endpoint for all links.
 //!
-//! libfabric cannot call off a read or a send. So a link that is closed with one under way takes the endpoint with it, and
+//! libfabric cannot call off a transfer or a send. So a link that is closed with one under way takes the endpoint with it, and
 //! the others fail and are dialled again.
 
 mod endpoint;
@@ -9,25 +9,22 @@ mod sys;
 
 pub use library::{Choice, survey};
 
-use crate::port::{Completion, Link, Port, Window};
+use crate::port::{Completion, Era, Link, MOST_TRANSFERS, Port, Region, Transfer, Use};
 use crate::slots::{RECEIVING, SENDING, SLOT, Slots};
-use endpoint::{Endpoint, Region};
+use endpoint::Endpoint;
 use rustc_hash::FxHashMap;
 use rustix::event::epoll;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::{collections::VecDeque, io};
 use tresse_layout::Buffer;
 
-/// Operations are numbered by their slots, and the fetches after those.
-const FIRST_FETCH: usize = RECEIVING + SENDING;
-const MOST_FETCHES: usize = 64;
+/// Operations are numbered by their slots, and the transfers after those.
+const FIRST_TRANSFER: usize = RECEIVING + SENDING;
 
 #[derive(Default)]
 struct Connection {
     peer: Option<u64>,
     sending: usize,
-    loans: VecDeque<Region>,
-    fetch: Option<Region>,
 }
 
 pub struct Ofi {
@@ -38,7 +35,7 @@ pub struct Ofi {
     slots: Slots,
     /// Slots that are to be posted for receiving.
     unposted: Vec<usize>,
-    fetches: [Option<Link>; MOST_FETCHES],
+    era: Era,
     /// Links that went with an endpoint, and have not been told.
     lost: Vec<Link>,
     /// It outlasts the endpoints, whose descriptors it watches.
@@ -49,11 +46,11 @@ impl Ofi {
     pub fn open(choice: &Choice) -> io::Result<Self> {
         let (endpoint, connections, unposted, lost) = Default::default();
         let (slots, epoll) = (Slots::new()?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        Ok(Self { choice: choice.clone(), endpoint, connections, slots, unposted, fetches: [None; _], lost, epoll })
+        Ok(Self { choice: choice.clone(), endpoint, connections, slots, unposted, era: Era::next(), lost, epoll })
     }
 
-    fn start(&mut self) -> io::Result<()> {
-        let endpoint = Endpoint::open(&self.choice, FIRST_FETCH + MOST_FETCHES)?;
+    fn open_endpoint(&mut self) -> io::Result<()> {
+        let endpoint = Endpoint::open(&self.choice, FIRST_TRANSFER + MOST_TRANSFERS)?;
         epoll::add(&self.epoll, endpoint.descriptor(), epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         self.unposted = (0..RECEIVING.min(endpoint.most_receives)).collect();
         self.endpoint = Some((endpoint.register(&self.slots.memory, sys::SEND | sys::RECV)?, endpoint));
@@ -76,7 +73,7 @@ impl Ofi {
             endpoint.halt();
         }
         self.lost.extend(self.connections.drain().map(|(link, _)| link));
-        (self.endpoint, self.fetches) = (None, [None; _]);
+        (self.endpoint, self.era) = (None, Era::next());
         self.slots.free_all(|_| true);
     }
 
@@ -94,26 +91,19 @@ impl Ofi {
                 .for_each(|len| self.slots.look(operation, len, |message| take(Completion::Message(message))));
             return self.unposted.push(operation);
         }
-        let fetched = operation.checked_sub(FIRST_FETCH).and_then(|fetch| self.fetches[fetch].take());
-        let Some(link) = fetched.or(self.slots.owner(operation)) else { return };
-        let connection =
-            self.connections.get_mut(&link).expect("a link with work under way is closed with its endpoint");
-        if fetched.is_some() {
-            connection.fetch = None;
-        } else {
-            connection.sending -= 1;
-            self.slots.free(operation);
+        if let Some(number) = operation.checked_sub(FIRST_TRANSFER) {
+            return take(Completion::Ended(number, outcome.map(drop)));
         }
-        match outcome {
-            Ok(_) => _ = fetched.map(|link| take(Completion::Fetched(link))),
-            Err(cause) => take(Completion::Failed(link, cause)),
-        }
+        let Some(link) = self.slots.owner(operation) else { return };
+        self.connections.get_mut(&link).expect("a link with work under way is closed with its endpoint").sending -= 1;
+        self.slots.free(operation);
+        outcome.err().into_iter().for_each(|cause| take(Completion::Failed(link, cause)));
     }
 }
 
 impl Port for Ofi {
     fn open(&mut self, link: Link) -> io::Result<Vec<u8>> {
-        self.endpoint.is_none().then(|| self.start()).transpose()?;
+        self.endpoint.is_none().then(|| self.open_endpoint()).transpose()?;
         let name = self.endpoint.as_ref().ok_or(io::ErrorKind::NotConnected)?.1.name()?;
         self.connections.insert(link, Connection::default());
         Ok(name)
@@ -125,11 +115,15 @@ impl Port for Ofi {
         endpoint.peer(address).map(|peer| connection.peer = Some(peer))
     }
 
-    fn close(&mut self, link: Link) {
-        if self.connections.get(&link).is_some_and(|it| it.sending > 0 || it.fetch.is_some() || !it.loans.is_empty()) {
+    fn close(&mut self, link: Link, is_busy: bool) {
+        if is_busy || self.is_sending(link) {
             self.stop();
         }
         self.connections.remove(&link);
+    }
+
+    fn era(&self) -> Era {
+        self.era
     }
 
     fn longest_message(&self) -> usize {
@@ -155,25 +149,24 @@ impl Port for Ofi {
         self.connections.get(&link).is_some_and(|connection| connection.sending > 0)
     }
 
-    fn lend(&mut self, link: Link, memory: &Buffer) -> Option<Window> {
-        let (connection, endpoint, _) =
-            self.connected(link).ok().filter(|(_, endpoint, _)| memory.len() <= endpoint.longest_message)?;
-        let region = endpoint.register(memory, sys::REMOTE_READ).ok()?;
-        Some(connection.loans.push_back_mut(region).window)
+    fn register(&self, memory: &Buffer, purpose: Use) -> io::Result<Region> {
+        let endpoint = &self.endpoint.as_ref().ok_or(io::ErrorKind::NotConnected)?.1;
+        let access = match purpose {
+            Use::Exposed => sys::REMOTE_READ | sys::REMOTE_WRITE,
+            Use::Lent if memory.len() > endpoint.longest_message => return Err(io::ErrorKind::InvalidInput.into()),
+            Use::Lent => sys::REMOTE_READ,
+            Use::Source => sys::WRITE,
+            Use::Sink => sys::READ | sys::WRITE,
+        };
+        endpoint.register(memory, access)
     }
 
-    fn take_back(&mut self, link: Link, is_newest: bool) {
-        self.connections.get_mut(&link).map(|it| if is_newest { it.loans.pop_back() } else { it.loans.pop_front() });
-    }
-
-    fn fetch(&mut self, link: Link, from: Window, into: &Buffer) -> io::Result<bool> {
-        let Some(fetch) = self.fetches.iter().position(Option::is_none) else { return Ok(false) };
-        let (connection, endpoint, peer) = self.connected(link)?;
-        let region = endpoint.register(into, sys::READ)?;
-        let has_started = endpoint.read(FIRST_FETCH + fetch, &region, from, peer)?;
-        connection.fetch = has_started.then_some(region);
-        self.fetches[fetch] = has_started.then_some(link);
-        Ok(has_started)
+    fn start(&mut self, link: Link, number: usize, transfer: Transfer) -> io::Result<bool> {
+        let (_, endpoint, peer) = self.connected(link)?;
+        if transfer.len > endpoint.longest_message {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        endpoint.start(FIRST_TRANSFER + number, transfer, peer)
     }
 
     fn poll(&mut self, take: &mut dyn FnMut(Completion)) -> bool {

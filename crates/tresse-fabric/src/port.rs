@@ -1,23 +1,90 @@
-//! What a fabric must offer: reliable messages on links, and reads of memory that the other end has lent.
+//! What a fabric must offer: reliable messages on links, and reads and writes of memory that the other end has registered.
 
-use std::{io, os::fd::BorrowedFd};
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{any::Any, io, os::fd::BorrowedFd};
 use tresse_layout::Buffer;
 
 /// The caller's number for one end of a connection, below 2⁴⁸. It is never used twice.
 pub type Link = u64;
 
-/// How the other end names memory that is lent.
-#[derive(Clone, Copy)]
+/// Transfers are numbered below this, and no link has more than `MOST_LINK_TRANSFERS` at a time.
+pub const MOST_TRANSFERS: usize = 256;
+pub const MOST_LINK_TRANSFERS: usize = 20;
+
+/// How the other end names registered memory.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub address: u64,
     pub key: u64,
 }
 
+/// Who may do what with registered memory.
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// The other end reads it.
+    Lent,
+    /// The other end reads and writes it.
+    Exposed,
+    /// This end transfers from it. It may be memory that cannot be written.
+    Source,
+    /// This end transfers to it, or from it.
+    Sink,
+}
+
+/// Contiguous memory, registered until this is dropped.
+pub struct Region {
+    /// It must go before the memory.
+    pub _registration: Box<dyn Any>,
+    pub memory: Buffer,
+    pub local_key: usize,
+    pub window: Window,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Read,
+    Write,
+}
+
+/// The region must last until the transfer has ended, or its link is closed.
+pub struct Transfer<'a> {
+    pub way: Way,
+    pub region: &'a Region,
+    pub offset: usize,
+    pub len: usize,
+    pub remote: Window,
+}
+
 pub enum Completion<'a> {
     /// From any link, and not always in the order of sending.
     Message(&'a [u8]),
-    Fetched(Link),
+    /// The transfer of this number. What it has written is in the other end's memory.
+    Ended(usize, io::Result<()>),
     Failed(Link, io::Error),
+}
+
+/// The life of a port's links and regions. No two in a process are equal.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Era(u64);
+
+impl Era {
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+impl Window {
+    pub fn after(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+}
+
+impl Region {
+    pub fn address(&self, offset: usize, len: usize) -> *mut u8 {
+        self.memory.slice(offset, len).address().expect("it is contiguous")
+    }
 }
 
 pub trait Port {
@@ -27,8 +94,11 @@ pub trait Port {
     /// Both ends give the same `variant`. Links of different ones take different ways, where the fabric has several.
     fn connect(&mut self, link: Link, address: &[u8], variant: u32) -> io::Result<()>;
 
-    /// Afterwards nothing touches what was lent or fetched on it. That may cost other links their lives.
-    fn close(&mut self, link: Link);
+    /// If either end may be transferring on it, it `is_busy`, and that stops. This may end the era.
+    fn close(&mut self, link: Link, is_busy: bool);
+
+    /// When it changes, all links have failed and all regions are void.
+    fn era(&self) -> Era;
 
     fn longest_message(&self) -> usize;
 
@@ -38,14 +108,10 @@ pub trait Port {
     /// Whether some message on it may not have left yet.
     fn is_sending(&self, link: Link) -> bool;
 
-    /// Registers contiguous memory for the other end to read. No registration outlives its loan, so none can go stale.
-    fn lend(&mut self, link: Link, memory: &Buffer) -> Option<Window>;
+    fn register(&self, memory: &Buffer, purpose: Use) -> io::Result<Region>;
 
-    /// Ends the oldest loan, or with `is_newest` the one that was just made.
-    fn take_back(&mut self, link: Link, is_newest: bool);
-
-    /// Starts to fill contiguous memory, or returns `false` if there is no room now. A link fetches one at a time.
-    fn fetch(&mut self, link: Link, from: Window, into: &Buffer) -> io::Result<bool>;
+    /// Returns `false` if there is no room now.
+    fn start(&mut self, link: Link, number: usize, transfer: Transfer) -> io::Result<bool>;
 
     /// Returns whether anything has ended, be it only a send.
     fn poll(&mut self, take: &mut dyn FnMut(Completion)) -> bool;

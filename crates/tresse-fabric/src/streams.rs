@@ -4,14 +4,19 @@
 //! Each message starts with the receiving stream's link and secret, its own number, and how many of the other
 //! direction's have been consumed, which is the credit that bounds a sender and tells it when a loan is over.
 
+mod access;
 mod inflow;
+mod transfers;
 
-use crate::port::{Completion, Link, Port, Window};
-use inflow::{Inflow, Piece};
+pub use access::{Fate, Grant};
+
+use crate::port::{Completion, Era, Link, Port, Region, Use, Way, Window};
+use inflow::{Fetch, Inflow, Piece};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::{io, os::fd::BorrowedFd};
+use transfers::{Purpose, Running, Transfers};
 use tresse_layout::Buffer;
 
 /// The link, the secret, the number, the credit, and the length of the loan that follows the message's own bytes.
@@ -34,17 +39,23 @@ struct Stream {
     /// Its own, which a message must show. Then the other end's link and secret.
     secret: u64,
     remote: [u64; 2],
+    era: Era,
     sent: u32,
-    /// How many of those the other end has consumed, and the numbers of those that have loans.
+    /// How many of those the other end has consumed, and those that have loans, by their numbers.
     credited: u32,
-    loans: VecDeque<u32>,
+    loans: VecDeque<(u32, Region)>,
+    accesses: access::Accesses,
     inflow: Inflow,
     failure: Option<io::Error>,
     is_paused: bool,
 }
 
+/// The port must go before the memory that it may use.
 pub struct Streams {
     port: Box<dyn Port>,
+    transfers: Transfers,
+    exposed: FxHashMap<usize, (Era, Region)>,
+    has_news: bool,
     streams: FxHashMap<Link, Stream>,
     /// Those that have something to read, that wait for room, and that owe credit.
     readable: FxHashSet<Link>,
@@ -90,8 +101,8 @@ impl Stream {
 
 impl Streams {
     pub(crate) fn new(port: Box<dyn Port>) -> Self {
-        let (streams, readable, blocked, owing) = Default::default();
-        Self { port, streams, readable, blocked, owing }
+        let (transfers, exposed, has_news, streams, readable, blocked, owing) = Default::default();
+        Self { port, transfers, exposed, has_news, streams, readable, blocked, owing }
     }
 
     fn stream(&mut self, link: Link) -> io::Result<&mut Stream> {
@@ -101,7 +112,7 @@ impl Streams {
     /// Returns the address for the other end, which holds the `secret`.
     pub fn open(&mut self, link: Link, secret: u64) -> io::Result<Vec<u8>> {
         let address = self.port.open(link)?;
-        self.streams.insert(link, Stream { secret, ..Stream::default() });
+        self.streams.insert(link, Stream { secret, era: self.port.era(), ..Stream::default() });
         Ok([&link.to_le_bytes()[..], &secret.to_le_bytes(), &address].concat())
     }
 
@@ -121,19 +132,14 @@ impl Streams {
             self.advance();
             std::thread::yield_now();
         }
-        self.port.close(link);
-        self.streams.remove(&link);
+        let stream = self.streams.remove(&link).filter(|stream| stream.era == self.port.era());
+        self.port.close(link, stream.as_ref().is_some_and(|it| !it.loans.is_empty() || self.transfers.is_busy(link)));
+        self.transfers.forget(link);
         [&mut self.readable, &mut self.blocked, &mut self.owing].into_iter().for_each(|set| _ = set.remove(&link));
     }
 
     /// One message, of `len` bytes from `fill`. One with none, and no loan, carries only credit.
-    fn send(
-        &mut self,
-        link: Link,
-        len: usize,
-        loan: Option<(Window, usize)>,
-        fill: impl Fn(&mut [u8]),
-    ) -> io::Result<bool> {
+    fn send(&mut self, link: Link, len: usize, loan: Option<Region>, fill: impl Fn(&mut [u8])) -> io::Result<bool> {
         let stream = self.streams.get_mut(&link).ok_or(io::ErrorKind::NotConnected)?;
         let is_numbered = len > 0 || loan.is_some();
         stream.check()?;
@@ -143,19 +149,19 @@ impl Streams {
         let numbers = [
             if is_numbered { stream.sent } else { UNNUMBERED },
             stream.inflow.consumed,
-            loan.map_or(0, |it| it.1 as u32),
+            loan.as_ref().map_or(0, |region| region.memory.len() as u32),
         ];
         let start = HEADER + if loan.is_some() { LOAN } else { 0 };
         let has_gone = self.port.send(link, start + len, &mut |bytes| {
             bytes[..16].copy_from_slice(stream.remote.map(u64::to_le_bytes).as_flattened());
             bytes[16..HEADER].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
-            if let Some((Window { address, key }, _)) = loan {
+            if let Some(Region { window: Window { address, key }, .. }) = loan {
                 bytes[HEADER..start].copy_from_slice([address, key].map(u64::to_le_bytes).as_flattened());
             }
             fill(&mut bytes[start..]);
         })?;
         if has_gone {
-            stream.loans.extend(loan.map(|_| stream.sent));
+            stream.loans.extend(loan.map(|region| (stream.sent, region)));
             stream.sent = (stream.sent + u32::from(is_numbered)) % NUMBERS;
             stream.inflow.note_told();
         }
@@ -187,24 +193,24 @@ impl Streams {
     pub fn lend(&mut self, link: Link, head: &[u8], body: &Buffer) -> io::Result<usize> {
         let fits = (SHORTEST_LOAN..=LONGEST_LOAN).contains(&body.len())
             && HEADER + LOAN + head.len() <= self.port.longest_message();
-        if let Some(window) = fits.then(|| self.port.lend(link, body)).flatten() {
-            if self.send(link, head.len(), Some((window, body.len())), |bytes| bytes.copy_from_slice(head))? {
-                return Ok(head.len() + body.len());
-            }
-            self.port.take_back(link, true);
+        if fits
+            && self.stream(link)?.failure.is_none()
+            && let Ok(region) = self.port.register(body, Use::Lent)
+            && self.send(link, head.len(), Some(region), |bytes| bytes.copy_from_slice(head))?
+        {
+            return Ok(head.len() + body.len());
         }
         self.write(link, head, body)
     }
 
-    fn consume(
-        &mut self,
-        link: Link,
-        read: impl FnOnce(&mut Inflow, &mut dyn Port) -> io::Result<usize>,
-    ) -> io::Result<usize> {
+    fn consume(&mut self, link: Link, read: impl FnOnce(&mut Inflow, Fetch) -> io::Result<usize>) -> io::Result<usize> {
         let stream = self.streams.get_mut(&link).ok_or(io::ErrorKind::NotConnected)?;
         // What came before a failure still counts.
         let len = if stream.inflow.has_bytes() || stream.check().is_ok() {
-            read(&mut stream.inflow, &mut *self.port)?
+            let (port, transfers) = (&mut *self.port, &mut self.transfers);
+            read(&mut stream.inflow, &mut |from, into| {
+                transfers.start(port, (link, Purpose::Fetch), Way::Read, into, from)
+            })?
         } else {
             stream.check().map(|()| 0)?
         };
@@ -217,22 +223,22 @@ impl Streams {
 
     /// Reads what has come, and returns how much. It stops before a loan, which the next read may then take in place.
     pub fn read(&mut self, link: Link, into: &mut [u8]) -> io::Result<usize> {
-        self.consume(link, |inflow, port| {
-            inflow.fetch_aside(link, port)?;
+        self.consume(link, |inflow, fetch| {
+            inflow.fetch_aside(fetch)?;
             Ok(inflow.copy(into.len(), |at, bytes| into[at..][..bytes.len()].copy_from_slice(bytes)))
         })
     }
 
     /// As `read`. Once [`Streams::is_placing`], only this may be called, with the same memory, until it returns more than 0.
     pub fn read_in_place(&mut self, link: Link, into: &Buffer) -> io::Result<usize> {
-        self.consume(link, |inflow, port| match inflow.fetch_in_place(link, port, into)? {
+        self.consume(link, |inflow, fetch| match inflow.fetch_in_place(fetch, into)? {
             Some(len) => Ok(len),
             None => Ok(inflow.copy(into.len(), |at, bytes| into.write(at, bytes))),
         })
     }
 
     pub fn is_placing(&self, link: Link) -> bool {
-        self.streams.get(&link).is_some_and(|stream| matches!(stream.inflow.first(), Some(Piece::Placing { .. })))
+        self.streams.get(&link).is_some_and(|stream| matches!(stream.inflow.first(), Some(Piece::Placing(_))))
     }
 
     /// Whether a poll is to leave out that a stream can be read.
@@ -241,32 +247,34 @@ impl Streams {
     }
 
     fn advance(&mut self) -> bool {
-        let (streams, readable, mut credited) =
-            (&mut self.streams, &mut self.readable, smallvec::SmallVec::<[Link; 4]>::new());
-        let moved = self.port.poll(&mut |completion| {
+        let Self { port, streams, readable, transfers, has_news, .. } = self;
+        port.poll(&mut |completion| {
             let link = match completion {
                 Completion::Message(message) => word(message, 0).map_or(0, u64::from_le_bytes),
-                Completion::Fetched(link) | Completion::Failed(link, _) => link,
+                Completion::Ended(number, _) => transfers.link_of(number).unwrap_or(0),
+                Completion::Failed(link, _) => link,
             };
             let Some(stream) = streams.get_mut(&link) else { return };
             match completion {
                 Completion::Message(message) if word(message, 8) != Some(stream.secret.to_le_bytes()) => {}
                 Completion::Message(message) if stream.take(message).is_some() => {
-                    credited.extend(stream.loans.front().map(|_| link))
+                    while stream.loans.pop_front_if(|(number, _)| since(*number, stream.credited) >= WINDOW).is_some() {
+                    }
                 }
                 Completion::Message(_) => stream.failure = Some(io::Error::other("a message makes no sense")),
-                Completion::Fetched(_) => stream.inflow.note_fetched(),
-                Completion::Failed(_, cause) => _ = stream.failure.get_or_insert(cause),
+                Completion::Ended(number, Ok(())) => match transfers.end(number) {
+                    Some(Running { purpose: Purpose::Access(ticket), .. }) => {
+                        stream.accesses.running.retain(|running| *running != ticket);
+                        *has_news = true;
+                    }
+                    fetch => stream.inflow.note_fetched(fetch.map_or(0, |fetch| fetch.local.len())),
+                },
+                Completion::Ended(_, Err(cause)) | Completion::Failed(_, cause) => {
+                    _ = stream.failure.get_or_insert(cause)
+                }
             }
             readable.extend((stream.inflow.is_readable() || stream.failure.is_some()).then_some(link));
-        });
-        for link in credited {
-            let Some(Stream { loans, credited, .. }) = self.streams.get_mut(&link) else { continue };
-            while loans.pop_front_if(|number| since(*number, *credited) >= WINDOW).is_some() {
-                self.port.take_back(link, false);
-            }
-        }
-        moved
+        })
     }
 
     /// Tells `ready` of each stream that a read or a write may get further on.
@@ -292,7 +300,7 @@ impl Streams {
 
     /// Makes the descriptor readable when a poll is next due. Returns `false` if one is due now.
     pub fn arm(&mut self) -> bool {
-        let is_quiet = self.port.arm() && !self.advance() && self.owing.is_empty();
+        let is_quiet = self.port.arm() && !self.advance() && self.owing.is_empty() && !self.has_news;
         let is_paused = |link: &Link| self.streams.get(link).is_some_and(|stream| stream.is_paused);
         is_quiet && self.readable.iter().all(is_paused) && !self.blocked.iter().any(|link| self.awaits_port(*link))
     }

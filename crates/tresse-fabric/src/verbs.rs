@@ -6,35 +6,32 @@ mod sys;
 
 pub use choice::{Choice, survey};
 
-use crate::port::{Completion, Link, Port, Window};
-use crate::slots::{self, RECEIVING, SLOT, Slots};
+use crate::port::{Completion, Era, Link, MOST_LINK_TRANSFERS, MOST_TRANSFERS, Port, Region, Transfer, Use, Way};
+use crate::slots::{self, RECEIVING, SENDING, SLOT, Slots};
 use choice::Address;
-use device::{Device, QueuePair, Region, Work};
+use device::{Device, QueuePair, Work, part};
 use rustc_hash::FxHashMap;
-use std::{collections::VecDeque, io, os::fd::BorrowedFd};
+use std::{io, os::fd::BorrowedFd};
 use tresse_layout::Buffer;
 
-/// A piece of work is known by its link, and below that by its slot or as this.
-const FETCH: u64 = 0xffff;
-/// The completion queue has room for this many fetches.
-const MOST_FETCHES: usize = 256;
+/// A piece of work is known by its link, and below that by its slot, or from here on by its transfer's number.
+const FIRST_TRANSFER: usize = RECEIVING + SENDING;
 
-/// The queue pair must go before the memory that it may use.
 struct Connection {
     pair: QueuePair,
     sending: usize,
-    loans: VecDeque<Region>,
-    fetch: Option<Region>,
 }
 
 /// Fields are dropped in this order.
 pub struct Verbs {
     connections: FxHashMap<Link, Connection>,
     region: Region,
+    /// A byte that nobody looks at.
+    drain: Region,
     device: Device,
     slots: Slots,
     choice: Choice,
-    fetches: usize,
+    era: Era,
     /// Taken from the queue while a link was being closed.
     completions: Vec<sys::WorkCompletion>,
 }
@@ -42,15 +39,18 @@ pub struct Verbs {
 impl Verbs {
     pub fn open(choice: &Choice) -> io::Result<Self> {
         let (device, slots) =
-            (Device::open(&choice.device, RECEIVING, RECEIVING + slots::SENDING + MOST_FETCHES)?, Slots::new()?);
+            (Device::open(&choice.device, RECEIVING, FIRST_TRANSFER + 2 * MOST_TRANSFERS)?, Slots::new()?);
         let region = device.register(&slots.memory, sys::ACCESS_LOCAL_WRITE)?;
-        let (connections, fetches, completions) = Default::default();
-        let verbs = Self { connections, region, device, slots, choice: choice.clone(), fetches, completions };
+        let drain = Buffer::scratch(1).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        let (drain, (connections, completions)) =
+            (device.register(&drain, sys::ACCESS_LOCAL_WRITE)?, Default::default());
+        let verbs =
+            Self { connections, region, drain, device, slots, choice: choice.clone(), era: Era::next(), completions };
         (0..RECEIVING).try_for_each(|slot| verbs.receive(slot)).map(|()| verbs)
     }
 
     fn receive(&self, slot: usize) -> io::Result<()> {
-        self.device.receive(slot as u64, self.region.part(slot * SLOT, SLOT))
+        self.device.receive(slot as u64, part(&self.region, slot * SLOT, SLOT))
     }
 
     fn connection(&mut self, link: Link) -> io::Result<&mut Connection> {
@@ -66,23 +66,22 @@ impl Verbs {
             // The queue has room, since this came from it. If the device is gone, the sends fail too.
             let _ = self.receive(slot);
         } else if let Some(connection) = self.connections.get_mut(&link) {
-            if slot as u64 != FETCH {
-                connection.sending -= 1;
-                self.slots.free(slot);
-            } else if connection.fetch.take().is_some() {
-                self.fetches -= 1;
-                (done.status == 0).then(|| take(Completion::Fetched(link)));
+            let outcome = if done.status == 0 { Ok(()) } else { Err(self.device.failure(done.status)) };
+            if let Some(number) = slot.checked_sub(FIRST_TRANSFER) {
+                return take(Completion::Ended(number, outcome));
             }
-            (done.status != 0).then(|| take(Completion::Failed(link, self.device.failure(done.status))));
+            connection.sending -= 1;
+            self.slots.free(slot);
+            outcome.unwrap_or_else(|cause| take(Completion::Failed(link, cause)));
         }
     }
 }
 
 impl Port for Verbs {
     fn open(&mut self, link: Link) -> io::Result<Vec<u8>> {
-        let pair = self.device.queue_pair(self.choice.port, slots::MOST_SENDING + 1)?;
+        let pair = self.device.queue_pair(self.choice.port, slots::MOST_SENDING + 2 * MOST_LINK_TRANSFERS)?;
         let address = postcard::to_stdvec(&(pair.number(), self.choice.address)).map_err(io::Error::other)?;
-        self.connections.insert(link, Connection { pair, sending: 0, loans: VecDeque::new(), fetch: None });
+        self.connections.insert(link, Connection { pair, sending: 0 });
         Ok(address)
     }
 
@@ -92,14 +91,18 @@ impl Port for Verbs {
         self.connection(link)?.pair.connect(number, way, mtu)
     }
 
-    fn close(&mut self, link: Link) {
+    fn close(&mut self, link: Link, _: bool) {
         let Some(connection) = self.connections.remove(&link) else { return };
         // Destroying it would also discard its completions, and with them slots of the shared queue.
         connection.pair.halt();
         while self.device.poll(&mut self.completions) {}
-        self.fetches -= usize::from(connection.fetch.is_some());
+
         drop(connection);
         self.slots.free_all(|owner| owner == link);
+    }
+
+    fn era(&self) -> Era {
+        self.era
     }
 
     fn longest_message(&self) -> usize {
@@ -109,7 +112,7 @@ impl Port for Verbs {
     fn send(&mut self, link: Link, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> io::Result<bool> {
         let connection = self.connections.get_mut(&link).ok_or(io::ErrorKind::NotConnected)?;
         let Some(slot) = self.slots.fill(link, connection.sending, len, fill) else { return Ok(false) };
-        connection.pair.post(link << 16 | slot as u64, self.region.part(slot * SLOT, len), Work::Send)?;
+        connection.pair.post(link << 16 | slot as u64, part(&self.region, slot * SLOT, len), Work::Send)?;
         connection.sending += 1;
         Ok(true)
     }
@@ -118,25 +121,31 @@ impl Port for Verbs {
         self.connections.get(&link).is_some_and(|connection| connection.sending > 0)
     }
 
-    fn lend(&mut self, link: Link, memory: &Buffer) -> Option<Window> {
-        let region = self.device.register(memory, sys::ACCESS_REMOTE_READ).ok()?;
-        let window = region.window();
-        self.connection(link).ok().map(|connection| connection.loans.push_back(region)).map(|()| window)
+    fn register(&self, memory: &Buffer, purpose: Use) -> io::Result<Region> {
+        let access = match purpose {
+            Use::Lent => sys::ACCESS_REMOTE_READ,
+            Use::Exposed => sys::ACCESS_LOCAL_WRITE | sys::ACCESS_REMOTE_READ | sys::ACCESS_REMOTE_WRITE,
+            Use::Source => 0,
+            Use::Sink => sys::ACCESS_LOCAL_WRITE,
+        };
+        self.device.register(memory, access)
     }
 
-    fn take_back(&mut self, link: Link, is_newest: bool) {
-        let _ = self.connection(link).map(|it| if is_newest { it.loans.pop_back() } else { it.loans.pop_front() });
-    }
-
-    fn fetch(&mut self, link: Link, from: Window, into: &Buffer) -> io::Result<bool> {
-        if self.fetches == MOST_FETCHES {
-            return Ok(false);
+    fn start(
+        &mut self,
+        link: Link,
+        number: usize,
+        Transfer { way, region, offset, len, remote }: Transfer,
+    ) -> io::Result<bool> {
+        let (id, drain) = (link << 16 | (FIRST_TRANSFER + number) as u64, part(&self.drain, 0, 1));
+        let pair = &self.connection(link)?.pair;
+        if way == Way::Read {
+            return pair.post(id, part(region, offset, len), Work::Read(remote)).map(|()| true);
         }
-        let (region, connection) = (self.device.register(into, sys::ACCESS_LOCAL_WRITE)?, self.connection(link)?);
-        connection.pair.post(link << 16 | FETCH, region.part(0, into.len()), Work::Read(from))?;
-        connection.fetch = Some(region);
-        self.fetches += 1;
-        Ok(true)
+        // A write ends when the other adapter has it. A read behind it ends only once the memory has.
+        pair.post(id, part(region, offset, len), Work::Write(remote))?;
+        let posted = pair.post(id, drain, Work::Read(remote.after(len - 1)));
+        posted.map(|()| true).inspect_err(|_| pair.halt())
     }
 
     fn poll(&mut self, take: &mut dyn FnMut(Completion)) -> bool {

@@ -4,6 +4,7 @@
 //! so it is built from `Rc` and `Cell`, and the path of a message has no atomic instruction. Ranks and tags that come
 //! in are taken to be in range: the layer above checks them.
 
+mod allocation;
 mod attendant;
 mod buffered;
 mod collective;

@@ -1,5 +1,6 @@
 //! The state of one rank, and how it waits.
 
+use crate::allocation::Allocations;
 use crate::attendant::Attendant;
 use crate::peers::Peers;
 use crate::rails::Rails;
@@ -14,7 +15,7 @@ use tresse_config::Settings;
 use tresse_engine::Engine;
 use tresse_layout::Buffer;
 use tresse_rail::shm::{Boards, Idle, Pause, Sleeper};
-use tresse_tcp::Directory;
+use tresse_tcp::{Directory, Tcp};
 
 /// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
 /// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
@@ -32,6 +33,11 @@ pub struct Mpi {
     pub(crate) lock: &'static Lock,
     pub(crate) peers: Peers,
     pub(crate) stall: Stall,
+    pub(crate) allocations: RefCell<Allocations>,
+    /// Whether those may be shared with neighbours.
+    pub(crate) may_remap: bool,
+    /// How many puts and gets have gone by RDMA.
+    pub remote_accesses: Cell<u64>,
     /// This rank's own.
     pub(crate) label: u32,
     /// How other jobs reach this rank, once it has a network.
@@ -55,7 +61,7 @@ pub struct Mpi {
 impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
-        let (local, connected) = (start.open_shared_memory()?, start.connect()?);
+        let (local, connected, may_remap) = (start.open_shared_memory()?, start.connect()?, start.allows_single_copy());
         let Start { rank, size, job, locals, cores, settings, lock, fail, on_stall, own_strategies, .. } = start;
         let strategy_names = crate::strategy::built_in().iter().chain(&own_strategies).map(|it| it.name()).collect();
         let peers = Peers::new(job, size);
@@ -67,6 +73,9 @@ impl Mpi {
             label: peers.label(Peer(rank)),
             peers,
             stall: Stall::new(on_stall),
+            allocations: RefCell::default(),
+            may_remap,
+            remote_accesses: Cell::new(0),
             card: OnceCell::new(),
             servers: Cell::new(0),
             me: Peer(rank),
@@ -110,10 +119,7 @@ impl Mpi {
     pub(crate) fn introduce(&self, label: u32, job: u32, card: &[u8]) -> Result<()> {
         let is_of_this_job = job == self.peers.job();
         let Some(peer) = self.peers.introduce(label, is_of_this_job, card)? else { return Ok(()) };
-        let mut engine = self.engine();
-        let introduced =
-            engine.rail().network.iter_mut().try_for_each(|network| network.braid.wire().introduce(peer, card));
-        introduced.map_err(|cause| error!(OTHER, "{cause}"))
+        self.with_wire(|wire| wire.introduce(peer, card)).unwrap_or(Ok(())).map_err(|cause| error!(OTHER, "{cause}"))
     }
 
     pub fn settings(&self) -> &Settings {
@@ -157,8 +163,13 @@ impl Mpi {
     }
 
     pub(crate) fn is_on_this_host(&self, peer: Peer) -> bool {
-        self.is_local(peer)
-            || self.engine().rail().network.as_mut().is_some_and(|it| it.braid.wire().is_on_this_host(peer))
+        self.is_local(peer) || self.with_wire(|wire| wire.is_on_this_host(peer)) == Some(true)
+    }
+
+    /// `None` unless there is a network.
+    #[inline]
+    pub(crate) fn with_wire<T>(&self, work: impl FnOnce(&mut Tcp) -> T) -> Option<T> {
+        self.engine().rail().network.as_mut().map(|network| work(network.braid.wire()))
     }
 
     /// Whether a program that keeps to one thread may do without the lock. The network needs its attendant.
@@ -231,7 +242,7 @@ impl Mpi {
     pub(crate) fn attend(&self) -> bool {
         let moved = self.engine().progress();
         let moved = moved | (!self.tasks.is_empty() && (self.tasks.run(false) | self.engine().progress()));
-        self.engine().rail().network.iter_mut().for_each(|network| network.braid.wire().prepare_for_sleep());
+        self.with_wire(Tcp::prepare_for_sleep);
         if moved {
             self.rouse();
         }

@@ -51,7 +51,7 @@ impl Network {
             }
             self.braid.linger(if self.has_neighbors || self.vain_polls > LINGERING_POLLS { 1 } else { LINGER });
         }
-        let moved = self.braid.poll(sink);
+        let moved = self.braid.poll(sink) | self.braid.wire().all_streams().fold(false, |any, it| any | it.take_news());
         self.vain_polls = if moved { 0 } else { self.vain_polls.saturating_add(1) };
         moved
     }

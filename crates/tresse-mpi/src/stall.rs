@@ -44,8 +44,11 @@ impl Stall {
 impl Mpi {
     /// Whether nothing that this rank has sent or held back is still to arrive.
     pub fn is_at_rest(&self) -> bool {
+        let has_accesses = self.with_wire(|wire| wire.all_streams().any(|it| it.has_accesses())) == Some(true);
         let mut engine = self.engine();
-        !engine.is_holding_back() && engine.rail().network.as_ref().is_none_or(|network| !network.braid.owes())
+        !has_accesses
+            && !engine.is_holding_back()
+            && engine.rail().network.as_ref().is_none_or(|network| !network.braid.owes())
     }
 
     pub fn knows_other_jobs(&self) -> bool {

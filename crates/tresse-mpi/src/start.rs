@@ -40,13 +40,15 @@ pub(crate) struct Connected {
 }
 
 impl Start<'_> {
-    pub(crate) fn open_shared_memory(&self) -> Result<SharedMemory> {
+    /// Whether neighbours may touch the program's own memory.
+    pub(crate) fn allows_single_copy(&self) -> bool {
         // Valgrind does not see what another process writes here, and would call it uninitialized.
         let is_checked = std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload_memcheck"));
-        let options = shm::Options {
-            single_copy: self.settings.single_copy && !is_checked,
-            huge_pages: self.settings.huge_pages,
-        };
+        self.settings.single_copy && !is_checked
+    }
+
+    pub(crate) fn open_shared_memory(&self) -> Result<SharedMemory> {
+        let options = shm::Options { single_copy: self.allows_single_copy(), huge_pages: self.settings.huge_pages };
         let (me, count) = (Peer(self.rank), self.locals.len());
         let opened = if self.settings.rails.shared_memory {
             SharedMemory::open(self.segment, me, &self.locals.iter().copied().map(Peer).collect::<Vec<_>>(), options)

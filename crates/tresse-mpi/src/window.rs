@@ -1,10 +1,12 @@
 //! One-sided communication.
 //!
 //! Where a target's memory is mapped here, as that of an allocated window is within a host, an access is a plain copy.
-//! Any other goes as a request to the target's `server`, which its progress runs, in the background if need be.
+//! Across a fabric, a plain put or get is `remote` DMA. Any other goes as a request to the target's `server`, which its
+//! progress runs, in the background if need be.
 
 mod memory;
 mod origin;
+mod remote;
 mod server;
 mod synchronize;
 
@@ -16,7 +18,7 @@ use memory::{Control, Local};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use tresse_rail::shm::{Region, Whereabouts};
+use tresse_rail::shm::{Offer, Region, Whereabouts};
 
 /// Each rank's locks have lines of their own.
 const CONTROL_BYTES: usize = 256;
@@ -62,6 +64,26 @@ pub struct Window {
     /// Where a request is put together.
     outbox: tresse_layout::Buffer,
     server: Option<crate::Task>,
+    _borrowed: Borrowed,
+}
+
+/// For each rank of the host, its own memory as it is mapped here, and the offset of its part in that.
+type Borrowed = Vec<Option<(Region, usize)>>;
+
+/// Maps what each of `members` has offered. All ranks call it, and get `None` if any has failed.
+fn borrow_memory(comm: &Comm, members: &[usize], offers: &[(Part, Option<Offer>)]) -> Result<Option<Borrowed>> {
+    if offers.iter().all(|(_, offer)| offer.is_none()) {
+        return Ok(None);
+    }
+    let map = |rank: &usize| match offers[*rank] {
+        (part, _) if *rank == comm.rank() as usize || part.len == 0 => Some(None),
+        (_, offer) => {
+            offer.and_then(|(whereabouts, len, offset)| Some(Some((Region::open(whereabouts, len).ok()?, offset))))
+        }
+    };
+    let mapped: Option<Vec<_>> = members.iter().map(map).collect();
+    let have_all = comm.share(&mapped.is_some())?.into_iter().all(|has| has);
+    Ok(mapped.filter(|_| have_all))
 }
 
 /// Maps one region for all of `members`, who are on this host. All ranks call it, and get `None` if any has failed.
@@ -81,7 +103,7 @@ impl Window {
     /// Memory that the program gives, here or to [`Window::attach`], must stay valid until it is taken back.
     pub unsafe fn create(comm: &Comm, flavor: Flavor, len: usize, unit: usize) -> Result<Rc<Self>> {
         let (comm, mpi, me) = (comm.duplicate()?, comm.mpi, comm.rank() as usize);
-        let mut parts = comm.share(&Part { len, unit, address: None })?;
+
         let (is_shared, peers) = (matches!(flavor, Flavor::Shared { .. }), comm.group().peers());
         let is_allocated = is_shared || flavor == Flavor::Allocate;
         let is_near =
@@ -92,6 +114,13 @@ impl Window {
             RMA_SHARED,
             "the ranks are not all on one host; split the communicator with MPI_COMM_TYPE_SHARED"
         );
+        let offer = match flavor {
+            Flavor::Create(address) if len > 0 => mpi.offer_allocated(address, len, members.len() > 1),
+            _ => None,
+        };
+        let offers = comm.share(&(Part { len, unit, address: None }, offer))?;
+        let borrowed = borrow_memory(&comm, &members, &offers)?;
+        let mut parts: Vec<Part> = offers.into_iter().map(|(part, _)| part).collect();
         let alignment = if flavor == (Flavor::Shared { padded: false }) { 1 } else { 4096 };
         let lay_out = |members: &[usize]| {
             let mut end = (members.len() * CONTROL_BYTES).next_multiple_of(4096);
@@ -101,7 +130,9 @@ impl Window {
             };
             (members.iter().map(&mut place).collect::<Vec<usize>>(), end)
         };
-        let mut region = if is_allocated { share_region(&comm, &members, lay_out(&members).1)? } else { None };
+        let is_mapped = is_allocated || borrowed.is_some();
+        let mut region = if is_mapped { share_region(&comm, &members, lay_out(&members).1)? } else { None };
+        let borrowed = borrowed.filter(|_| region.is_some()).unwrap_or_default();
         if region.is_none() {
             members = vec![me];
             region = Region::private(lay_out(&members).1).ok().filter(|_| !is_shared || peers.len() == 1);
@@ -116,7 +147,8 @@ impl Window {
         for (index, (rank, offset)) in members.iter().zip(offsets).enumerate() {
             controls[*rank] = Some(Control::new(region.clone(), index * CONTROL_BYTES));
             parts[*rank].address = Some(match flavor {
-                Flavor::Create(address) => address,
+                Flavor::Create(address) if *rank == me => address,
+                Flavor::Create(_) => borrowed[index].as_ref().map_or(0, |(region, offset)| region.address(*offset)),
                 Flavor::Dynamic => 0,
                 Flavor::Allocate | Flavor::Shared { .. } => region.address(offset),
             });
@@ -128,7 +160,18 @@ impl Window {
         let (targets, (epochs, unflushed, next_tag)) =
             (parts.into_iter().zip(controls).map(target).collect(), Default::default());
         let outbox = tresse_layout::Buffer::scratch(server::LONGEST_REQUEST)?;
-        Ok(Rc::new(Self { comm, flavor, targets, local, epochs, unflushed, next_tag, outbox, server }))
+        Ok(Rc::new(Self {
+            comm,
+            flavor,
+            targets,
+            local,
+            epochs,
+            unflushed,
+            next_tag,
+            outbox,
+            server,
+            _borrowed: borrowed,
+        }))
     }
 
     pub fn comm(&self) -> &Comm {

@@ -1,6 +1,13 @@
 //! Threads of the library's own, inside somebody else's process.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, mem::MaybeUninit, ptr};
+
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn running_helpers() -> usize {
+    RUNNING.load(SeqCst)
+}
 
 /// Starts a thread that takes none of the program's signals, and asks to run promptly when it wakes.
 pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -10,13 +17,15 @@ pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
+    RUNNING.fetch_add(1, SeqCst);
     let spawned = std::thread::Builder::new().name(name.into()).spawn(|| {
         ask_for_short_slices();
         work();
+        RUNNING.fetch_sub(1, SeqCst);
     });
     // SAFETY: it was filled above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned.map(drop)
+    spawned.map(drop).inspect_err(|_| _ = RUNNING.fetch_sub(1, SeqCst))
 }
 
 /// Since Linux 6.12, a thread with a shorter slice preempts one that computes; see sched_setattr(2). Older kernels

@@ -1,5 +1,6 @@
 //! The rail between the ranks of one host: a ring for each pair that talks, all in one sparse shared file.
 
+mod adopted;
 mod board;
 mod direct;
 mod distance;
@@ -11,6 +12,7 @@ mod region;
 pub mod ring;
 mod segment;
 
+pub use adopted::{Adopted, Offer};
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};

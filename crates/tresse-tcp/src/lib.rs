@@ -19,4 +19,5 @@ pub use card::{Post, Role, networks_of_this_host, survey_fabrics};
 pub use directory::Directory;
 pub use gateway::Gateway;
 pub use switchboard::answers;
+pub use tresse_fabric::{Fate, Grant, Streams, Way};
 pub use wire::{Tcp, Watch};

@@ -44,7 +44,12 @@ impl Fabrics {
         self.bell.is_some()
     }
 
-    fn streams(&mut self, adapter: usize) -> &mut Streams {
+    #[inline]
+    pub fn opened(&mut self) -> impl Iterator<Item = &mut Streams> {
+        self.adapters.iter_mut().filter_map(|(_, opened)| opened.as_mut())
+    }
+
+    pub fn streams(&mut self, adapter: usize) -> &mut Streams {
         self.adapters[adapter].1.as_mut().expect("a stream's adapter is open")
     }
 
@@ -109,12 +114,12 @@ impl Fabrics {
         if std::mem::take(&mut self.is_rung) {
             self.bell.as_ref().map(|bell| rustix::io::read(bell, &mut [0; 8]));
         }
-        self.adapters.iter_mut().filter_map(|(_, opened)| opened.as_mut()).for_each(|streams| streams.poll(&mut ready));
+        self.opened().for_each(|streams| streams.poll(&mut ready));
     }
 
     /// Makes the watcher readable when a poll is next due.
     pub fn arm(&mut self) {
-        if !self.adapters.iter_mut().filter_map(|(_, opened)| opened.as_mut()).all(Streams::arm) {
+        if !self.opened().all(Streams::arm) {
             self.is_rung = self.bell.as_ref().is_some_and(|bell| rustix::io::write(bell, &1_u64.to_ne_bytes()).is_ok());
         }
     }

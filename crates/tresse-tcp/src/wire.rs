@@ -8,6 +8,7 @@ use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, Time
 
 use std::os::fd::OwnedFd;
 use std::{io, sync::Arc, time::Duration};
+use tresse_fabric::Streams;
 use tresse_layout::Buffer;
 use tresse_rail::Peer;
 use tresse_rail::wire::{Event, PathId, Purpose, Route, Seconds, Wire};
@@ -119,6 +120,18 @@ impl Tcp {
     pub fn is_on_this_host(&self, peer: Peer) -> bool {
         let Identity { directory, station, .. } = &self.switchboard.identity;
         directory.host(self.station_of(peer)) == directory.host(*station)
+    }
+
+    /// The port that a connection has moved to, if it has. Its link there has the connection's number.
+    pub fn streams_of(&mut self, path: PathId) -> Option<&mut Streams> {
+        let (adapter, _) = self.connections.get(&path)?.line.stream?;
+        Some(self.switchboard.fabrics.streams(adapter))
+    }
+
+    /// Each port that has been opened.
+    #[inline]
+    pub fn all_streams(&mut self) -> impl Iterator<Item = &mut Streams> {
+        self.switchboard.fabrics.opened()
     }
 
     /// Gateways know only the stations of their own job.

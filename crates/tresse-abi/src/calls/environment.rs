@@ -114,20 +114,16 @@ pub fn wtick() -> f64 {
     seconds(clock_getres(ClockId::Monotonic))
 }
 
-pub fn alloc_mem(_: &Library, size: i64, info: Option<Info>) -> Result<Opaque> {
+pub fn alloc_mem(library: &Library, size: i64, info: Option<Info>) -> Result<Opaque> {
     require!(size >= 0, ARG, "size is {size}, but cannot be negative");
     let asked =
         info.and_then(|info| super::info::value(&info, c"mpi_minimum_memory_alignment")?.to_str().ok()?.parse().ok());
-    let alignment = asked.filter(|alignment: &usize| alignment.is_power_of_two()).unwrap_or(0).max(64);
-    let mut memory = std::ptr::null_mut();
-    // SAFETY: the alignment is a power of two, and the address is written to a local.
-    let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size as usize) };
-    require!(failed == 0, NO_MEM, "no memory is left for {size} bytes");
-    Ok(Opaque(memory.expose_provenance()))
+    let alignment = asked.filter(|alignment: &usize| alignment.is_power_of_two()).unwrap_or(1);
+    library.mpi().allocate(size as usize, alignment).map(Opaque)
 }
 
-pub fn free_mem(_: &Library, base: Opaque) -> Result<()> {
+pub fn free_mem(library: &Library, base: Opaque) -> Result<()> {
     // SAFETY: the program gives back what `alloc_mem` gave it.
-    unsafe { libc::free(std::ptr::with_exposed_provenance_mut(base.0)) };
+    unsafe { library.mpi().deallocate(base.0) };
     Ok(())
 }

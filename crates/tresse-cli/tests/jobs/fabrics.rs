@@ -70,6 +70,17 @@ fn a_fabric_fails_over_to_another_and_is_braided_with_tcp() {
 }
 
 #[test]
+fn puts_and_gets_go_by_rdma_and_outlive_its_links() {
+    let testbed = Testbed::up("two-rails");
+    let mut soak = Soak::of("remote-memory", |words| testbed.job("--hosts a,b --rails ofi:tcp --timeout 120", words));
+    for order in ["cut b eth1", "mend b eth1", "cut b eth0", "mend b eth0"] {
+        testbed.order(order);
+        soak.go_on(12);
+    }
+    soak.stop();
+}
+
+#[test]
 fn a_gateway_joins_a_fabric_to_tcp() {
     let (testbed, program) = (Testbed::up("gateway"), Toolchain::Mpich4.build("point_to_point.c"));
     let words = ["-n", "1", &program, ":", "-n", "1", "-env", "TRESSE_RAILS", "tcp", &program];

@@ -46,6 +46,13 @@ fn windows_of_every_kind_work_and_a_passive_target_needs_no_call() {
 }
 
 #[test]
+fn allocated_memory_in_a_window_is_mapped_by_neighbors_unless_a_thread_may_write_there() {
+    let program = Toolchain::Tresse.build("allocated.c");
+    passes(&mut job(3, &[&program]));
+    passes(&mut job(2, &[&program, "thread"]));
+}
+
+#[test]
 fn files_are_byte_for_byte_those_that_mpich_writes() {
     let written = |mut command: std::process::Command| {
         let place = directory();

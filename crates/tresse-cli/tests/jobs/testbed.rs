@@ -96,8 +96,12 @@ pub struct Soak {
 
 impl Soak {
     pub fn start(launch: impl FnOnce(&[&str]) -> Command) -> Self {
+        Self::of("soak", launch)
+    }
+
+    pub fn of(case: &str, launch: impl FnOnce(&[&str]) -> Command) -> Self {
         let (place, program) = (directory(), Toolchain::Mpich4.build("network.c"));
-        let mut command = launch(&[&program, "soak", place.path().join("stop").to_str().unwrap()]);
+        let mut command = launch(&[&program, case, place.path().join("stop").to_str().unwrap()]);
         let mut launcher = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut soak = Self { lines: BufReader::new(launcher.stdout.take().unwrap()).lines(), launcher, place };
         soak.go_on(2);

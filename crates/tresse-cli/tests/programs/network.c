@@ -33,6 +33,38 @@ static void soak(void) {
     free(data);
 }
 
+/* As soak, by puts and gets, of which some must go by RDMA. The target checks what it is put, and changes it. */
+static void remote_memory(void) {
+    uint32_t *memory = ints(MiB / 4, 1), *data = ints(MiB / 4, 1);
+    unsigned long long accesses;
+    int provided, index, count;
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handle;
+    MPI_Win win;
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided), MPI_T_pvar_session_create(&session);
+    MPI_T_pvar_get_index("remote_accesses", MPI_T_PVAR_CLASS_COUNTER, &index);
+    MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count);
+    MPI_Win_create(memory, MiB, sizeof *memory, MPI_INFO_NULL, WORLD, &win);
+    for (int turn = 0, stop = 0; !stop; turn++) {
+        int piece = 1 << mix(turn, 0, 0) % 5 * 3, all = 40 * piece;
+        for (int i = 0; i < all; i++) data[i] = mix(turn, i, 1);
+        MPI_Win_fence(0, win);
+        for (int at = 0; rank == 0 && at < all; at += piece) MPI_Put(data + at, piece, MPI_UNSIGNED, last, at + 1, piece, MPI_UNSIGNED, win);
+        MPI_Win_fence(0, win);
+        for (int i = 0; rank == last && i < all; i++) CHECK(memory[i + 1]++ == data[i]);
+        MPI_Win_fence(0, win);
+        for (int at = 0; rank == 0 && at < all; at += piece) MPI_Get(data + at, piece, MPI_UNSIGNED, last, at + 1, piece, MPI_UNSIGNED, win);
+        MPI_Win_fence(0, win);
+        for (int i = 0; rank == 0 && i < all; i++) CHECK(data[i] == mix(turn, i, 1) + 1);
+        MPI_T_pvar_readreset(session, handle, &accesses);
+        if (rank == 0) stop = is_signalled();
+        if (rank == 0 && turn % 16 == 0 && accesses > 0) puts("ready");
+        MPI_Bcast(&stop, 1, MPI_INT, 0, WORLD);
+    }
+    MPI_Win_free(&win), MPI_T_finalize();
+    free(memory), free(data);
+}
+
 /* Each side in turn stays out of MPI until the other has finished. */
 static void background(void) {
     for (int turn = 0; turn < 4; turn++) {
@@ -143,7 +175,7 @@ int main(int argc, char **argv) {
         void (*run)(void);
     } cases[] = {{"soak", soak},           {"background", background}, {"shares", shares},         {"priority", priority},
                  {"bad-hint", bad_hint},   {"broadcast", broadcast},   {"all-reduce", all_reduce}, {"all-to-all", all_to_all},
-                 {"neighbors", neighbors}, {"absence", absence}};
+                 {"neighbors", neighbors}, {"absence", absence},       {"remote-memory", remote_memory}};
     int index = 0;
     start();
     last = size - 1, signal_file = argv[argc - 1];

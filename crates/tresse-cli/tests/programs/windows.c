@@ -7,6 +7,8 @@ typedef struct {
     MPI_Win win;
     uint32_t *memory;
     MPI_Aint starts[64], unit;
+    /* What MPI_Alloc_mem gave, or nothing. */
+    uint32_t *allocated;
 } Window;
 
 static Window open_window(int flavor, MPI_Comm comm) {
@@ -19,6 +21,12 @@ static Window open_window(int flavor, MPI_Comm comm) {
         MPI_Win_attach(w.win, w.memory = ints(SLOTS, 1), bytes);
         MPI_Get_address(w.memory, &own);
         w.unit = sizeof *w.memory;
+    }
+    if (flavor == 3) {
+        MPI_Alloc_mem(bytes + 12, MPI_INFO_NULL, &w.allocated);
+        w.allocated[0] = 5, w.memory = w.allocated + 3, w.memory[SLOTS - 1] = 6;
+        MPI_Win_create(w.memory, bytes, sizeof *w.memory, MPI_INFO_NULL, comm, &w.win);
+        CHECK(w.allocated[0] == 5 && w.memory[SLOTS - 1] == 6);
     }
     memset(w.memory, 0, bytes);
     MPI_Allgather(&own, 1, MPI_AINT, w.starts, 1, MPI_AINT, comm);
@@ -124,12 +132,13 @@ static void shared_memory(void) {
 
 int main(int argc, char **argv) {
     start();
-    for (int flavor = 0; flavor < 3; flavor++) {
+    for (int flavor = 0; flavor < 4; flavor++) {
         Window w = open_window(flavor, WORLD);
         fenced_puts_and_gets(&w), posted_epochs(&w), counters(&w);
         if (argc > 1) passive_target(&w, argv[1]);
         if (is_on_tresse()) mistakes(&w);
         MPI_Win_free(&w.win);
+        if (w.allocated) MPI_Free_mem(w.allocated);
     }
     shared_memory();
     return finish();

@@ -2,7 +2,7 @@
 
 use super::library::{Choice, Offers, failure, library};
 use super::sys::{self, Member, Object};
-use crate::port::Window;
+use crate::port::{Region, Transfer, Way, Window};
 use rustc_hash::FxHashMap;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use smallvec::SmallVec;
@@ -82,15 +82,6 @@ struct Domain {
     _offers: Offers,
 }
 
-/// Registered memory, which it keeps alive if that is a buffer's own.
-pub struct Region {
-    _region: Owned,
-    memory: Buffer,
-    descriptor: usize,
-    pub window: Window,
-    _domain: Rc<Domain>,
-}
-
 enum Alarm {
     Provider(c_int),
     Timer(OwnedFd),
@@ -113,12 +104,6 @@ pub struct Endpoint {
     pub longest_message: usize,
     pub longest_injected: usize,
     pub most_receives: usize,
-}
-
-impl Region {
-    fn address(&self, offset: usize, len: usize) -> *mut u8 {
-        self.memory.slice(offset, len).address().expect("it is contiguous")
-    }
 }
 
 impl Endpoint {
@@ -217,8 +202,13 @@ impl Endpoint {
                 region.bind(&self.endpoint, 0).and_then(|()| region.control(sys::ENABLE, None))?;
             }
             let address = if self.mr_mode & sys::MR_VIRT_ADDR != 0 { address.expose_provenance() as u64 } else { 0 };
-            let (descriptor, window) = (region.word(0), Window { address, key: region.word(1) as u64 });
-            Ok(Region { _region: region, memory: memory.clone(), descriptor, window, _domain: self.domain.clone() })
+            let (local_key, window) = (region.word(0), Window { address, key: region.word(1) as u64 });
+            Ok(Region {
+                _registration: Box::new((region, self.domain.clone())),
+                memory: memory.clone(),
+                local_key,
+                window,
+            })
         }
     }
 
@@ -235,7 +225,7 @@ impl Endpoint {
                 endpoint,
                 address,
                 len,
-                region.descriptor,
+                region.local_key,
                 sys::ADDR_UNSPEC,
                 context,
             )
@@ -250,25 +240,25 @@ impl Endpoint {
             let calls = self.endpoint.calls::<sys::MessageCalls>();
             match len <= self.longest_injected {
                 true => (calls.inject)(endpoint, address, len, peer),
-                false => (calls.send)(endpoint, address, len, region.descriptor, peer, self.context(operation)),
+                false => (calls.send)(endpoint, address, len, region.local_key, peer, self.context(operation)),
             }
         })
     }
 
-    pub fn read(&self, operation: usize, into: &Region, from: Window, peer: u64) -> io::Result<bool> {
-        let (endpoint, len, context) = (self.endpoint.get(), into.memory.len(), self.context(operation));
-        // SAFETY: the range is the region.
+    pub fn start(&self, operation: usize, transfer: Transfer, peer: u64) -> io::Result<bool> {
+        let Transfer { way, region, offset, len, remote: Window { address, key } } = transfer;
+        let (endpoint, here, context) = (self.endpoint.get(), region.address(offset, len), self.context(operation));
+        let (local, remote) = (libc::iovec { iov_base: here.cast(), iov_len: len }, [address, len as u64, key]);
+        let (local, descriptor, remote) = (&raw const local, &raw const region.local_key, &raw const remote);
+        let message =
+            sys::RemoteMessage { local, descriptor, local_count: 1, peer, remote, remote_count: 1, context, data: 0 };
+        // SAFETY: the range is within the region. The provider copies the lists, as no mode was offered that keeps them.
         check_post(unsafe {
-            (self.endpoint.calls::<sys::RemoteCalls>().read)(
-                endpoint,
-                into.address(0, len),
-                len,
-                into.descriptor,
-                peer,
-                from.address,
-                from.key,
-                context,
-            )
+            let calls = self.endpoint.calls::<sys::RemoteCalls>();
+            match way {
+                Way::Read => (calls.read)(endpoint, here, len, region.local_key, peer, address, key, context),
+                Way::Write => (calls.writemsg)(endpoint, &message, sys::DELIVERED),
+            }
         })
     }
 

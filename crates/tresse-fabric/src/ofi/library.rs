@@ -74,8 +74,17 @@ impl Offers {
         // SAFETY: the hints come zeroed from the library with all their parts, and it frees the name with them.
         let code = unsafe {
             let hints = (library.dupinfo)(ptr::null()).as_mut().ok_or(io::ErrorKind::OutOfMemory)?;
-            (hints.caps, hints.mode) =
-                (sys::MSG | sys::RMA | sys::SEND | sys::RECV | sys::READ | sys::REMOTE_READ, sys::CONTEXTS);
+            (hints.caps, hints.mode) = (
+                sys::MSG
+                    | sys::RMA
+                    | sys::SEND
+                    | sys::RECV
+                    | sys::READ
+                    | sys::REMOTE_READ
+                    | sys::WRITE
+                    | sys::REMOTE_WRITE,
+                sys::CONTEXTS,
+            );
             ((*hints.endpoint).kind, (*hints.fabric).provider) = (sys::EP_RDM, libc::strdup(provider.as_ptr()));
             let domain = &mut *hints.domain;
             (domain.threading, domain.data_progress, domain.resource_management) =

@@ -7,9 +7,13 @@ pub const VERSION: u32 = 1 << 16 | 9;
 pub const MSG: u64 = 1 << 1;
 pub const RMA: u64 = 1 << 2;
 pub const READ: u64 = 1 << 8;
+pub const WRITE: u64 = 1 << 9;
 pub const RECV: u64 = 1 << 10;
 pub const SEND: u64 = 1 << 11;
 pub const REMOTE_READ: u64 = 1 << 12;
+pub const REMOTE_WRITE: u64 = 1 << 13;
+/// `FI_COMPLETION` and `FI_DELIVERY_COMPLETE`: an operation ends once its data is in the other end's memory.
+pub const DELIVERED: u64 = 1 << 24 | 1 << 28;
 /// `FI_CONTEXT` and `FI_CONTEXT2`: each operation lends the provider 64 bytes.
 pub const CONTEXTS: u64 = 1 << 59 | 1 << 52;
 /// `FI_MR_LOCAL`, `FI_MR_ALLOCATED` and `FI_MR_PROV_KEY`, which are met by registering all memory and using the key that comes back.
@@ -148,7 +152,21 @@ tables! {
     }
     RemoteCalls at 3 {
         read(*mut u8, usize, usize, u64, u64, u64, Own) -> isize;
+        #[4 _others] writemsg(*const RemoteMessage, u64) -> isize;
     }
+}
+
+#[repr(C)]
+pub struct RemoteMessage {
+    pub local: *const libc::iovec,
+    pub descriptor: *const usize,
+    pub local_count: usize,
+    pub peer: u64,
+    /// An address, a length and a key.
+    pub remote: *const [u64; 3],
+    pub remote_count: usize,
+    pub context: Own,
+    pub data: u64,
 }
 
 #[derive(Default)]
@@ -200,6 +218,9 @@ mod tests {
                 "FI_MSG | FI_RMA | FI_READ | FI_RECV | FI_SEND | FI_REMOTE_READ",
                 (MSG | RMA | READ | RECV | SEND | REMOTE_READ) as usize,
             ),
+            ("FI_WRITE | FI_REMOTE_WRITE", (WRITE | REMOTE_WRITE) as usize),
+            ("FI_COMPLETION | FI_DELIVERY_COMPLETE", DELIVERED as usize),
+            ("offsetof(struct fi_rma_iov, key)", 16),
             ("FI_CONTEXT | FI_CONTEXT2", CONTEXTS as usize),
             ("FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_PROV_KEY", MR_PLAIN as usize),
             ("FI_MR_ENDPOINT", MR_ENDPOINT as usize),
@@ -228,6 +249,8 @@ mod tests {
             QueueCalls = fi_ops_cq { readerr = "readerr" }
             NameCalls = fi_ops_cm { getname = "getname" }
             MessageCalls = fi_ops_msg { send = "send", inject = "inject" }
+            RemoteCalls = fi_ops_rma { writemsg = "writemsg" }
+            RemoteMessage = fi_msg_rma { peer = "addr", remote = "rma_iov", context = "context" }
             ErrorEntry = fi_cq_err_entry { code = "err" }
         };
         layouts::check(&["rdma/fi_domain.h", "rdma/fi_cm.h", "rdma/fi_rma.h"], numbers.into_iter().chain(offsets));

@@ -1,27 +1,57 @@
 //! What has come on a stream, in its order.
 
 use super::{NUMBERS, WINDOW, since};
-use crate::port::{Link, Port, Window};
+use crate::port::Window;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use tresse_layout::Buffer;
 
+/// A loan is fetched in up to this many parts, so that each is registered while the one before it is on its way.
+pub const PARTS: usize = 4;
+const SHORTEST_PART: usize = 256 << 10;
+
 type Loan = (Window, usize);
+
+/// Starts to fill contiguous memory, or returns `false` if there is no room now.
+pub type Fetch<'a> = &'a mut dyn FnMut(Window, Buffer) -> io::Result<bool>;
 
 pub enum Piece {
     /// This many of the stream's bytes.
     Bytes(usize),
     Lent(Loan),
-    /// A loan on its way to the reader's own memory, or to memory of the stream's that is read from `done` on.
-    Placing {
-        len: usize,
-        has_come: bool,
-    },
-    Aside {
-        memory: Buffer,
-        done: usize,
-        has_come: bool,
-    },
+    /// A loan on its way to the reader's own memory.
+    Placing(Fetching),
+    /// One on its way to memory of the stream's, and how much of that has been read.
+    Aside(Fetching, usize),
+}
+
+pub struct Fetching {
+    from: Window,
+    into: Buffer,
+    started: usize,
+    come: usize,
+}
+
+impl Fetching {
+    fn new(from: Window, into: Buffer) -> Self {
+        Self { from, into, started: 0, come: 0 }
+    }
+
+    /// Starts the parts that there is room for.
+    fn go_on(&mut self, fetch: Fetch) -> io::Result<()> {
+        while self.started < self.into.len() {
+            let len = self.into.len().div_ceil(PARTS).max(SHORTEST_PART).min(self.into.len() - self.started);
+            if !fetch(self.from.after(self.started), self.into.slice(self.started, len))? {
+                break;
+            }
+            self.started += len;
+        }
+        Ok(())
+    }
+
+    fn has_come(&self) -> bool {
+        self.come == self.into.len()
+    }
 }
 
 #[derive(Default)]
@@ -60,10 +90,10 @@ impl Inflow {
     }
 
     pub fn is_readable(&self) -> bool {
-        !matches!(
-            self.first(),
-            None | Some(Piece::Placing { has_come: false, .. } | Piece::Aside { has_come: false, .. })
-        )
+        self.first().is_some_and(|piece| match piece {
+            Piece::Placing(it) | Piece::Aside(it, _) => it.has_come() || it.started < it.into.len(),
+            Piece::Bytes(_) | Piece::Lent(_) => true,
+        })
     }
 
     pub fn owes_credit(&self, batch: u32) -> bool {
@@ -74,9 +104,9 @@ impl Inflow {
         (self.told, self.has_ended_loan) = (self.consumed, false);
     }
 
-    pub fn note_fetched(&mut self) {
-        if let Some((Piece::Placing { has_come, .. } | Piece::Aside { has_come, .. }, _)) = self.pieces.front_mut() {
-            *has_come = true;
+    pub fn note_fetched(&mut self, len: usize) {
+        if let Some((Piece::Placing(fetching) | Piece::Aside(fetching, _), _)) = self.pieces.front_mut() {
+            fetching.come += len;
         }
     }
 
@@ -99,7 +129,7 @@ impl Inflow {
                     *left -= len;
                     (len, *left == 0)
                 }
-                Piece::Aside { memory, done, has_come: true } => {
+                Piece::Aside(Fetching { into: memory, come, .. }, done) if *come == memory.len() => {
                     let len = (memory.len() - *done).min(room - at);
                     memory.slice(*done, len).with_bytes(|bytes| put(at, bytes));
                     *done += len;
@@ -114,33 +144,31 @@ impl Inflow {
     }
 
     /// If a loan comes next, starts to fetch it to memory of the stream's own.
-    pub fn fetch_aside(&mut self, link: Link, port: &mut dyn Port) -> io::Result<()> {
-        if let Some((piece, _)) = self.pieces.front_mut()
-            && let Piece::Lent((window, len)) = *piece
-        {
-            let memory = Buffer::scratch(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
-            if port.fetch(link, window, &memory)? {
-                *piece = Piece::Aside { memory, done: 0, has_come: false };
-            }
+    pub fn fetch_aside(&mut self, fetch: Fetch) -> io::Result<()> {
+        let Some((piece, _)) = self.pieces.front_mut() else { return Ok(()) };
+        if let Piece::Lent((window, len)) = *piece {
+            *piece =
+                Piece::Aside(Fetching::new(window, Buffer::scratch(len).map_err(|_| io::ErrorKind::OutOfMemory)?), 0);
         }
-        Ok(())
+        if let Piece::Aside(fetching, _) = piece { fetching.go_on(fetch) } else { Ok(()) }
     }
 
     /// How many bytes a loan has put at the start of `into`. `None` if what comes next must be copied.
-    pub fn fetch_in_place(&mut self, link: Link, port: &mut dyn Port, into: &Buffer) -> io::Result<Option<usize>> {
+    pub fn fetch_in_place(&mut self, fetch: Fetch, into: &Buffer) -> io::Result<Option<usize>> {
         let Some((piece, _)) = self.pieces.front_mut() else { return Ok(None) };
-        match *piece {
-            Piece::Lent((window, len)) if len <= into.len() => {
-                if port.fetch(link, window, &into.slice(0, len))? {
-                    *piece = Piece::Placing { len, has_come: false };
-                }
-                Ok(Some(0))
-            }
-            Piece::Placing { len, has_come: true } => {
+        if let Piece::Lent((window, len)) = *piece
+            && len <= into.len()
+        {
+            *piece = Piece::Placing(Fetching::new(window, into.slice(0, len)));
+        }
+        match piece {
+            Piece::Placing(fetching) if fetching.has_come() => {
+                let len = fetching.come;
                 self.drop_first();
                 Ok(Some(len))
             }
-            _ => self.fetch_aside(link, port).map(|()| None),
+            Piece::Placing(fetching) => fetching.go_on(fetch).map(|()| Some(0)),
+            _ => self.fetch_aside(fetch).map(|()| None),
         }
     }
 }
@@ -148,6 +176,24 @@ impl Inflow {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_loan_is_fetched_in_parts_as_there_is_room_and_read_when_all_have_come() {
+        let (mut inflow, into, mut asked) = (Inflow::default(), Buffer::scratch(1 << 20).unwrap(), Vec::new());
+        inflow.add(0, b"", Some((Window { address: 4096, key: 1 }, 600 << 10))).unwrap();
+        for (room, is_readable) in [(1, true), (3, false)] {
+            let mut fetch = |from: Window, part: Buffer| {
+                Ok((asked.len() < room).then(|| asked.push((from.address >> 10, part.len() >> 10))).is_some())
+            };
+            assert_eq!(
+                (inflow.fetch_in_place(&mut fetch, &into).unwrap(), inflow.is_readable()),
+                (Some(0), is_readable)
+            );
+        }
+        assert_eq!(asked, [(4, 256), (260, 256), (516, 88)]);
+        asked.iter().for_each(|(_, len)| inflow.note_fetched(len << 10));
+        assert_eq!(inflow.fetch_in_place(&mut |_, _| unreachable!(), &into).unwrap(), Some(600 << 10));
+    }
 
     #[test]
     fn messages_are_read_in_their_order_and_refused_beyond_their_credit() {

@@ -1,12 +1,14 @@
 //! The objects of libibverbs, each destroyed when it is dropped.
 
 use super::sys::{self, Library, Opaque};
-use crate::port::Window;
+use crate::port::{Region, Window};
 use std::ffi::{CStr, c_int};
 use std::{io, os::fd::BorrowedFd, ptr::null_mut, rc::Rc, sync::LazyLock};
 use tresse_layout::Buffer;
 
 const INLINE_BYTES: u32 = 128;
+/// How many reads a connection has on the wire. Adapters allow 16 or more.
+const READS: u8 = 8;
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     Library::load().map_err(|cause| format!("libibverbs cannot be loaded ({cause}); install rdma-core"))
@@ -89,13 +91,6 @@ struct Shared {
 
 pub struct Device(Rc<Shared>);
 
-/// Registered memory, which it keeps alive if that is a buffer's own.
-pub struct Region {
-    region: Owned<sys::Region>,
-    memory: Buffer,
-    _device: Rc<Shared>,
-}
-
 pub struct QueuePair {
     pair: Owned<sys::QueuePair>,
     inline_bytes: u32,
@@ -105,6 +100,8 @@ pub struct QueuePair {
 pub enum Work {
     Send,
     Read(Window),
+    /// It has a completion only if it fails.
+    Write(Window),
 }
 
 impl Device {
@@ -142,7 +139,10 @@ impl Device {
         let region = unsafe { (verbs().ibv_reg_mr)(self.0.domain.0, address, memory.len(), access) };
         let region = Owned::new(region, verbs().ibv_dereg_mr)
             .map_err(|cause| io::Error::other(format!("memory cannot be locked ({cause})")))?;
-        Ok(Region { region, memory: memory.clone(), _device: self.0.clone() })
+        // SAFETY: it has just been made.
+        let (local_key, key) = unsafe { ((*region.0).local_key as usize, (*region.0).remote_key.into()) };
+        let window = Window { address: address.expose_provenance() as u64, key };
+        Ok(Region { _registration: Box::new((region, self.0.clone())), memory: memory.clone(), local_key, window })
     }
 
     pub fn receive(&self, id: u64, part: sys::Part) -> io::Result<()> {
@@ -171,8 +171,11 @@ impl Device {
             io::Result::Ok(QueuePair { pair, inline_bytes: request.capacities[4], _device: self.0.clone() })
         };
         let pair = make(INLINE_BYTES).or_else(|_| make(0))?;
-        pair.enter(sys::INIT, sys::Attributes { port, access: sys::ACCESS_REMOTE_READ, ..Default::default() })
-            .map(|()| pair)
+        pair.enter(
+            sys::INIT,
+            sys::Attributes { port, access: sys::ACCESS_REMOTE_READ | sys::ACCESS_REMOTE_WRITE, ..Default::default() },
+        )
+        .map(|()| pair)
     }
 
     /// Adds some of what has ended, and returns whether there was any.
@@ -202,23 +205,8 @@ impl Device {
     }
 }
 
-impl Region {
-    fn keys(&self) -> &sys::Region {
-        // SAFETY: it lives as long as this.
-        unsafe { &*self.region.0 }
-    }
-
-    fn address(&self) -> u64 {
-        self.memory.address().map_or(0, |address| address.expose_provenance() as u64)
-    }
-
-    pub fn part(&self, offset: usize, len: usize) -> sys::Part {
-        sys::Part { address: self.address() + offset as u64, len: len as u32, key: self.keys().local_key }
-    }
-
-    pub fn window(&self) -> Window {
-        Window { address: self.address(), key: self.keys().remote_key.into() }
-    }
+pub fn part(region: &Region, offset: usize, len: usize) -> sys::Part {
+    sys::Part { address: region.address(offset, len).addr() as u64, len: len as u32, key: region.local_key as u32 }
 }
 
 impl QueuePair {
@@ -236,11 +224,11 @@ impl QueuePair {
     pub fn connect(&self, destination: u32, way: sys::AddressVector, mtu: u32) -> io::Result<()> {
         self.enter(
             sys::READY_TO_RECEIVE,
-            sys::Attributes { destination, way, mtu, reads_in: 1, not_ready_timer: 12, ..Default::default() },
+            sys::Attributes { destination, way, mtu, reads_in: READS, not_ready_timer: 12, ..Default::default() },
         )?;
         self.enter(
             sys::READY_TO_SEND,
-            sys::Attributes { reads_out: 1, timeout: 16, retries: 7, not_ready_retries: 7, ..Default::default() },
+            sys::Attributes { reads_out: READS, timeout: 16, retries: 7, not_ready_retries: 7, ..Default::default() },
         )
     }
 
@@ -249,19 +237,14 @@ impl QueuePair {
     }
 
     pub fn post(&self, id: u64, part: sys::Part, work: Work) -> io::Result<()> {
-        let request = sys::SendRequest { id, parts: &part, part_count: 1, flags: sys::SIGNALED, ..Default::default() };
-        let mut request = match work {
-            Work::Send if part.len <= self.inline_bytes => {
-                sys::SendRequest { kind: sys::SEND, flags: sys::SIGNALED | sys::INLINE, ..request }
-            }
-            Work::Send => sys::SendRequest { kind: sys::SEND, ..request },
-            Work::Read(from) => sys::SendRequest {
-                kind: sys::RDMA_READ,
-                remote_address: from.address,
-                remote_key: from.key as u32,
-                ..request
-            },
+        let (kind, flags, Window { address, key }) = match work {
+            Work::Send if part.len <= self.inline_bytes => (sys::SEND, sys::SIGNALED | sys::INLINE, Window::default()),
+            Work::Send => (sys::SEND, sys::SIGNALED, Window::default()),
+            Work::Read(from) => (sys::RDMA_READ, sys::SIGNALED, from),
+            Work::Write(to) => (sys::RDMA_WRITE, 0, to),
         };
+        let request = sys::SendRequest { id, parts: &part, part_count: 1, kind, flags, ..Default::default() };
+        let mut request = sys::SendRequest { remote_address: address, remote_key: key as u32, ..request };
         // SAFETY: the request is whole, and its part is of a region that lives.
         check(unsafe { ((*(*self.pair.0).context).post_send)(self.pair.0, &mut request, &mut null_mut()) })
     }

@@ -4,12 +4,14 @@
 use std::ffi::{c_char, c_int, c_void};
 
 pub const ACCESS_LOCAL_WRITE: c_int = 1;
+pub const ACCESS_REMOTE_WRITE: c_int = 2;
 pub const ACCESS_REMOTE_READ: c_int = 4;
 pub const PORT_ACTIVE: u32 = 4;
 pub const LINK_ETHERNET: u8 = 2;
 pub const GID_IB: u32 = 0;
 pub const GID_ROCE_V1: u32 = 1;
 pub const RELIABLE_CONNECTION: u32 = 2;
+pub const RDMA_WRITE: u32 = 0;
 pub const SEND: u32 = 2;
 pub const RDMA_READ: u32 = 4;
 pub const SIGNALED: u32 = 2;
@@ -248,6 +250,8 @@ mod tests {
                 "IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT",
                 READY_TO_SEND.1 as usize,
             ),
+            ("IBV_ACCESS_REMOTE_WRITE", ACCESS_REMOTE_WRITE as usize),
+            ("IBV_WR_RDMA_WRITE", RDMA_WRITE as usize),
             ("IBV_QPS_ERR", ERROR.0 as usize),
             ("IBV_PORT_ACTIVE", PORT_ACTIVE as usize),
             ("IBV_LINK_LAYER_ETHERNET", LINK_ETHERNET.into()),

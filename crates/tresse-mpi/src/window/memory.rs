@@ -149,6 +149,11 @@ impl Local {
         Self { control, part, is_dynamic, attached: RefCell::default(), is_closing: Cell::new(false) }
     }
 
+    /// All the memory of a window that is not dynamic.
+    pub fn whole(&self, byte: &Rc<Datatype>) -> Buffer {
+        view(self.part.address.unwrap_or(0), 0, self.part.len, byte)
+    }
+
     pub fn resolve(&self, access: Access) -> Result<Buffer> {
         let Access { rank, displacement, count, datatype } = access;
         if !self.is_dynamic {

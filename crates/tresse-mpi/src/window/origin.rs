@@ -2,9 +2,11 @@
 
 use super::memory::{self, Access, Control, Update};
 use super::server::{BODY, FIRST_ANSWER, LONGEST_REQUEST, Place, REQUEST, Request};
-use super::{Flavor, LockKind, Window};
+use super::{Flavor, LockKind, Window, remote::Remote};
 use crate::{OperationId, Result, Selector, Task, require, task};
-use tresse_layout::Buffer;
+use std::cell::RefMut;
+use tresse_layout::{Buffer, Primitive};
+use tresse_tcp::Way;
 
 /// An origin with this many operations under way to one target waits for them.
 const MOST_RUNNING: usize = 4096;
@@ -20,6 +22,13 @@ pub(super) struct TargetState {
     /// What must end before the program has its buffers back.
     pub running: Vec<OperationId>,
     pub requests: Vec<Task>,
+    pub remote: Remote,
+}
+
+impl TargetState {
+    pub fn needs_flush(&self) -> bool {
+        self.is_unflushed || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
+    }
 }
 
 impl Window {
@@ -62,6 +71,43 @@ impl Window {
         if data.is_empty() { Ok(None) } else { self.comm.start_send(rank, BODY, data, false) }
     }
 
+    /// The state of a target that is about to need a flush.
+    pub(super) fn busy_with(&self, rank: u32) -> RefMut<'_, TargetState> {
+        if self.unflushed.borrow().len() > 2 * self.targets.len() {
+            self.unflushed.replace((0..self.targets.len() as u32).collect());
+        }
+        let state = self.targets[rank as usize].state.borrow_mut();
+        if !state.needs_flush() {
+            self.unflushed.borrow_mut().push(rank);
+        }
+        state
+    }
+
+    /// Sends an access as a request. Returns the send and the receive that must end before its buffers are free.
+    #[inline(always)]
+    pub(super) fn request(
+        &self,
+        rank: u32,
+        place: Place,
+        update: Option<(Update, Option<Primitive>)>,
+        data: &Buffer,
+        result: Option<&Buffer>,
+    ) -> Result<[Option<OperationId>; 2]> {
+        let (tag, receive) = result.map(|result| self.expect(rank, result)).transpose()?.unzip();
+        let request = match (update, tag) {
+            (Some((update, element)), _) => Request::Update(place, update, element, tag),
+            (None, Some(tag)) => Request::Get(place, tag),
+            (None, None) => Request::Put(place),
+        };
+        let (mpi, send) = (self.comm.mpi, self.ask(rank, &request, data)?);
+        // An answer shows that its own access is done, but not whether the target had the memory.
+        self.busy_with(rank).is_unflushed |= receive.is_none() || self.flavor == Flavor::Dynamic;
+        if send.is_some() || result.is_some_and(|result| result.len() > crate::EAGER_LIMIT) || mpi.has_network() {
+            mpi.expect_absence();
+        }
+        Ok([send, receive])
+    }
+
     /// Returns a task for the operation's local end, if one `is_requested` and that has not come yet.
     #[inline(never)]
     fn send_access(
@@ -79,28 +125,21 @@ impl Window {
             Some(skipped) => Place { displacement, skipped, count: datatype.bytes(count)?, datatype: None },
             None => Place { displacement, skipped: 0, count, datatype: Some(datatype.clone()) },
         };
-        let (tag, receive) = result.map(|result| self.expect(rank, result)).transpose()?.unzip();
-        let request = match (update, tag) {
-            (Some(update), _) => Request::Update(place, update, element, tag),
-            (None, Some(tag)) => Request::Get(place, tag),
-            (None, None) => Request::Put(place),
-        };
-        let (mpi, mut operations) = (self.comm.mpi, [self.ask(rank, &request, data)?, receive]);
-        if self.unflushed.borrow().len() > 2 * self.targets.len() {
-            self.unflushed.replace((0..self.targets.len() as u32).collect());
-        }
-        let mut state = self.targets[rank as usize].state.borrow_mut();
-        // An answer shows that its own access is done, but not whether the target had the memory.
-        if !state.is_unflushed && state.running.is_empty() && state.requests.is_empty() {
-            self.unflushed.borrow_mut().push(rank);
-        }
-        state.is_unflushed |= receive.is_none() || self.flavor == Flavor::Dynamic;
-        if operations[0].is_some()
-            || result.is_some_and(|result| result.len() > crate::EAGER_LIMIT)
-            || mpi.has_network()
+        let (mpi, target) = (self.comm.mpi, &self.targets[rank as usize]);
+        if mpi.has_network()
+            && update.is_none()
+            && place.datatype.is_none()
+            && !is_requested
+            && self.flavor != Flavor::Dynamic
         {
-            mpi.expect_absence();
+            let (way, local) = result.map_or((Way::Write, data), |into| (Way::Read, into));
+            let offset = (target.part.locate(access)? + place.skipped) as usize;
+            if self.start_remote(rank, way, offset, &local.slice(0, place.count))? {
+                return Ok(None);
+            }
         }
+        let mut operations = self.request(rank, place, update.map(|update| (update, element)), data, result)?;
+        let mut state = target.state.borrow_mut();
         if is_requested {
             let task = mpi.spawn(task::until(move || {
                 operations.iter_mut().for_each(|operation| _ = operation.take_if(|id| mpi.take_outcome(*id).is_some()));

@@ -42,6 +42,10 @@ pub(super) enum Request {
         unlocks_exclusive: Option<bool>,
         answer: u32,
     },
+    /// Its answer is a grant, if a fabric joins the two.
+    Expose(u32),
+    /// An access under this grant has been lost, and must not arrive after what follows.
+    Revoke(tresse_tcp::Grant),
 }
 
 struct Server {
@@ -88,6 +92,7 @@ impl Server {
             let Some(outcome) = arrived.await else {
                 self.mpi.cancel(receive);
                 self.mpi.release(receive);
+                self.mpi.with_wire(|wire| wire.all_streams().for_each(|streams| streams.withdraw(self.name())));
                 return Ok(());
             };
             let origin = outcome.selector.source;
@@ -97,6 +102,11 @@ impl Server {
             }
             self.obey(origin, request, inline, &spares).await?;
         }
+    }
+
+    /// What its memory is exposed under.
+    fn name(&self) -> usize {
+        Rc::as_ptr(&self.local).addr()
     }
 
     async fn body(&self, origin: u32, into: Buffer) -> Result<Buffer> {
@@ -135,6 +145,15 @@ impl Server {
     async fn obey(&mut self, origin: u32, request: Request, inline: Buffer, spares: &[Buffer; 2]) -> Result<()> {
         match request {
             Request::Long(_) => {}
+            Request::Expose(tag) => {
+                let peer = self.comm.group().peers()[origin as usize];
+                let grant = self.mpi.grant(peer, self.name(), &self.local.whole(&self.byte));
+                let answer = postcard::to_extend(&grant, Vec::new()).expect("a grant is plain data");
+                self.comm.send_and_forget(origin, tag, &Buffer::from_bytes(&answer)?)?;
+            }
+            Request::Revoke(grant) => {
+                _ = self.mpi.with_wire(|wire| wire.all_streams().for_each(|it| it.revoke(&grant)))
+            }
             Request::Put(place) if inline.is_empty() => {
                 let target = self.resolve(origin, &place)?.1.unwrap_or_default();
                 let receive = self.comm.start_receive(Selector { source: origin, tag: BODY }, target)?;

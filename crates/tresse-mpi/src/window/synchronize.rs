@@ -78,6 +78,7 @@ impl Window {
                     .inspect(|_| self.comm.wake_neighbors());
                 continue;
             }
+            self.finish_remote(rank, true)?;
             // A get must have read its data before the lock is given up.
             unlocks_exclusive.inspect(|_| self.finish_locally(rank));
             if target.state.borrow().is_unflushed || unlocks_exclusive.is_some() {
@@ -127,7 +128,7 @@ impl Window {
         match self.targets[rank as usize].control {
             Some(_) => self.sync(),
             None if at_target => return self.settle(&[rank], None),
-            None => self.finish_locally(rank),
+            None => self.finish_remote(rank, false).map(|()| self.finish_locally(rank))?,
         }
         Ok(())
     }
@@ -142,14 +143,10 @@ impl Window {
         ranks.dedup();
         self.unflushed.replace(ranks.clone());
         if !at_target {
-            ranks.into_iter().for_each(|rank| self.finish_locally(rank));
-            return Ok(());
+            return ranks.into_iter().try_for_each(|rank| self.flush(rank, false));
         }
         let result = self.settle(&ranks, None);
-        self.unflushed.borrow_mut().retain(|rank| {
-            let state = self.targets[*rank as usize].state.borrow();
-            state.is_unflushed || !state.running.is_empty() || !state.requests.is_empty()
-        });
+        self.unflushed.borrow_mut().retain(|rank| self.targets[*rank as usize].state.borrow().needs_flush());
         result
     }
 

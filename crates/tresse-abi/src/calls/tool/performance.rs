@@ -4,15 +4,16 @@ use super::{entry, index_of, put, put_text, ready};
 use crate::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_void};
-use tresse_mpi::Counters;
+use tresse_mpi::Mpi;
 
-type Variable = (&'static str, &'static str, fn(Counters) -> u64);
+type Variable = (&'static str, &'static str, fn(&Mpi) -> u64);
 
-pub(super) const VARIABLES: [Variable; 4] = [
-    ("network_frames", "Short messages and words of the protocol sent to other hosts", |it| it.frames),
-    ("network_packets", "Packets sent to other hosts", |it| it.packets),
-    ("network_bytes", "Bytes sent to other hosts", |it| it.bytes),
-    ("network_packets_resent", "Packets that went again on another path", |it| it.resent),
+pub(super) const VARIABLES: [Variable; 5] = [
+    ("network_frames", "Short messages and words of the protocol sent to other hosts", |it| it.counters().frames),
+    ("network_packets", "Packets sent to other hosts", |it| it.counters().packets),
+    ("network_bytes", "Bytes sent to other hosts", |it| it.counters().bytes),
+    ("network_packets_resent", "Packets that went again on another path", |it| it.counters().resent),
+    ("remote_accesses", "Puts and gets that went by RDMA, without the target's help", |it| it.remote_accesses.get()),
 ];
 
 /// `MPI_T_PVAR_ALL_HANDLES`, in one ABI or another.
@@ -60,7 +61,7 @@ fn visit(
         for (_, (index, zero)) in
             sessions.handles.iter_mut().filter(|(key, _)| key.0 == session.0 && (is_all || key.1 == handle))
         {
-            let count = VARIABLES[*index].2(library.mpi.get().map(|mpi| mpi.counters()).unwrap_or_default());
+            let count = library.mpi.get().map_or(0, |mpi| VARIABLES[*index].2(mpi));
             *zero = if work(count - *zero)? { count } else { *zero };
         }
         Ok(())

@@ -1,0 +1,48 @@
+/* Memory of MPI_Alloc_mem in a window. With an argument a second thread counts there, so that it must stay where it is. */
+#include "check.h"
+#include <pthread.h>
+#include <sys/wait.h>
+
+enum { WORDS = 1 << 20 };
+static volatile int is_over;
+
+static void *count(void *word) {
+    uint32_t own = 0;
+    while (!is_over) CHECK(++*(volatile uint32_t *)word == ++own);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    uint32_t *memory, *mapped, seen;
+    MPI_Aint bytes;
+    MPI_Win win;
+    pthread_t thread;
+    int unit, status, has_thread = argc > 1 && argv[1];
+    start_at(MPI_THREAD_FUNNELED);
+    /* One round gives it to free, as some programs do. */
+    for (int round = 0; round < 6; round++) {
+        int words = round % 2 ? 2 : WORDS, next = (rank + 1) % size;
+        MPI_Alloc_mem(words * sizeof *memory, MPI_INFO_NULL, &memory);
+        memory[0] = 0, memory[words - 1] = mix(rank, round, 0), is_over = 0;
+        if (has_thread) pthread_create(&thread, NULL, count, memory);
+        for (int again = 0; again < 2; again++) {
+            MPI_Win_create(memory, words * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &win);
+            MPI_Win_shared_query(win, next, &bytes, &unit, &mapped);
+            CHECK(has_thread ? bytes == 0 : mapped[words - 1] == mix(next, round, 0));
+            MPI_Win_fence(0, win);
+            MPI_Get(&seen, 1, MPI_UNSIGNED, next, words - 1, 1, MPI_UNSIGNED, win);
+            MPI_Win_fence(0, win);
+            CHECK(seen == mix(next, round, 0));
+            MPI_Win_free(&win);
+        }
+        if (has_thread) is_over = 1, pthread_join(thread, NULL);
+        if (round == 4) free(memory);
+        else MPI_Free_mem(memory);
+    }
+    /* What has been given back is private again. */
+    MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);
+    *(volatile uint32_t *)memory = 1;
+    if (!fork()) *(volatile uint32_t *)memory = 2, _exit(0);
+    CHECK(wait(&status) > 0 && *(volatile uint32_t *)memory == 1);
+    return finish();
+}

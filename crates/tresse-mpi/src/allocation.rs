@@ -1,0 +1,71 @@
+//! The memory of `MPI_Alloc_mem`. It comes from the C library's heap, but in whole pages, so that when it is first put in
+//! a window it can be shared with the other ranks of the host, who then load and store there.
+
+use crate::{Mpi, Result, Status, require};
+use std::collections::BTreeMap;
+use tresse_rail::shm::{Adopted, Offer};
+
+/// A shorter block is rounded up to pages only while few are.
+const SHORTEST_PAGED: usize = 64 << 10;
+const FEW: usize = 256;
+/// Each takes a descriptor.
+const MOST_SHARED: usize = 64;
+
+enum Sharing {
+    Untried,
+    Shared(Adopted),
+    /// It has been in a window as it is, and a fabric may know its pages.
+    Barred,
+}
+
+/// The blocks of whole pages, each with its length, by their addresses.
+#[derive(Default)]
+pub(crate) struct Allocations(BTreeMap<usize, (usize, Sharing)>);
+
+impl Mpi {
+    /// `alignment` is a power of two.
+    pub fn allocate(&self, len: usize, alignment: usize) -> Result<usize> {
+        let (blocks, page) = (&mut self.allocations.borrow_mut().0, rustix::param::page_size());
+        let is_paged = len > 0 && (len >= SHORTEST_PAGED || blocks.len() < FEW);
+        let (room, least) = if is_paged { (len.next_multiple_of(page), page) } else { (len, 64) };
+        let mut memory = std::ptr::null_mut();
+        // SAFETY: the address is written to a local.
+        let failed = unsafe { libc::posix_memalign(&mut memory, alignment.max(least), room) };
+        require!(failed == 0, NO_MEM, "no memory is left for {len} bytes");
+        let address = memory.expose_provenance();
+        // A program may have given an earlier block at this address to `free`.
+        blocks.remove(&address);
+        blocks.extend(is_paged.then_some((address, (room, Sharing::Untried))));
+        Ok(address)
+    }
+
+    /// # Safety
+    /// The memory has come from [`Mpi::allocate`], and is no longer used.
+    pub unsafe fn deallocate(&self, address: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some((_, Sharing::Shared(pages))) = self.allocations.borrow_mut().0.remove(&address) {
+                pages.discard();
+            }
+            libc::free(std::ptr::with_exposed_provenance_mut(address));
+        }
+    }
+
+    /// For memory that goes into a window: how neighbours can map it, if it `is_wanted` and they can.
+    pub(crate) fn offer_allocated(&self, address: usize, len: usize, is_wanted: bool) -> Option<Offer> {
+        let blocks = &mut self.allocations.borrow_mut().0;
+        let shared = blocks.values().filter(|(_, sharing)| matches!(sharing, Sharing::Shared(_))).count();
+        let (&start, (room, sharing)) = blocks.range_mut(..=address).next_back()?;
+        (address.checked_add(len)? <= start + *room).then_some(())?;
+        if let Sharing::Untried = sharing {
+            // A neighbour or a fabric writes to a receive that is matched, which is when that has a length.
+            let is_receiving = self.engine().pending().any(|(_, it, _)| it.status == Status::Received && it.len > 0);
+            let may_move = is_wanted && self.may_remap && shared < MOST_SHARED && !is_receiving;
+            // SAFETY: the pages are the program's, which has been promised nothing but their contents.
+            let adopted = may_move.then(|| unsafe { Adopted::new(start, *room) }).flatten();
+            *sharing = adopted.map_or(Sharing::Barred, Sharing::Shared);
+        }
+        let Sharing::Shared(pages) = sharing else { return None };
+        pages.offer(address)
+    }
+}
