@@ -1,14 +1,17 @@
 /* What a layer between a program and its MPI costs. Prints "case value unit"; lower is better.
  *
  * call: one send or receive that the MPI has nothing to do for, as it names the null process.
- * sort: an integer bucket sort of 4 million keys a rank, with the result checked. */
+ * sort: an integer bucket sort of 4 million keys a rank, with the result checked. The argument "sort" runs it alone. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { ROUNDS = 31, CALLS = 200000, KEYS = 1 << 22, RANGE = 1 << 20 };
-static int rank, size, keys[KEYS], outgoing[KEYS], incoming[2 * KEYS], tally[RANGE];
+/* Each MPI's header moves code and data about. These keep the loops and arrays at the same place in a page for all. */
+#define PLACED __attribute__((aligned(4096)))
+#define KERNEL __attribute__((noipa)) PLACED
+static int rank, size, keys[KEYS] PLACED, outgoing[KEYS] PLACED, incoming[2 * KEYS] PLACED, tally[RANGE] PLACED;
 
 static double call(void) {
     long word = 0;
@@ -28,21 +31,32 @@ static int place_in_turn(const int *counts, int *starts) {
     return total;
 }
 
-static double sort(void) {
-    int sent[size], sent_at[size], next[size], received[size], received_at[size];
-    MPI_Barrier(MPI_COMM_WORLD);
-    double start = MPI_Wtime();
-    memset(sent, 0, sizeof sent);
-    for (int i = 0; i < KEYS; i++) sent[owner(keys[i])]++;
+KERNEL static void fill_buckets(int *sent, int *sent_at) {
+    static int next[4096] PLACED;
+    memset(next, 0, size * sizeof *next);
+    for (int i = 0; i < KEYS; i++) next[owner(keys[i])]++;
+    memcpy(sent, next, size * sizeof *next);
     place_in_turn(sent, sent_at), place_in_turn(sent, next);
     for (int i = 0; i < KEYS; i++) outgoing[next[owner(keys[i])]++] = keys[i];
-    MPI_Alltoall(sent, 1, MPI_INT, received, 1, MPI_INT, MPI_COMM_WORLD);
-    int mine = place_in_turn(received, received_at);
-    MPI_Alltoallv(outgoing, sent, sent_at, MPI_INT, incoming, received, received_at, MPI_INT, MPI_COMM_WORLD);
+}
+
+KERNEL static long count_own(int mine) {
     memset(tally, 0, sizeof tally);
     for (int i = 0; i < mine; i++) tally[incoming[i]]++;
     long sorted = 0;
     for (int key = 0; key < RANGE; key++) sorted += owner(key) == rank ? tally[key] : 0;
+    return sorted;
+}
+
+static double sort(void) {
+    int sent[size], sent_at[size], received[size], received_at[size];
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    fill_buckets(sent, sent_at);
+    MPI_Alltoall(sent, 1, MPI_INT, received, 1, MPI_INT, MPI_COMM_WORLD);
+    int mine = place_in_turn(received, received_at);
+    MPI_Alltoallv(outgoing, sent, sent_at, MPI_INT, incoming, received, received_at, MPI_INT, MPI_COMM_WORLD);
+    long sorted = count_own(mine);
     MPI_Allreduce(MPI_IN_PLACE, &sorted, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
     if (sorted != (long)KEYS * size) MPI_Abort(MPI_COMM_WORLD, 3);
     return (MPI_Wtime() - start) * 1e3;
@@ -64,7 +78,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     srandom(rank + 1);
     for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
-    report("call", call, "ns");
+    if (argc < 2 || strcmp(argv[1], "sort")) report("call", call, "ns");
     report("sort", sort, "ms");
     MPI_Finalize();
     return 0;

@@ -21,6 +21,14 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
+/// Skylake and its successors decode a jump anew each time if it touches the end of a block of 32 bytes.
+fn compiler_flags() -> String {
+    let own =
+        (variable("CARGO_CFG_TARGET_ARCH") == "x86_64").then_some("-Cllvm-args=-x86-branches-within-32B-boundaries");
+    let given = variable("CARGO_ENCODED_RUSTFLAGS");
+    Some(given.as_str()).filter(|flags| !flags.is_empty()).into_iter().chain(own).collect::<Vec<_>>().join("\x1f")
+}
+
 fn build_libraries(out: &Path) -> PathBuf {
     // Above the profile's directory, so that all profiles share one build.
     let target_dir = out.ancestors().nth(4).unwrap_or(out).join("runtime");
@@ -29,6 +37,7 @@ fn build_libraries(out: &Path) -> PathBuf {
         .arg(&target_dir)
         .args(LIBRARIES.iter().flat_map(|(package, _)| ["--package", package]))
         .env("TRESSE_BUILDING_RUNTIME", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", compiler_flags())
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_BUILD_BUILD_DIR")
         .status();

@@ -255,6 +255,10 @@ impl<W: Wire> Braid<W> {
     fn handle(&mut self, event: Event, sink: &mut impl Sink) -> bool {
         let peer = match &event {
             Event::Accepted { peer, .. } => Some(*peer),
+            Event::Starved(cause) => {
+                (self.loom.options.report)(Report::Fatal(format!("cannot accept a connection: {cause}")));
+                None
+            }
             Event::Reached(path) | Event::Opened(path) | Event::Failed(path, _) | Event::Readable(path) => {
                 self.loom.owners.get(path).copied()
             }

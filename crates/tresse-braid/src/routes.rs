@@ -176,7 +176,7 @@ impl Strand {
                 }
             }
             Event::Failed(path, cause) => self.note_failure(path, &cause, loom),
-            Event::Readable(_) => {}
+            Event::Readable(_) | Event::Starved(_) => {}
         }
     }
 

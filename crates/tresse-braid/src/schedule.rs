@@ -274,7 +274,9 @@ impl Strand {
         let Some((rate, round_trip)) = idle.map(|path| (path.gauge.rate(), path.gauge.round_trip())) else {
             return false;
         };
-        if loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::Adaptive {
+        // A load does not say whose it is, and a tied flow's must not leave its routes for being slow.
+        let has_ties = loom.ties.keys().any(|(peer, _)| *peer == self.peer);
+        if has_ties || loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::Adaptive {
             return false;
         }
         let before = self.orphans.len();

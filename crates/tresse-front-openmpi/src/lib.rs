@@ -87,18 +87,13 @@ impl Abi for OpenMpi {
 
     #[inline(always)]
     fn handle_in(kind: Kind, Pointer(pointer): Pointer) -> Handle {
-        match pointer.addr() {
-            odd if odd % 2 == 1 => {
-                kind.note_not_predefined();
-                Handle(odd >> 1)
-            }
-            low @ ..0x10000 => {
-                std::hint::cold_path();
-                Handle::invalid(low as u32)
-            }
+        // One comparison finds it even, and above the addresses that are never mapped.
+        if pointer.addr().rotate_right(1) as isize >= 0x8000 {
             // SAFETY: the program passes a handle, and an even one is the address of an object.
-            _ => unsafe { pointer.read_unaligned() },
+            return unsafe { pointer.read_unaligned() };
         }
+        kind.note_not_predefined();
+        if pointer.addr() % 2 == 1 { Handle(pointer.addr() >> 1) } else { Handle::invalid(pointer.addr() as u32) }
     }
 
     #[inline(always)]

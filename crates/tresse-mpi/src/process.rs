@@ -103,7 +103,7 @@ impl Mpi {
         self.card.get_or_init(|| card);
         let attendant = Attendant::for_network(self, watch, self.settings.background_progress);
         let attendant =
-            attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+            attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; is `ulimit -u` low?"))?;
         self.network_attendant.get_or_init(|| attendant);
         Ok(())
     }

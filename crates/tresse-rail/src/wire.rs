@@ -51,6 +51,8 @@ pub enum Event {
     Accepted { path: PathId, peer: Peer, route: usize, purpose: Purpose },
     /// A read may find something.
     Readable(PathId),
+    /// Someone has dialled, and this process has nothing left to accept with. The dialler would wait for ever.
+    Starved(io::Error),
 }
 
 pub trait Wire {

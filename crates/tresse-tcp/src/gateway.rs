@@ -127,6 +127,8 @@ impl Splicer {
             // A caller's own greeting may still stir its stream while the rest of the path is being dialled.
             Signal::Stirred(token) if self.is_being_dialled(token) => return,
             Signal::Stirred(token) => (token, self.pump(token)),
+            // The caller may have another gateway, and the user has been told.
+            Signal::Starved(_) => return,
         };
         if result.is_err()
             && let Some(other) = self.ends.get(&token).map(|end| end.other)

@@ -93,6 +93,11 @@ pub(crate) fn accept(listener: &OwnedFd) -> io::Result<(OwnedFd, Option<SocketAd
     Ok((socket, address.and_then(|address| address.try_into().ok())))
 }
 
+pub(crate) fn has_caller(listener: &OwnedFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
 /// Has the kernel check on the other host at this interval, and fail the socket after it has missed two checks.
 pub(crate) fn watch_host(socket: &OwnedFd, interval: Option<Duration>) {
     let _ = sockopt::set_socket_keepalive(socket, interval.is_some());

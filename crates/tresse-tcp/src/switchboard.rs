@@ -70,6 +70,8 @@ pub(crate) enum Signal {
     /// Its socket is ready, or its stream on a fabric.
     Ready(u64),
     Stirred(u64),
+    /// A connection waits, and there is nothing left to accept it with.
+    Starved(io::Error),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -360,7 +362,9 @@ impl Switchboard {
                     self.strangers.len() > MOST_STRANGERS
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => false,
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock || self.strangers.is_empty() => return,
+                // The kernel wants a descriptor even to say that nobody waits.
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock || !socket::has_caller(listener) => return,
+                Err(cause) if self.strangers.is_empty() => return self.signals.push(Signal::Starved(cause)),
                 Err(_) => true,
             };
             if is_full {

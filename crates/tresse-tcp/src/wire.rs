@@ -181,6 +181,7 @@ impl Tcp {
                 self.note_ready(PathId(token));
                 Event::Readable(PathId(token))
             }
+            Signal::Starved(cause) => Event::Starved(cause),
             Signal::Reached(call) => Event::Reached(PathId(call)),
             Signal::Failed(call, cause) => Event::Failed(PathId(call), cause),
             Signal::Stirred(token) => self.connections.get(&PathId(token)).map(|_| Event::Readable(PathId(token)))?,

@@ -80,7 +80,13 @@ fn running_out_of_descriptors_or_memory_gives_a_clear_error() {
             let ended = run(&mut isolated(&words));
             let is_explained = ["ulimit", "memory"].iter().any(|cause| ended.errors.contains(cause))
                 && !ended.errors.contains("panicked");
-            assert!(ended.status == Some(0) || is_explained, "{limit} on {rails}: {:?} {}", ended.status, ended.errors);
+            let has_hung = ended.status == Some(124);
+            assert!(
+                ended.status == Some(0) || is_explained && !has_hung,
+                "{limit} on {rails}: {:?} {}",
+                ended.status,
+                ended.errors
+            );
         }
     }
 }

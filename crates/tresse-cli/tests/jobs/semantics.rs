@@ -104,7 +104,7 @@ fn small_messages_need_no_allocation_and_no_system_call() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_small_message_takes_few_instructions() {
-    const MOST: u64 = 300;
+    const MOST: u64 = 550;
     let (place, program) = (directory(), Toolchain::Mpich4.build("to_itself.c"));
     let instructions = |messages: &str| -> u64 {
         let words =

@@ -66,7 +66,7 @@ static void posted_epochs(Window *w) {
 
 /* Three counters on rank 0: under a lock, by fetching, and by swapping. */
 static void counters(Window *w) {
-    uint32_t one = 1, seen, next, old, total[3];
+    uint32_t one = 1, seen, fetched, next, old, total[3];
     memset(w->memory, 0, sizeof total);
     MPI_Barrier(WORLD);
     for (int turn = 0; turn < 50; turn++) {
@@ -76,7 +76,7 @@ static void counters(Window *w) {
         MPI_Put(&seen, 1, MPI_UNSIGNED, AT(w, 0, 0), 1, MPI_UNSIGNED, w->win);
         MPI_Win_unlock(0, w->win);
         MPI_Win_lock_all(0, w->win);
-        MPI_Fetch_and_op(&one, &seen, MPI_UNSIGNED, AT(w, 0, 1), MPI_SUM, w->win);
+        MPI_Fetch_and_op(&one, &fetched, MPI_UNSIGNED, AT(w, 0, 1), MPI_SUM, w->win);
         for (old = 0, next = 0; next != old + 1; MPI_Win_flush(0, w->win)) {
             seen = old, next = old + 1;
             MPI_Compare_and_swap(&next, &seen, &old, MPI_UNSIGNED, AT(w, 0, 2), w->win);

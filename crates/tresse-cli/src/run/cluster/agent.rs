@@ -226,7 +226,7 @@ impl Postman {
         self.agent.tell(News::Beat(self.station));
         let beat = Down { way: Some(Vec::new()), order: Order::Beat(self.station) };
         self.branches.values().for_each(|branch| branch.send(&beat));
-        let (limit, patience) = (self.timeout / 5, self.timeout * 3 / 5);
+        let (limit, patience) = (self.timeout * 2 / 5, self.timeout * 2 / 5);
         for (neighbor, pulse) in &mut self.pulses {
             if pulse.last.elapsed() > patience && !std::mem::replace(&mut pulse.is_probed, true) {
                 let (agent, events, neighbor, station) =
