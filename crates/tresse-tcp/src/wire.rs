@@ -18,6 +18,8 @@ use tresse_rail::wire::{Event, PathId, Purpose, Route, Seconds, Wire};
 const STREAK: u32 = 8;
 /// Meanwhile the others are asked after only this often.
 const SURVEY_INTERVAL: Seconds = 15e-6;
+/// Where every connection is on a fabric, the kernel can only have news of further ones.
+const FABRIC_SURVEY_INTERVAL: Seconds = 250e-6;
 
 struct Connection {
     line: Line,
@@ -259,8 +261,12 @@ impl Wire for Tcp {
     #[inline]
     fn poll(&mut self, now: Seconds, events: &mut Vec<Event>) {
         events.extend(self.favourite.map(Event::Readable));
-        let needs_no_kernel = self.favourite.is_some() || (self.streams > 0 && self.streams == self.connections.len());
-        if needs_no_kernel && now - self.last_survey < SURVEY_INTERVAL {
+        let interval = match self.favourite {
+            _ if self.streams > 0 && self.streams == self.connections.len() => FABRIC_SURVEY_INTERVAL,
+            Some(_) => SURVEY_INTERVAL,
+            None => 0.0,
+        };
+        if now - self.last_survey < interval {
             self.switchboard.poll_fabrics();
         } else {
             self.last_survey = now;

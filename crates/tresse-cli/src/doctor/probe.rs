@@ -147,9 +147,9 @@ impl Prober {
         Ok(())
     }
 
-    /// How many bytes of a block go by sooner than the rate allows, after a rest. `answers` have been asked for so far.
-    fn burst(&mut self, path: PathId, answers: usize, round_trip: f64, rate: f64) -> io::Result<f64> {
-        let block = [&vec![0; BURST_BLOCK - 1][..], &[1]].concat();
+    /// How many bytes of a block go by sooner than the rate allows, after a rest.
+    fn burst(&mut self, path: PathId, round_trip: f64, rate: f64) -> io::Result<f64> {
+        let (answers, block) = (self.wait_for(0)?, [&vec![0; BURST_BLOCK - 1][..], &[1]].concat());
         let (rest, mut most) = (Duration::from_secs_f64(BURST_BLOCK as f64 / rate), 0.0_f64);
         for tried in (0..BURST_TRIES).filter(|_| rest < BANDWIDTH_TIME / 2) {
             let rested = self.wait_for(answers + tried).map(|_| Instant::now())?;
@@ -183,20 +183,22 @@ impl Prober {
         Ok(times[times.len() / 2].as_secs_f64() / EXCHANGES as f64)
     }
 
-    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send, a receive and the exchanges.
-    fn time(&mut self, path: PathId) -> io::Result<[f64; 8]> {
-        let (mut times, start) = (Vec::new(), self.wait_for(0).map(|_| Instant::now())?);
+    /// The seconds of a round trip, of its send and of its receive. No answer may be owed.
+    fn round_trip(&mut self, path: PathId) -> io::Result<[f64; 3]> {
+        let (before, mut times, start) = (self.wait_for(0)?, Vec::new(), Instant::now());
         while times.len() < 3 || start.elapsed() < LATENCY_TIME {
             let asked = Instant::now();
             let sending = self.send(path, &[1]).map(|()| asked.elapsed())?;
-            self.wait_for(times.len() + 1)?;
+            self.wait_for(before + times.len() + 1)?;
             times.push([asked.elapsed(), sending, self.step_time]);
         }
-        let before = times.len();
-        let [round_trip, sending, receiving] =
-            [0, 1, 2].map(|part| times.select_nth_unstable_by_key(before / 2, |it| it[part]).1[part].as_secs_f64());
+        let middle = times.len() / 2;
+        Ok([0, 1, 2].map(|part| times.select_nth_unstable_by_key(middle, |it| it[part]).1[part].as_secs_f64()))
+    }
 
-        let block = [&[0; BLOCK - 1][..], &[1]].concat();
+    /// In bytes a second.
+    fn rate(&mut self, path: PathId, round_trip: f64) -> io::Result<f64> {
+        let (before, block) = (self.wait_for(0)?, [&[0; BLOCK - 1][..], &[1]].concat());
         let (start, mut sent, mut answered, mut halfway) = (Instant::now(), 0, 0, None);
         while start.elapsed() < BANDWIDTH_TIME || halfway.is_none_or(|(_, then)| answered < then + 2) {
             self.send(path, &block)?;
@@ -211,8 +213,19 @@ impl Prober {
         // The start is left out, since a shaped link lets a burst through.
         let (since, then) = halfway.unwrap_or((start, 0));
         let rate = ((answered - then) * BLOCK) as f64 / since.elapsed().as_secs_f64();
-        let burst = self.burst(path, before + sent, round_trip, rate)?;
+        self.wait_for(before + sent).map(|_| rate)
+    }
+
+    /// Seconds one way, bytes a second, the bytes of a burst, and the seconds of a send, a receive and the exchanges.
+    fn time(&mut self, path: PathId) -> io::Result<[f64; 8]> {
+        // Another process may have the core for all of one measure, as when a script has just started.
+        let quicker = |one: [f64; 3], other: [f64; 3]| if one[0] < other[0] { one } else { other };
+        let first = self.round_trip(path)?;
+        let rate = self.rate(path, first[0])?;
+        let second = quicker(first, self.round_trip(path)?);
+        let burst = self.burst(path, second[0], rate)?;
         let [short, medium, long] = [0, 1, 2].map(|kind| self.exchange(path, kind, rate));
+        let [round_trip, sending, receiving] = quicker(second, self.round_trip(path)?);
         Ok([round_trip / 2.0, rate, burst, sending, receiving, short?, medium?, long?])
     }
 
