@@ -86,6 +86,13 @@ impl Link {
         }
     }
 
+    /// How long a message keeps its sender's processor, and its receiver's. What a longer exchange takes more is their work.
+    pub fn overheads_of(&self, bytes: f64) -> [f64; 2] {
+        let (more, both) =
+            ((self.exchange_time(bytes) - self.exchanges[0]).max(0.0), self.overheads[0] + self.overheads[1]);
+        self.overheads.map(|own| if both > 0.0 { own + more * own / both } else { own })
+    }
+
     /// From what `tresse doctor --json` has printed: the median pair of hosts, with all its working routes together.
     pub fn measured(json: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
@@ -134,6 +141,13 @@ impl Network {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_two_ends_share_what_a_longer_message_costs() {
+        let link = Link { overheads: [3.0, 1.0], exchanges: [5.0, 9.0, 13.0], ..Link::new(1.0, 1.0) };
+        assert_eq!([0.0, 2048.0, 16384.0].map(|bytes| link.overheads_of(bytes)), [[3.0, 1.0], [6.0, 2.0], [9.0, 3.0]]);
+        assert_eq!(Link::IDEAL.overheads_of(16384.0), [0.0; 2]);
+    }
 
     #[test]
     fn a_profile_of_format_1_gives_the_sum_of_its_working_routes() {

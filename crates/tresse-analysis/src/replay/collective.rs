@@ -26,7 +26,7 @@ impl Rounds<'_> {
             let latency = self.links.latency(sender, receiver);
             let start = if is_long { (starts[from] + latency).max(starts[to]) + latency } else { starts[from] };
             let passage = self.links.carry(sender, receiver, bytes, start);
-            let free = self.clocks[from] + self.links.send_overhead(sender, receiver);
+            let free = self.clocks[from] + self.links.send_overhead(sender, receiver, bytes);
             self.clocks[from] = if is_long { self.clocks[from].max(passage.arrival + latency) } else { free };
             arrivals.push((sender, to, passage));
         }

@@ -64,8 +64,8 @@ impl Links {
         self.link(from, to).latency
     }
 
-    pub fn send_overhead(&self, from: u32, to: u32) -> f64 {
-        self.link(from, to).overheads[0]
+    pub fn send_overhead(&self, from: u32, to: u32, bytes: f64) -> f64 {
+        self.link(from, to).overheads_of(bytes)[0]
     }
 
     /// When a receiver that has been free since `free` is done with a message. If it was waiting, that is its arrival.
@@ -74,7 +74,7 @@ impl Links {
         let crossed = self.last_sent[to as usize]
             .filter(|(partner, own)| *partner == from && own.start < arrival && start < own.arrival)
             .map_or(0.0, |(_, own)| own.start.max(start) + link.exchange_time(own.bytes.min(bytes)));
-        arrival.max(free + link.overheads[1]).max(crossed)
+        arrival.max(free + link.overheads_of(bytes)[1]).max(crossed)
     }
 
     /// The way of a message that starts now.

@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
             Flight::Posted(posted) => self.launch(number, posted.max(now + latency) + latency),
             _ => self.flights[number as usize] = Flight::Offered(now + latency),
         }
-        now + self.links.send_overhead(message.from, message.to)
+        now + self.links.send_overhead(message.from, message.to, message.bytes.into())
     }
 
     fn post(&mut self, number: u32, now: f64) {
