@@ -14,7 +14,8 @@ fn contract() -> impl Iterator<Item = (usize, String)> {
 
 /// Debian's libfabric, and conda-forge's.
 fn libraries() -> impl Iterator<Item = String> {
-    ["libfabric.so.1".to_owned()]
+    // By its name alone, a program's RPATH could lead to another, as that of Intel's benchmarks does.
+    [format!("/usr/lib/{}-linux-gnu/libfabric.so.1", std::env::consts::ARCH)]
         .into_iter()
         .chain(conda("libfabric/lib/libfabric.so.1").map(|path| path.display().to_string()))
 }

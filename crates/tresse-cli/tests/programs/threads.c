@@ -4,7 +4,7 @@
 
 enum { THREADS = 4, LARGE = 50000 };
 static MPI_Comm own[THREADS];
-static int rounds;
+static int rounds, sleeps;
 
 static void *work(void *argument) {
     int thread = (int)(intptr_t)argument;
@@ -22,7 +22,7 @@ static void *work(void *argument) {
     }
     free(out), free(in);
     /* Blocks long enough to fall asleep, until the main thread sends. */
-    MPI_Recv(NULL, 0, MPI_BYTE, 0, thread, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    if (sleeps) MPI_Recv(NULL, 0, MPI_BYTE, 0, thread, MPI_COMM_SELF, MPI_STATUS_IGNORE);
     return NULL;
 }
 
@@ -31,10 +31,12 @@ int main(void) {
     start_at(MPI_THREAD_MULTIPLE);
     /* The peers, which the adapter runs this on, crawl with more threads than cores. */
     rounds = is_on_tresse() ? 150 : 11;
+    /* MPICH 4.0 by itself often never wakes threads that wait for their own rank. */
+    sleeps = is_on_tresse();
     for (int t = 0; t < THREADS; t++) MPI_Comm_dup(WORLD, &own[t]);
     for (int t = 0; t < THREADS; t++) pthread_create(&threads[t], NULL, work, (void *)(intptr_t)t);
     usleep(200000);
-    for (int t = 0; t < THREADS; t++) MPI_Send(NULL, 0, MPI_BYTE, 0, t, MPI_COMM_SELF);
+    for (int t = 0; sleeps && t < THREADS; t++) MPI_Send(NULL, 0, MPI_BYTE, 0, t, MPI_COMM_SELF);
     for (int t = 0; t < THREADS; t++) pthread_join(threads[t], NULL);
     return finish();
 }

@@ -305,6 +305,8 @@ impl Postman {
                 if let Some(post) = self.post.take() {
                     let gateway = Gateway::start(post, Arc::new(Directory::new(&records)?))?;
                     self.agent.gateway.get_or_init(|| gateway);
+                    // A rail may fail as soon as the ranks start, and the neighbours must know by then whom to ask.
+                    self.beat();
                 }
                 let _ = self.records.send(records);
             }
