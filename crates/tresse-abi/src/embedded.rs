@@ -43,6 +43,7 @@ pub fn join(own: Vec<Box<dyn Strategy>>) -> Result<Handle> {
         with(|Engine(library)| (library.is_unguarded.set(false), library.recent_comm.set(None)));
         LOCK.restore();
     }
+    LOCK.favour_this_thread();
     with(|engine| {
         let library = engine.0;
         require!(

@@ -2,12 +2,15 @@
 //!
 //! Such a program only stores where it is and loads one flag. The library's own threads pay for both sides: they set
 //! that flag, have the kernel put a barrier in every other thread (membarrier(2)), and then look where the program is.
+//!
+//! A program that may have threads there, but has none yet, can have one thread *favoured*. That one enters in the same
+//! way, until the first other thread comes and ends the favour for good.
 
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 use rustix::thread::{MembarrierCommand, membarrier};
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::*, compiler_fence};
 
 /// Where the program is.
 mod presence {
@@ -24,6 +27,18 @@ pub struct Lock {
     needed: AtomicBool,
     presence: AtomicU8,
     has_guest: AtomicBool,
+    /// [`this_thread`] of the favoured one, or 0. It changes only under the mutex.
+    favoured: AtomicUsize,
+    /// There is no second favour, since a thread that had the first may still write `presence`.
+    has_favoured: AtomicBool,
+    /// The program's thread that is in has come by the mutex.
+    is_mutex_taken: AtomicBool,
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 /// Proof that this thread may touch the rank's state.
@@ -45,7 +60,18 @@ pub(crate) enum Found {
 impl Lock {
     pub const fn new() -> Self {
         let (presence, has_guest) = (AtomicU8::new(presence::OUTSIDE), AtomicBool::new(false));
-        Self { mutex: RawMutex::INIT, needed: AtomicBool::new(true), presence, has_guest }
+        let (favoured, has_favoured) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let (needed, is_mutex_taken) = (AtomicBool::new(true), AtomicBool::new(false));
+        Self { mutex: RawMutex::INIT, needed, presence, has_guest, favoured, has_favoured, is_mutex_taken }
+    }
+
+    /// Spares this thread the mutex until another wants it. The caller does not hold the lock.
+    pub fn favour_this_thread(&self) {
+        if self.is_needed() && !self.has_favoured.swap(true, Relaxed) && Self::prepare_for_visits() {
+            self.take_mutex();
+            self.favoured.store(this_thread(), Relaxed);
+            self.leave(true, presence::OUTSIDE);
+        }
     }
 
     /// Stops the program's threads from locking.
@@ -89,23 +115,62 @@ impl Lock {
 
     #[inline(always)]
     fn take(&self, is_locked: bool) {
-        if is_locked || !self.announce() {
-            self.wait_for_mutex(is_locked);
-        }
-    }
-
-    #[inline(never)]
-    fn wait_for_mutex(&self, keep: bool) {
-        self.mutex.lock();
-        if !keep {
-            self.unlock();
+        if is_locked {
+            if !self.enter_by_favour() {
+                self.take_mutex();
+            }
+        } else if !self.announce() {
+            self.wait_for_guest();
         }
     }
 
     #[inline(always)]
+    fn enter_by_favour(&self) -> bool {
+        let favoured = self.favoured.load(Relaxed);
+        if favoured == 0 || favoured != this_thread() {
+            return false;
+        }
+        if self.announce() && self.favoured.load(Acquire) == favoured {
+            return true;
+        }
+        // Whoever ends the favour waits for this, with the mutex held.
+        self.presence.store(presence::OUTSIDE, Release);
+        false
+    }
+
+    #[inline(never)]
+    fn take_mutex(&self) {
+        self.mutex.lock();
+        let favoured = self.favoured.load(Relaxed);
+        if favoured != 0 && favoured != this_thread() {
+            self.end_favour();
+        }
+        self.is_mutex_taken.store(true, Relaxed);
+    }
+
+    #[cold]
+    fn end_favour(&self) {
+        self.favoured.store(0, SeqCst);
+        // A child of fork has lost the registration, and may make it anew.
+        let barrier = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        assert!(barrier() || Self::prepare_for_visits() && barrier(), "the kernel has allowed membarrier before");
+        while self.presence.load(Acquire) == presence::INSIDE {
+            std::thread::yield_now();
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_guest(&self) {
+        self.mutex.lock();
+        self.unlock();
+    }
+
+    #[inline(always)]
     fn leave(&self, is_locked: bool, presence: u8) {
+        let unlocks = is_locked && self.is_mutex_taken.load(Relaxed);
         self.presence.store(presence, Release);
-        if is_locked {
+        if unlocks {
+            self.is_mutex_taken.store(false, Relaxed);
             self.unlock();
         }
     }
@@ -144,7 +209,8 @@ impl Lock {
             return None;
         }
         self.has_guest.store(true, SeqCst);
-        let is_safe = self.is_needed() || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        let is_excluded = self.is_needed() && self.favoured.load(Relaxed) == 0;
+        let is_safe = is_excluded || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
         let found = match self.presence.compare_exchange(presence::OUTSIDE, presence::AWAY, AcqRel, Acquire) {
             Ok(_) => Some(Found::Active),
             Err(presence::AWAY) => Some(Found::Away),
@@ -168,5 +234,33 @@ impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.leave(self.is_locked, presence::OUTSIDE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_favoured_thread_a_newcomer_and_a_helper_exclude_each_other() {
+        for _ in 0..200 {
+            let (lock, count, visits) = (Lock::new(), AtomicUsize::new(0), AtomicUsize::new(0));
+            let add = || count.store(count.load(Relaxed) + 1, Relaxed);
+            let work = || {
+                for _ in 0..2000 {
+                    let _held = lock.hold();
+                    add();
+                    lock.give_way(std::hint::spin_loop);
+                    add();
+                }
+            };
+            lock.favour_this_thread();
+            std::thread::scope(|scope| {
+                scope.spawn(|| visits.store((0..50).filter_map(|_| lock.visit(|_| add())).count(), Relaxed));
+                scope.spawn(work);
+                work();
+            });
+            assert_eq!((count.into_inner(), lock.favoured.into_inner()), (8000 + visits.into_inner(), 0));
+        }
     }
 }

@@ -149,6 +149,10 @@ impl Communicator {
     pub fn send<T: Plain>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         let (to, data) = (self.selector(Some(to), Some(tag))?.source, Loan::shared(data).buffer());
         self.with("Communicator::send", |engine, comm| {
+            // Knowing that it is short, the compiler leaves little of this.
+            if data.len() <= 32 && comm.try_send(to, tag, &data) {
+                return Ok(());
+            }
             comm.start_send(to, tag, &data, false)?.map_or(Ok(()), |send| complete(engine.mpi(), send).map(drop))
         })
     }
