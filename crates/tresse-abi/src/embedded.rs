@@ -26,7 +26,10 @@ impl Drop for AbortOnUnwind {
 #[inline(always)]
 pub fn with<T>(work: impl FnOnce(Engine) -> T) -> T {
     let guard = AbortOnUnwind;
-    let result = entry::with_library(|library| work(Engine(library)));
+    let result = entry::with_library(
+        #[inline(always)]
+        |library| work(Engine(library)),
+    );
     std::mem::forget(guard);
     result
 }
@@ -77,6 +80,12 @@ impl Engine {
     #[inline(always)]
     pub fn comm(&self, handle: Handle, call: &'static str) -> &Rc<tresse_mpi::Comm> {
         entry::note_call(self.0, (call, (Kind::Comm, handle)));
+        self.comm_briefly(handle)
+    }
+
+    /// The same for a call that will not wait, and so needs no name.
+    #[inline(always)]
+    pub fn comm_briefly(&self, handle: Handle) -> &Rc<tresse_mpi::Comm> {
         &self.0.comms.peek(handle).expect("its owner has not freed it").inner
     }
 

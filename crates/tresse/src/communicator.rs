@@ -145,33 +145,51 @@ impl Communicator {
     }
 
     /// Sends `data`. Up to 48 KiB, that does not wait for the receive.
-    #[inline]
+    #[inline(always)]
     pub fn send<T: Plain>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
+        // Knowing that it is short, the compiler leaves little of this.
+        let is_short = size_of_val(data) <= 32 && to < self.size() && tag <= LAST_TAG;
+        let has_gone = is_short
+            && embedded::with(
+                #[inline(always)]
+                |engine| engine.comm_briefly(self.0.handle).try_send(to as u32, tag, &Loan::shared(data).buffer()),
+            );
+        if has_gone { Ok(()) } else { self.send_in_full(data, to, tag) }
+    }
+
+    #[inline(never)]
+    fn send_in_full<T: Plain>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         let (to, data) = (self.selector(Some(to), Some(tag))?.source, Loan::shared(data).buffer());
         self.with("Communicator::send", |engine, comm| {
-            // Knowing that it is short, the compiler leaves little of this.
-            if data.len() <= 32 && comm.try_send(to, tag, &data) {
-                return Ok(());
-            }
             comm.start_send(to, tag, &data, false)?.map_or(Ok(()), |send| complete(engine.mpi(), send).map(drop))
         })
     }
 
     /// Receives a message into the start of `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn receive<T: Plain>(
         &self,
         buffer: &mut [T],
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Envelope> {
-        let (wanted, buffer) = (self.selector(from.into(), tag.into())?, Loan::exclusive(buffer).buffer());
-        let (selector, bytes) =
-            self.with("Communicator::receive", |engine, comm| match comm.try_receive(wanted, &buffer) {
-                Some(message) => Ok(message),
-                None => complete(engine.mpi(), comm.start_receive(wanted, buffer)?),
-            })?;
+        let wanted = self.selector(from.into(), tag.into())?;
+        let caught = embedded::with(
+            #[inline(always)]
+            |engine| engine.comm_briefly(self.0.handle).try_receive(wanted, &Loan::exclusive(buffer).buffer()),
+        );
+        let (selector, bytes) = match caught {
+            Some(message) => message,
+            None => self.receive_in_full(buffer, wanted)?,
+        };
         Envelope::of::<T>(selector, bytes)
+    }
+
+    #[inline(never)]
+    fn receive_in_full<T: Plain>(&self, buffer: &mut [T], wanted: Selector) -> Result<(Selector, usize)> {
+        self.with("Communicator::receive", |engine, comm| {
+            complete(engine.mpi(), comm.start_receive(wanted, Loan::exclusive(buffer).buffer())?)
+        })
     }
 
     /// Receives a message of any length.
