@@ -172,9 +172,9 @@ fn a_host_that_falls_silent_ends_the_job_but_one_lost_rail_does_not() {
     let (testbed, place) = (Testbed::up("two-rails"), directory());
     let ssh = start_sshd(&testbed, &["b"], place.path());
     let mut soak =
-        Soak::start(|words| testbed.job("--hosts a,b --network-timeout 6", &[&["--rsh", &ssh], words].concat()));
+        Soak::start(|words| testbed.job("--hosts a,b --network-timeout 3", &[&["--rsh", &ssh], words].concat()));
     testbed.order("cut b eth0");
-    std::thread::sleep(std::time::Duration::from_secs(7));
+    std::thread::sleep(std::time::Duration::from_secs(5));
     testbed.order("mend b eth0");
     soak.go_on(1);
     soak.stop();
