@@ -130,6 +130,10 @@ impl Port for Ofi {
         self.endpoint.as_ref().map_or(SLOT, |(_, endpoint)| SLOT.min(endpoint.longest_message))
     }
 
+    fn reads_safely(&self) -> bool {
+        self.choice.reads_safely
+    }
+
     fn send(&mut self, link: Link, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> io::Result<bool> {
         let (sending, peer) = self.connected(link).map(|(connection, _, peer)| (connection.sending, peer))?;
         let Some((slot, (region, endpoint))) = self.slots.fill(link, sending, len, fill).zip(self.endpoint.as_ref())

@@ -102,6 +102,11 @@ pub trait Port {
 
     fn longest_message(&self) -> usize;
 
+    /// If not, nothing is lent and no access reads: their bytes go as messages.
+    fn reads_safely(&self) -> bool {
+        true
+    }
+
     /// Sends the `len` bytes that `fill` writes, or returns `false` if there is no room now.
     fn send(&mut self, link: Link, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> io::Result<bool>;
 

@@ -194,6 +194,7 @@ impl Streams {
         let fits = (SHORTEST_LOAN..=LONGEST_LOAN).contains(&body.len())
             && HEADER + LOAN + head.len() <= self.port.longest_message();
         if fits
+            && self.port.reads_safely()
             && self.stream(link)?.failure.is_none()
             && let Ok(region) = self.port.register(body, Use::Lent)
             && self.send(link, head.len(), Some(region), |bytes| bytes.copy_from_slice(head))?

@@ -72,13 +72,22 @@ fn a_fabric_fails_over_to_another_and_is_braided_with_tcp() {
 
 #[test]
 fn puts_and_gets_go_by_rdma_and_outlive_its_links() {
-    let testbed = Testbed::up("two-rails");
-    let mut soak = Soak::of("remote-memory", |words| testbed.job("--hosts a,b --rails ofi:tcp --timeout 120", words));
-    for order in ["cut b eth1", "mend b eth1", "cut b eth0", "mend b eth0"] {
-        testbed.order(order);
-        soak.go_on(12);
+    for library in libraries() {
+        let testbed = Testbed::up("two-rails");
+        let mut soak = Soak::of("remote-memory", |words| across(&testbed, "ofi:tcp", &library)(2, words));
+        for (device, rate) in [("eth0", "800mbit"), ("eth1", "200mbit")] {
+            // On a link so slow, the cut often finds a get half way.
+            testbed.order(&format!("rate b {device} 2mbit"));
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            for order in [format!("cut b {device}"), format!("rate b {device} {rate}")] {
+                testbed.order(&order);
+            }
+            soak.go_on(6);
+            testbed.order(&format!("mend b {device}"));
+            soak.go_on(6);
+        }
+        soak.stop();
     }
-    soak.stop();
 }
 
 #[test]

@@ -10,9 +10,11 @@ pub struct Choice {
     provider: String,
     /// Its place among what the provider offers.
     index: usize,
+    pub(super) reads_safely: bool,
 }
 
 pub struct Library {
+    version: u32,
     getinfo: unsafe extern "C" fn(u32, *const c_char, *const c_char, u64, *const Info, *mut *mut Info) -> c_int,
     dupinfo: unsafe extern "C" fn(*const Info) -> *mut Info,
     freeinfo: unsafe extern "C" fn(*mut Info),
@@ -45,6 +47,7 @@ fn load(path: &str) -> Result<Library, libloading::Error> {
             .for_each(|(signal, action)| _ = libc::sigaction(*signal, action.as_ptr(), ptr::null_mut()));
         let library = Box::leak(Box::new(library?));
         Ok(Library {
+            version: library.get::<unsafe extern "C" fn() -> u32>(b"fi_version")?(),
             getinfo: *library.get(b"fi_getinfo")?,
             dupinfo: *library.get(b"fi_dupinfo")?,
             freeinfo: *library.get(b"fi_freeinfo")?,
@@ -117,6 +120,11 @@ impl Drop for Offers {
     }
 }
 
+/// Before 1.18, these two free a read twice if its connection ends while the answer is coming, and the process crashes.
+fn reads_safely(version: u32, layers: &str) -> bool {
+    version >= (1 << 16 | 18) || !layers.split(';').any(|layer| ["tcp", "net"].contains(&layer))
+}
+
 /// Takes the first offer of each domain. Fails if there is none.
 pub fn survey(path: &str, provider: &str, interfaces: &[String], survey: &mut Survey) -> Result<(), String> {
     LIBRARY
@@ -134,12 +142,13 @@ pub fn survey(path: &str, provider: &str, interfaces: &[String], survey: &mut Su
         let is_on_ip = sys::SOCKET_FORMATS.contains(&info.address_format) && (is_interface || network.contains('/'));
         let is_usable = !is_on_ip || (interfaces.contains(&domain) && !network.starts_with("fe80"));
         if is_usable && survey.adapters.iter().all(|known| known.label.name != name) {
-            let device = domain.trim_end_matches("-rdm");
+            let (device, reads_safely) = (domain.trim_end_matches("-rdm"), reads_safely(library().version, &layers));
+            let caveat = if reads_safely { "" } else { ", with no RDMA reads, which need libfabric 1.18" };
             survey.adapters.push(Adapter {
                 label: Label { name, network: format!("{provider} {network}") },
                 node: ["net", "infiniband", "cxi"].into_iter().find_map(|class| crate::node_of(class, device)),
-                details: format!("provider {layers}"),
-                kind: Kind::Ofi(Choice { provider: provider.into(), index }),
+                details: format!("provider {layers}{caveat}"),
+                kind: Kind::Ofi(Choice { provider: provider.into(), index, reads_safely }),
             });
         }
     }
@@ -147,5 +156,15 @@ pub fn survey(path: &str, provider: &str, interfaces: &[String], survey: &mut Su
         Ok(())
     } else {
         Err(format!("it has none of the interfaces {}", interfaces.join(", ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_old_tcp_providers_are_kept_from_reading() {
+        let cases = [(1, 17, "tcp;ofi_rxm"), (1, 17, "net"), (1, 17, "verbs;ofi_rxm"), (1, 18, "tcp"), (2, 0, "tcp")];
+        let verdicts = cases.map(|(major, minor, layers)| super::reads_safely(major << 16 | minor, layers));
+        assert_eq!(verdicts, [false, false, true, true, true]);
     }
 }

@@ -80,6 +80,7 @@ impl Streams {
 
     /// Starts an access at `offset` of the granted memory, if it can be now, and returns its ticket.
     pub fn access(&mut self, grant: &Grant, way: Way, offset: usize, local: &Buffer) -> Option<u64> {
+        (way == Way::Write || self.port.reads_safely()).then_some(())?;
         let accesses = &mut self.streams.get_mut(&grant.link)?.accesses;
         (accesses.running.len() < MOST_RUNNING && (local.len() <= CELL || local.address().is_some())).then_some(())?;
         let (owner, remote) = ((grant.link, Purpose::Access(accesses.next)), grant.window.after(offset));
