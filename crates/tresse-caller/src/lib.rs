@@ -61,12 +61,18 @@ pub struct Shortcuts {
     own: Vec<Range<usize>>,
     /// From the anchor to the first return address.
     first: usize,
-    steps: Box<[(usize, usize); 1024]>,
+    steps: Box<[Step; 1024]>,
+    /// For each hint, the steps of its last walk. Following those, no load has to wait for the one before.
+    trails: Box<[[Step; 8]; 64]>,
 }
+
+/// A return address, and how far up the next one lies, or `OUTSIDE` if it is the program's.
+type Step = (usize, usize);
+const OUTSIDE: usize = usize::MAX;
 
 impl Default for Shortcuts {
     fn default() -> Self {
-        Self { own: modules::own_code(), first: 0, steps: Box::new([(0, 0); _]) }
+        Self { own: modules::own_code(), first: 0, steps: Box::new([(0, 0); _]), trails: Box::new([[(0, 0); _]; _]) }
     }
 }
 
@@ -76,21 +82,30 @@ impl Shortcuts {
         address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - 10)
     }
 
-    /// As [`unwind`], with 0 for none.
+    /// As [`unwind`], with 0 for none. It is quickest if calls with the same `hint` tend to come the same way.
     #[inline(never)]
-    pub fn caller(&mut self) -> usize {
+    pub fn caller(&mut self, hint: usize) -> usize {
         let anchor = 0_usize;
         let anchor = std::hint::black_box(&raw const anchor).expose_provenance();
-        let (mut slot, mut step) = (anchor, self.first);
+        let (mut slot, mut step, mut depth) = (anchor, self.first, 0);
+        let trail = &mut self.trails[hint % 64];
         while step > 0 {
             slot += step;
             // SAFETY: the same chain of callers has been seen to keep a return address at this place of the stack.
             let address = unsafe { std::ptr::with_exposed_provenance::<usize>(slot).read_volatile() };
-            let (known, next) = self.steps[Self::place(address)];
-            if known != address && !is_in(&self.own, address) {
+            let expected = &mut trail[depth % 8];
+            if expected.0 != address {
+                std::hint::cold_path();
+                *expected = match self.steps[Self::place(address)] {
+                    known if known.0 == address => known,
+                    _ if is_in(&self.own, address) => break,
+                    _ => (address, OUTSIDE),
+                };
+            }
+            if expected.1 == OUTSIDE {
                 return address;
             }
-            step = if known == address { next } else { 0 };
+            (step, depth) = (expected.1, depth + 1);
         }
         // It must not become a jump, which would take the anchor's frame away.
         std::hint::black_box(self.learn(anchor))

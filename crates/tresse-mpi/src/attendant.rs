@@ -3,12 +3,12 @@
 //! One sleeps on the network, and one, started when first needed, on shared memory. While the program keeps calling
 //! MPI they only look in, less and less often. Once it stays away, they wake for each thing that arrives.
 
-use crate::lock::Found;
 use crate::{Lock, Mpi};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::{io, time::Duration};
+use tresse_lock::Found;
 use tresse_tcp::Watch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);

@@ -12,7 +12,6 @@ mod comm;
 mod error;
 mod file;
 mod group;
-mod lock;
 mod partitioned;
 mod peers;
 mod port;
@@ -30,7 +29,6 @@ pub use comm::Comm;
 pub use error::{Class, Error, Result};
 pub use file::{File, OpenMode, Position, Transfer, View, delete_file};
 pub use group::{Comparison, Group};
-pub use lock::{Held, Lock};
 pub use partitioned::Partitioned;
 pub use port::{Port, trade_on_socket};
 pub use process::{Harvest, Mpi};
@@ -39,5 +37,8 @@ pub use start::Start;
 pub use task::{Task, until};
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 pub use tresse_braid::{Counters, Departure, Service, strategy};
-pub use tresse_engine::{ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status};
+pub use tresse_engine::{
+    ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status,
+};
+pub use tresse_lock::{Held, Lock};
 pub use window::{Access, Flavor, LockKind, Part, Update, Window};

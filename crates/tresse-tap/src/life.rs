@@ -56,7 +56,7 @@ fn begin(function: &CStr, initialize: impl FnOnce() -> c_int) -> c_int {
     recorder::start(
         writer,
         identity.rank,
-        &Record::Begin { time, host, program, library: library_version() },
+        Record::Begin { time, host, program, library: library_version() },
         index_of(function),
     );
     let (mut notes, observe) = (Notes::new(false), crate::entry(crate::OBSERVE));
@@ -71,7 +71,7 @@ fn begin(function: &CStr, initialize: impl FnOnce() -> c_int) -> c_int {
             std::mem::transmute::<*mut c_void, Observe>(observe)(recorder::note_departure);
         }
     }
-    recorder::leave(&notes.records);
+    recorder::leave_with(&notes.records);
     code
 }
 
@@ -99,6 +99,6 @@ pub unsafe extern "C" fn finalize() -> c_int {
     // SAFETY: it takes nothing.
     let code = unsafe { next::Finalize() };
     HAS_WORLD.store(false, Relaxed);
-    recorder::leave(&[]);
+    recorder::leave();
     code
 }

@@ -3,26 +3,37 @@
 use crate::functions::next;
 use smallvec::SmallVec;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use tresse_standard::{self as standard, Handle, PeerCounts, Status};
-use tresse_trace::{Mode, Pattern, Record};
+use tresse_trace::{Batch, Mode, Pattern, Record};
 
 /// Stands for the request of a blocking call.
 pub const BLOCKING: Handle = Handle(0);
 
 pub struct Notes {
-    pub records: SmallVec<[Record; 3]>,
+    pub records: Batch,
     is_persistent: bool,
 }
 
+/// Those of the predefined datatypes that have been used.
+static SIZES: [AtomicU8; Handle::PREDEFINED_END] = [const { AtomicU8::new(0) }; _];
+
 #[inline]
 pub unsafe fn bytes(count: i64, datatype: Handle) -> u64 {
-    let mut size = 0;
-    if count > 0 {
-        // SAFETY: the call has accepted the datatype.
-        unsafe { next::Type_size_x(datatype, &mut size) };
+    match SIZES.get(datatype.0).map_or(0, |size| size.load(Relaxed)) {
+        // SAFETY: the call has accepted the datatype, if it has any of it.
+        0 if count > 0 => (count as u64).saturating_mul(unsafe { size_of_type(datatype) }),
+        size => (count.max(0) as u64).saturating_mul(size.into()),
     }
-    count.saturating_mul(size).max(0) as u64
+}
+
+#[inline(never)]
+unsafe fn size_of_type(datatype: Handle) -> u64 {
+    let mut size = 0;
+    // SAFETY: the caller's datatype is valid.
+    unsafe { next::Type_size_x(datatype, &mut size) };
+    SIZES.get(datatype.0).inspect(|known| known.store(size.try_into().unwrap_or(0), Relaxed));
+    size.max(0) as u64
 }
 
 pub unsafe fn sum<T: Copy + Into<i64>>(counts: *const T, len: usize) -> i64 {
@@ -83,10 +94,10 @@ unsafe fn members(get: impl FnOnce(&mut Handle) -> c_int) -> Vec<(i32, u32)> {
 impl Notes {
     #[inline]
     pub fn new(is_persistent: bool) -> Self {
-        Self { records: SmallVec::new(), is_persistent }
+        Self { records: Batch::default(), is_persistent }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, operation: Record) {
         if self.is_persistent {
             self.records.push(Record::Persistent);

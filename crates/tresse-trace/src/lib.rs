@@ -2,11 +2,13 @@
 //!
 //! It knows nothing of how calls are caught, or of what they mean together.
 
+mod batch;
 mod clock;
 mod reader;
 mod record;
 mod writer;
 
+pub use batch::Batch;
 pub use clock::{Alignment, Clock, monotonic};
 pub use reader::{ReadError, Reader};
 pub use record::{Mode, Packet, Pattern, Record};

@@ -127,7 +127,7 @@ mod tests {
             _ => Record::Enter { delay: number * number, site: number as u32 },
         };
         let mut writer = Writer::create(place.path(), Identity { rank: 1, size: 2, job: 3 }).unwrap();
-        (0..50_000).for_each(|number| writer.write(&record(number)).unwrap());
+        (0..50_000).for_each(|number| writer.write(record(number)).unwrap());
         let mut reader = Reader::open(&place.path().join("rank-1.trace")).unwrap();
         assert!(std::iter::from_fn(|| reader.read().unwrap()).eq((0..50_000).map(record)));
         assert!(Writer::create(place.path(), reader.identity).is_err());

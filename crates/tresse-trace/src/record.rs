@@ -83,7 +83,7 @@ pub enum Record {
 }
 
 /// The most bytes that [`Record::encode_quickly`] writes.
-pub(crate) const LONGEST_QUICK: usize = 128;
+pub(crate) const LONGEST_QUICK: usize = 32;
 
 #[inline(always)]
 fn put<const N: usize>(bytes: &mut [u8; LONGEST_QUICK], numbers: [u64; N]) -> Option<usize> {
@@ -100,6 +100,10 @@ fn put<const N: usize>(bytes: &mut [u8; LONGEST_QUICK], numbers: [u64; N]) -> Op
 }
 
 impl Record {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("every record has an encoding")
+    }
+
     /// The commonest records as postcard would write them, in a fifth of the time. Returns the length.
     #[inline(always)]
     pub(crate) fn encode_quickly(&self, out: &mut [u8; LONGEST_QUICK]) -> Option<usize> {
@@ -173,7 +177,7 @@ mod tests {
             for record in [
                 Record::Enter { delay: long, site: word },
                 Record::Leave { delay: long },
-                Record::Send { comm: word, rank: 1, tag: 2, bytes: long, mode: Mode::Buffered, request: 3 },
+                Record::Send { comm: word, rank: word, tag: word, bytes: long, mode: Mode::Buffered, request: word },
                 Record::Receive { comm: word, request: 1 },
                 Record::Collective { comm: 1, pattern: Pattern::Barrier, root: short, bytes: long, request: word },
                 Record::Done { request: word, source: short, tag: -2, bytes: long },

@@ -3,7 +3,7 @@
 //! Records go to a stage that is mapped from the file, so the kernel has each even if the rank is killed. A full stage is
 //! appended by an ordinary write, so a full disk is an error and not a signal.
 
-use crate::{Alignment, HEAD, Identity, MAGIC, Record, STAGE, VERSION, word};
+use crate::{Alignment, Batch, HEAD, Identity, MAGIC, Record, STAGE, VERSION, word};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
@@ -62,12 +62,26 @@ impl Writer {
 
     /// After an error, the file is whole up to the record before, and nothing more may be written.
     #[inline(always)]
-    pub fn write(&mut self, record: &Record) -> io::Result<()> {
+    pub fn write(&mut self, record: Record) -> io::Result<()> {
         let Some(len) = self.stage[self.staged..].first_chunk_mut().and_then(|room| record.encode_quickly(room)) else {
             return self.write_any(record);
         };
+        // It owns nothing, and this spares a call to find that out.
+        std::mem::forget(record);
         self.note_staged(len);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn write_batch(&mut self, batch: &Batch) -> io::Result<()> {
+        match batch.padded().zip(self.stage[self.staged..].first_chunk_mut()) {
+            Some(((padded, len), room)) => {
+                *room = *padded;
+                self.note_staged(len);
+                Ok(())
+            }
+            None => self.write_bytes(batch.bytes()),
+        }
     }
 
     #[inline(always)]
@@ -77,20 +91,28 @@ impl Writer {
     }
 
     #[inline(never)]
-    fn write_any(&mut self, record: &Record) -> io::Result<()> {
-        match postcard::to_slice(record, &mut self.stage[self.staged..]).map(|bytes| bytes.len()) {
+    fn write_any(&mut self, record: Record) -> io::Result<()> {
+        match postcard::to_slice(&record, &mut self.stage[self.staged..]).map(|bytes| bytes.len()) {
             Ok(len) => self.note_staged(len),
-            Err(_) => self.write_after_stage(record)?,
+            Err(_) => self.write_after_stage(&record.encode())?,
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(room) = self.stage[self.staged..].get_mut(..bytes.len()) else { return self.write_after_stage(bytes) };
+        room.copy_from_slice(bytes);
+        self.note_staged(bytes.len());
         Ok(())
     }
 
     #[cold]
     #[inline(never)]
-    fn write_after_stage(&mut self, record: &Record) -> io::Result<()> {
-        let (bytes, end) = (postcard::to_stdvec(record).map_err(io::Error::other)?, (HEAD + STAGE) as u64 + self.moved);
+    fn write_after_stage(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let end = (HEAD + STAGE) as u64 + self.moved;
         write_at(&self.file, &self.stage[..self.staged], end)
-            .and_then(|()| write_at(&self.file, &bytes, end + self.staged as u64))
+            .and_then(|()| write_at(&self.file, bytes, end + self.staged as u64))
             .inspect_err(|cause| self.set(word::STOPPED, cause.raw_os_error().unwrap_or(-1) as u64))?;
         self.moved += (std::mem::take(&mut self.staged) + bytes.len()) as u64;
         self.set(word::MOVED, self.moved);

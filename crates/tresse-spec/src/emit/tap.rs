@@ -145,15 +145,16 @@ fn recording((index, function): (usize, &Function)) -> String {
         before += &format!("let before = copy({requests}, {count});\n");
     }
     if let Some(status) = first(function, &["status", "array_of_statuses"]).filter(|_| notes.contains("notes.done")) {
-        let count = if status == "status_" { "1" } else { "before.len()" };
-        before += &format!(
-            "let mut room = Default::default();\nlet {status} = unless_ignored({status}, {count}, &mut room);\n"
-        );
+        before += "let mut room = Default::default();\n";
+        before += &match status.as_str() {
+            "status_" => "let status_ = if status_.is_null() { &raw mut room } else { status_ };\n".into(),
+            _ => format!("let {status} = unless_ignored({status}, before.len(), &mut room);\n"),
+        };
     }
     let ending = match notes.is_empty() {
-        true => "recorder::leave(&[]);".to_owned(),
+        true => "recorder::leave();".to_owned(),
         false => format!(
-            "let mut notes = Notes::new({is_persistent});\nif code == 0 {{ {notes} }}\nrecorder::leave(&notes.records);"
+            "let mut notes = Notes::new({is_persistent});\nif code == 0 {{ {notes} }}\nrecorder::leave_with(&notes.records);"
         ),
     };
     format!(

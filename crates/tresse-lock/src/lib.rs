@@ -1,4 +1,4 @@
-//! The one lock that makes a rank's state safe for threads, and costs next to nothing in a program that has none in MPI.
+//! The lock that makes a rank's state safe for threads, and costs next to nothing in a program that has none in MPI.
 //!
 //! Such a program only stores where it is and loads one flag. The library's own threads pay for both sides: they set
 //! that flag, have the kernel put a barrier in every other thread (membarrier(2)), and then look where the program is.
@@ -9,8 +9,8 @@
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 use rustix::thread::{MembarrierCommand, membarrier};
-use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::*, compiler_fence};
+use std::{cell::RefCell, marker::PhantomData};
 
 /// Where the program is.
 mod presence {
@@ -35,10 +35,45 @@ pub struct Lock {
     is_mutex_taken: AtomicBool,
 }
 
+/// A number other than 0 that no other living thread has.
 #[inline(always)]
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+pub fn this_thread() -> usize {
+    let pointer: usize;
+    // SAFETY: it only reads the thread pointer. A thread-local variable would cost a call in a shared library.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(pure, readonly, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer
+}
+
+/// A value that a [`Lock`] guards.
+pub struct Guarded<T> {
+    lock: Lock,
+    value: RefCell<T>,
+}
+
+// SAFETY: the value is reached only with the lock held, and nothing can waive this lock.
+unsafe impl<T: Send> Sync for Guarded<T> {}
+
+impl<T> Guarded<T> {
+    pub const fn new(value: T) -> Self {
+        Self { lock: Lock::new(), value: RefCell::new(value) }
+    }
+
+    pub fn favour_this_thread(&self) {
+        self.lock.favour_this_thread();
+    }
+
+    /// `work` must not come here again.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        self.lock.take(true);
+        let _held = Held { lock: &self.lock, is_locked: true, _stays_on_its_thread: PhantomData };
+        work(&mut self.value.borrow_mut())
+    }
 }
 
 /// Proof that this thread may touch the rank's state.
@@ -50,7 +85,7 @@ pub struct Held<'a> {
 
 /// What a helper found the program doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Found {
+pub enum Found {
     /// It has called MPI since the last visit.
     Active,
     Away,
@@ -127,7 +162,7 @@ impl Lock {
     #[inline(always)]
     fn enter_by_favour(&self) -> bool {
         let favoured = self.favoured.load(Relaxed);
-        if favoured == 0 || favoured != this_thread() {
+        if favoured != this_thread() {
             return false;
         }
         if self.announce() && self.favoured.load(Acquire) == favoured {
@@ -184,7 +219,7 @@ impl Lock {
     /// Lets other threads in during `pause`. The caller holds the lock, and has nothing borrowed from a `RefCell`.
     /// Naps and the program's own callbacks run so, which also lets a callback call MPI.
     #[inline]
-    pub(crate) fn let_go<T>(&self, is_nap: bool, pause: impl FnOnce() -> T) -> T {
+    pub fn let_go<T>(&self, is_nap: bool, pause: impl FnOnce() -> T) -> T {
         let is_locked = self.is_needed();
         self.leave(is_locked, if is_nap { presence::NAPPING } else { presence::OUTSIDE });
         let result = pause();
@@ -194,17 +229,17 @@ impl Lock {
 
     /// Lets the program's other threads in, if it has any in MPI.
     #[inline]
-    pub(crate) fn give_way(&self, pause: impl FnOnce()) {
+    pub fn give_way(&self, pause: impl FnOnce()) {
         if self.is_needed() { self.let_go(false, pause) } else { pause() }
     }
 
     /// Returns whether helpers can visit a lock that is waived. The first call may take milliseconds.
-    pub(crate) fn prepare_for_visits() -> bool {
+    pub fn prepare_for_visits() -> bool {
         membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
     }
 
     /// For a helper: does `work` with the lock held, unless the program is in MPI.
-    pub(crate) fn visit<T>(&self, work: impl FnOnce(Found) -> T) -> Option<T> {
+    pub fn visit<T>(&self, work: impl FnOnce(Found) -> T) -> Option<T> {
         if self.presence.load(Relaxed) == presence::INSIDE || !self.mutex.try_lock() {
             return None;
         }
