@@ -4,45 +4,33 @@
 //! one direction and a short search in the other; equal handles stay equal, nothing is ever freed, and no lock is needed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tresse_front::direct::{Numbering, OFFSET_BITS, PLACES};
 use tresse_standard::Handle;
 
-const OFFSET_BITS: u32 = 17;
-const PLACES: usize = Handle::DYNAMIC_END >> OFFSET_BITS;
-
-/// Each region's number plus one. The first and last places stay empty: fronts keep those handles for themselves.
-static REGIONS: [AtomicUsize; PLACES] = [const { AtomicUsize::new(0) }; _];
-static PREDEFINED: [AtomicUsize; Handle::PREDEFINED_END] = [const { AtomicUsize::new(0) }; _];
+pub static NUMBERING: Numbering =
+    Numbering { predefined: [const { AtomicUsize::new(0) }; _], regions: [const { AtomicUsize::new(0) }; _] };
 
 pub fn predefine(handle: Handle, own: usize) {
-    PREDEFINED[handle.0].store(own, Relaxed);
+    NUMBERING.predefined[handle.0].store(own, Relaxed);
 }
 
-/// `shift` is how many low bits are zero in each of the target's handles.
 #[inline(always)]
 pub fn expand(handle: Handle, shift: u32) -> usize {
-    match PREDEFINED.get(handle.0) {
-        Some(own) => own.load(Relaxed),
-        None => {
-            std::hint::cold_path();
-            let region = REGIONS[(handle.0 >> OFFSET_BITS) % PLACES].load(Relaxed);
-            // What is no handle becomes null, for the target to refuse.
-            if region == 0 { 0 } else { (((region - 1) << OFFSET_BITS) + handle.0 % (1 << OFFSET_BITS)) << shift }
-        }
-    }
+    NUMBERING.expand(handle, shift)
 }
 
 #[inline(always)]
 pub fn compress(own: usize, shift: u32) -> Handle {
     let (region, offset) = ((own >> shift >> OFFSET_BITS) + 1, (own >> shift) % (1 << OFFSET_BITS));
     let first = region.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - PLACES.ilog2());
-    let place = if REGIONS[first].load(Relaxed) == region { first } else { find_place(region, first) };
+    let place = if NUMBERING.regions[first].load(Relaxed) == region { first } else { find_place(region, first) };
     Handle((place << OFFSET_BITS) + offset)
 }
 
 #[cold]
 fn find_place(region: usize, first: usize) -> usize {
     let takes = |place: &usize| {
-        REGIONS[*place].compare_exchange(0, region, Relaxed, Relaxed).err().is_none_or(|held| held == region)
+        NUMBERING.regions[*place].compare_exchange(0, region, Relaxed, Relaxed).err().is_none_or(|held| held == region)
     };
     let place = (first..PLACES).chain(0..first).filter(|place| (1..PLACES - 1).contains(place)).find(takes);
     place.unwrap_or_else(|| {

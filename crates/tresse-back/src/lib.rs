@@ -29,14 +29,33 @@ mod functions {
 
 use std::{ffi::c_void, sync::OnceLock};
 use target::{Mpich, OpenMpi, Standard, Target};
+use tresse_front::{direct::Passage, value::Value};
+use tresse_standard::Callback;
 
 fn entries<A: Target>(path: &[u8]) -> Vec<usize> {
     library::open(path);
     A::find_constants();
-    functions::entries::<A>().into_iter().chain([special::peer_counts::<A> as _]).map(|entry| entry as usize).collect()
+    let others = [special::peer_counts::<A> as _, passage::<A> as _];
+    functions::entries::<A>().into_iter().chain(others).map(|entry| entry as usize).collect()
 }
 
-/// The function at `index` in the order of the table, with `tresse_peer_counts` last. The first call loads the target.
+fn passage<A: Target>() -> Option<Passage> {
+    let function = |name| Some(Callback(library::symbol(name) as usize)).filter(|it| *it != Callback::NOTHING);
+    // SAFETY: those are the types of the two in every ABI.
+    let (send, receive) = unsafe { (function(c"PMPI_Send")?.function(), function(c"PMPI_Recv")?.function()) };
+    Some(Passage {
+        send,
+        receive,
+        numbering: &handles::NUMBERING,
+        shift: A::SHIFT,
+        ignored_status: A::IGNORED_STATUS,
+        rank: <value::Rank as Value<A>>::inward,
+        tag: <value::Tag as Value<A>>::inward,
+        failure: failure::classify::<A>,
+    })
+}
+
+/// The function at `index` in the order of the table, and after those `tresse_peer_counts` and [`passage`]. The first call loads the target.
 #[unsafe(no_mangle)]
 extern "C" fn tresse_back_entry(index: usize) -> *mut c_void {
     static ENTRIES: OnceLock<Vec<usize>> = OnceLock::new();

@@ -14,6 +14,8 @@ pub trait Target: Abi {
         predefine_integers::<Self>();
     }
 
+    /// How many low bits are zero in each of its handles.
+    const SHIFT: u32 = 0;
     /// What this ABI passes for a status that is ignored.
     const IGNORED_STATUS: usize = 0;
 }
@@ -29,28 +31,28 @@ fn to_standard<A: Abi>(kind: Kind, own: usize, shift: u32) -> Handle {
     predefined.find(|handle| handles::expand(*handle, shift) == own).unwrap_or_else(|| handles::compress(own, shift))
 }
 
-/// The parts of [`Abi`] that differ only in the handle's type, and in how many of its low bits are always zero.
+/// The parts of [`Abi`] that differ only in the handle's type.
 macro_rules! translate_handles {
-    ($handle:ty as $unsigned:ty, $shift:literal) => {
+    ($handle:ty as $unsigned:ty) => {
         type Handle = $handle;
         type File = usize;
 
         #[inline(always)]
         fn handle_in(kind: Kind, own: $handle) -> Handle {
-            to_standard::<Self>(kind, own as $unsigned as usize, $shift)
+            to_standard::<Self>(kind, own as $unsigned as usize, <Self as Target>::SHIFT)
         }
 
         #[inline(always)]
         fn handle_out(_: Kind, handle: Handle) -> $handle {
-            handles::expand(handle, $shift) as $handle
+            handles::expand(handle, <Self as Target>::SHIFT) as $handle
         }
 
         fn file_in(own: usize) -> Handle {
-            to_standard::<Self>(Kind::File, own, $shift)
+            to_standard::<Self>(Kind::File, own, <Self as Target>::SHIFT)
         }
 
         fn file_out(file: Handle) -> usize {
-            handles::expand(file, $shift)
+            handles::expand(file, <Self as Target>::SHIFT)
         }
     };
 }
@@ -76,7 +78,7 @@ static MPICH_WEIGHTS: [AtomicPtr<c_void>; 2] = [const { AtomicPtr::new(null_mut(
 impl Abi for Mpich {
     type Status = MpichStatus;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
-    translate_handles!(c_int as u32, 0);
+    translate_handles!(c_int as u32);
 
     fn sentinels() -> Sentinels {
         sentinels(-1, Some(-2), MPICH_WEIGHTS.each_ref().map(|address| address.load(Relaxed)))
@@ -101,7 +103,7 @@ pub enum OpenMpi {}
 impl Abi for OpenMpi {
     type Status = OpenMpiStatus;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/open_mpi.rs"));
-    translate_handles!(usize as usize, 3);
+    translate_handles!(usize as usize);
 
     fn sentinels() -> Sentinels {
         sentinels(1, None, [2, 3].map(without_provenance_mut))
@@ -109,6 +111,7 @@ impl Abi for OpenMpi {
 }
 
 impl Target for OpenMpi {
+    const SHIFT: u32 = 3;
     fn find_constants() {
         let datatypes = standard::DATATYPE_NULL.0..Handle::PREDEFINED_END;
         datatypes.for_each(|lacking| {
@@ -142,7 +145,7 @@ impl Abi for Standard {
     type Status = Status;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
     const CURRENT_VIEW: i64 = -1;
-    translate_handles!(usize as usize, 0);
+    translate_handles!(usize as usize);
 
     fn sentinels() -> Sentinels {
         sentinels(1, Some(2), [standard::UNWEIGHTED.cast(), standard::WEIGHTS_EMPTY.cast()])

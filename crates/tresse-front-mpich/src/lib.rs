@@ -70,6 +70,11 @@ impl Abi for Mpich {
     }
 
     #[inline(always)]
+    fn is_common(kind: Kind, handle: c_int) -> bool {
+        integer_handle::is_common::<Self>(kind, handle)
+    }
+
+    #[inline(always)]
     fn handle_out(kind: Kind, handle: Handle) -> c_int {
         integer_handle::outward::<Self>(kind, handle)
     }

@@ -86,14 +86,25 @@ impl Abi for OpenMpi {
     }
 
     #[inline(always)]
-    fn handle_in(kind: Kind, Pointer(pointer): Pointer) -> Handle {
+    fn is_common(_: Kind, Pointer(pointer): Pointer) -> bool {
         // One comparison finds it even, and above the addresses that are never mapped.
-        if pointer.addr().rotate_right(1) as isize >= 0x8000 {
-            // SAFETY: the program passes a handle, and an even one is the address of an object.
-            return unsafe { pointer.read_unaligned() };
+        pointer.addr().rotate_right(1) as isize >= 0x8000
+    }
+
+    #[inline(always)]
+    fn handle_in(kind: Kind, handle: Pointer) -> Handle {
+        let address = handle.0.addr();
+        let other = || if address % 2 == 1 { Handle(address >> 1) } else { Handle::invalid(address as u32) };
+        if kind == Kind::Request && !Self::is_common(kind, handle) {
+            return other();
         }
-        kind.note_not_predefined();
-        if pointer.addr() % 2 == 1 { Handle(pointer.addr() >> 1) } else { Handle::invalid(pointer.addr() as u32) }
+        if !Self::is_common(kind, handle) {
+            // A jump costs as much as several instructions, so the way of a predefined handle is laid out straight.
+            std::hint::cold_path();
+            return other();
+        }
+        // SAFETY: the program passes a handle, and an even one is the address of an object.
+        unsafe { handle.0.read_unaligned() }
     }
 
     #[inline(always)]

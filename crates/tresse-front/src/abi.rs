@@ -20,16 +20,6 @@ pub enum Kind {
     Win,
 }
 
-impl Kind {
-    /// Has the compiler lay out the way of a predefined handle straight. A jump costs as much as several instructions.
-    #[inline(always)]
-    pub fn note_not_predefined(self) {
-        if self != Self::Request {
-            std::hint::cold_path();
-        }
-    }
-}
-
 /// Each value in this ABI, beside the standard's.
 pub type Pairs = &'static [(c_int, c_int)];
 
@@ -105,6 +95,12 @@ pub trait Abi: Sized + 'static {
     fn handle_out(kind: Kind, handle: Handle) -> Self::Handle;
     fn file_in(file: Self::File) -> Handle;
     fn file_out(file: Handle) -> Self::File;
+
+    /// Whether it is predefined, and one of those that `handle_in` is quickest with.
+    #[inline(always)]
+    fn is_common(kind: Kind, handle: Self::Handle) -> bool {
+        Self::handle_in(kind, handle).0 < Handle::PREDEFINED_END
+    }
 
     /// Changes the layout only. The source, tag and error keep this ABI's values.
     #[inline(always)]

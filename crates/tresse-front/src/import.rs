@@ -1,7 +1,7 @@
 //! Finds the functions of the library behind the waist.
 
 use crate::functions::NAMES;
-use crate::{Abi, Kind};
+use crate::{Abi, Kind, direct};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_standard::{Handle, PeerCounts};
@@ -26,20 +26,19 @@ pub(crate) fn entry(index: usize) -> *mut c_void {
     ENTRIES[index].load(Relaxed)
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = import_all;
-
 fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
-extern "C" fn import_all() {
-    // SAFETY: those are the types of the three ways in.
+/// The constructor of each front's library.
+pub extern "C" fn import_all<A: Abi>() {
+    // SAFETY: those are the types of the ways in. All of Tresse's libraries come from one build.
     unsafe {
         if is_set(tresse_standard::TARGET_VARIABLE) {
             let back: extern "C" fn(usize) -> *mut c_void = std::mem::transmute(way_in(BACK, c"tresse_back_entry"));
             (0..=PEER_COUNTS).for_each(|index| ENTRIES[index].store(back(index), Relaxed));
+            let passage: fn() -> Option<direct::Passage> = std::mem::transmute(back(PEER_COUNTS + 1));
+            passage().filter(|_| !is_set(tresse_standard::TRACE_VARIABLE)).into_iter().for_each(direct::open::<A>);
         } else {
             let find = engine_of_the_program().unwrap_or_else(|| way_in(ENGINE, c"tresse_find"));
             let find = *ENGINE_FIND.get_or_init(|| std::mem::transmute::<*mut c_void, Find>(find));

@@ -59,6 +59,11 @@ impl<A: Abi> Tables<A> {
 }
 
 #[inline(always)]
+pub fn is_common<A: Abi>(kind: Kind, handle: c_int) -> bool {
+    Tables::<A>::INWARD[kind as usize][handle as usize % SLOTS].0 == handle
+}
+
+#[inline(always)]
 pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
     if kind == Kind::Request {
         // Requests come in arrays, and without branches those are translated a vector at a time.
@@ -66,6 +71,7 @@ pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
         let other = select_unpredictable(handle == null_request::<A>(), REQUEST_NULL.0 as u32, INVALID_REQUEST);
         return Handle(select_unpredictable(is_dynamic, handle as u32 & !DYNAMIC, other) as usize);
     }
+
     let (own, standard) = Tables::<A>::INWARD[kind as usize][handle as usize % SLOTS];
     if own == handle {
         return Handle(standard as u32 as usize);

@@ -9,6 +9,7 @@
 mod abi;
 pub mod argument;
 pub mod attribute;
+pub mod direct;
 pub mod f08;
 pub mod fortran;
 mod import;
@@ -22,14 +23,14 @@ pub mod value;
 
 pub use abi::{Abi, Constants, Kind, Pairs, Sentinels};
 
-pub use import::extension;
+pub use import::{extension, import_all};
 
 pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 
 #[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod functions {
     use crate::value::{self, Outer, Value};
-    use crate::{Abi, argument::*, import::*};
+    use crate::{Abi, argument::*, direct, import::*};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{Callback, Handle, Status};
 

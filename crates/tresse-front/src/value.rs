@@ -168,16 +168,17 @@ const fn negatives(mut pairs: Pairs, inward: bool) -> [c_int; 4] {
 
 /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
 #[inline(always)]
-fn often_negative(table: &[c_int; 4], value: c_int) -> c_int {
+pub(crate) fn often_negative(table: &[c_int; 4], value: c_int) -> c_int {
     std::hint::select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
 }
 
 #[inline(always)]
-fn seldom_negative(table: &[c_int; 4], value: c_int) -> c_int {
-    table.get(value.wrapping_add(4) as u32 as usize).map_or(value, |translated| {
-        cold_path();
-        *translated
-    })
+pub(crate) fn seldom_negative(table: &[c_int; 4], value: c_int) -> c_int {
+    if (value as u32) < -4_i32 as u32 {
+        return value;
+    }
+    cold_path();
+    table[value as usize % 4]
 }
 
 fn bits_in(pairs: Pairs, own: c_int) -> c_int {

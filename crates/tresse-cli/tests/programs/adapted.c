@@ -54,6 +54,25 @@ static void messages_and_callbacks(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
+/* These go from the front straight to the target, predefined handles by one way and others by another. */
+static void blocking_calls_with_no_status(void) {
+    MPI_Comm comms[2] = {WORLD};
+    MPI_Datatype types[] = {MPI_INT, spaced(1)};
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_dup(WORLD, comms + 1);
+    for (int way = 0; way < 8; way++) {
+        MPI_Comm comm = comms[way & 1];
+        MPI_Datatype type = types[way >> 1 & 1];
+        int words[] = {way, way}, got = -1, source = way & 4 ? MPI_ANY_SOURCE : 0, tag = way & 4 ? MPI_ANY_TAG : 3;
+        if (rank == 0) CHECK(!MPI_Send(words, 1, type, 1, 3, comm) && !MPI_Send(words, 2, type, 1, 3, comm));
+        if (rank == 1) CHECK(!MPI_Recv(&got, 1, type, source, tag, comm, MPI_STATUS_IGNORE) && got == way);
+        if (rank == 1) CHECK(MPI_Recv(words, 1, type, source, tag, comm, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
+        CHECK(!MPI_Recv(&got, 1, type, MPI_PROC_NULL, tag, comm, MPI_STATUS_IGNORE) && got == (rank ? way : -1));
+        CHECK(!MPI_Send(words, 1, type, MPI_PROC_NULL, 3, comm) && MPI_Send(words, 1, type, size, 3, comm) == MPI_ERR_RANK);
+    }
+    MPI_Comm_free(comms + 1), MPI_Type_free(types + 1);
+}
+
 static void files_and_windows(void) {
     int word = rank + 5, both[2], mode, key, flag, *flavor, *base;
     MPI_File file;
@@ -100,6 +119,7 @@ int main(void) {
     start();
     CHECK(size == 2);
     messages_and_callbacks();
+    blocking_calls_with_no_status();
     files_and_windows();
     a_million_handles_leak_nothing();
     return finish();

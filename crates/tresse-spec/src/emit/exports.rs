@@ -36,9 +36,12 @@ const REMOVED: [(&str, &str, &str); 10] = [
     ("Type_struct", "functions::Type_create_struct::<This>", "removed::narrow_struct::<This>"),
 ];
 
+const CONSTRUCTOR: &str = "#[used]\n#[unsafe(link_section = \".init_array\")]\n\
+                           static CONSTRUCTOR: extern \"C\" fn() = tresse_front::import_all::<This>;";
+
 pub fn exports(abi: Abi) -> String {
     let c_names = |name: &str| format!("MPI_{name} PMPI_{name}");
-    let mut exports = Vec::new();
+    let mut exports = vec![CONSTRUCTOR.to_owned()];
     for function in functions() {
         exports.push(match function.has("shortcut") {
             true => in_place(&function),

@@ -75,6 +75,17 @@ fn stand_in(parameter: &Parameter) -> Option<String> {
     })
 }
 
+/// See `tresse-front/src/direct.rs`.
+fn direct_call(function: &Function) -> String {
+    let (condition, is_receive, rank) = match function.name.as_str() {
+        "Send" => ("", false, "dest_"),
+        "Recv" => ("&& status_ == A::sentinels().status_ignore.cast()", true, "source_"),
+        _ => return String::new(),
+    };
+    let arguments = format!("buf_, count_, datatype_, {rank}, tag_, comm_");
+    format!("if direct::is_open() {condition} {{ return direct::call::<A, {is_receive}>({arguments}); }}\n")
+}
+
 fn translation(function: &Function) -> String {
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
     let mut last_text = String::new();
@@ -107,7 +118,8 @@ fn translation(function: &Function) -> String {
     let signature = format!("<A: Abi>{}", outer_signature(function, "A"));
     let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
     let body = format!(
-        "{}let code = waist::{}({});\n{}{result}",
+        "{}{}let code = waist::{}({});\n{}{result}",
+        direct_call(function),
         lines(before),
         function.name,
         arguments.join(", "),
@@ -127,7 +139,8 @@ pub(super) fn define(function: &Function, signature: &str, body: &str, ignored: 
     format!(
         "{head} {{\n#[inline(always)]\nunsafe fn work{signature} {{\nunsafe {{\n{body}\n}}\n}}\n\
          #[inline(never)]\nunsafe extern \"C\" fn with_status{signature} {{ unsafe {{ work::<A>({passed}) }} }}\n\
-         unsafe {{ if status_ != {ignored} {{ return with_status::<A>({passed}); }}\nlet status_ = {ignored};\nwork::<A>({passed}) }}\n}}"
+         unsafe {{ if status_ != {ignored} {{ std::hint::cold_path(); return with_status::<A>({passed}); }}\n\
+         let status_ = {ignored};\nwork::<A>({passed}) }}\n}}"
     )
 }
 
