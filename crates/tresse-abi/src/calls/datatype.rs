@@ -152,8 +152,8 @@ pub fn type_get_value_index(_: &Library, value: Type, index: Type) -> Result<Han
 pub fn type_match_size(library: &Library, class: i32, size: i32) -> Result<Handle> {
     let candidates: &[Handle] = match class {
         TYPECLASS_INTEGER => &[INTEGER1, INTEGER2, INTEGER4, INTEGER8, INTEGER16],
-        TYPECLASS_REAL => &[REAL4, REAL8, REAL16],
-        TYPECLASS_COMPLEX => &[COMPLEX8, COMPLEX16, COMPLEX32],
+        TYPECLASS_REAL => &[REAL2, REAL4, REAL8, REAL16],
+        TYPECLASS_COMPLEX => &[COMPLEX4, COMPLEX8, COMPLEX16, COMPLEX32],
         _ => return Err(error!(ARG, "{class} is not a type class")),
     };
     let fits = |handle: &&Handle| {

@@ -111,7 +111,9 @@ pub fn compare_and_swap(
     displacement: i64,
     win: Win,
 ) -> Result<()> {
-    let is_integer = library.kernel(standard::LOR, datatype.handle()).is_some();
+    // Integers and bytes have bitwise operations. Logicals and floats both have logical ones, but only floats have sums.
+    let has = |op| library.kernel(op, datatype.handle()).is_some();
+    let is_integer = has(standard::BOR) || (has(standard::LOR) && !has(standard::SUM));
     require!(is_integer, TYPE, "the call takes only an integer, a logical or a byte");
     let work = |place: Access| {
         let (size, mut both) = (datatype.layout.size(), [0; 64]);

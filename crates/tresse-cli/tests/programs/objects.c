@@ -113,6 +113,13 @@ static void datatypes(void) {
     MPI_Type_get_contents(part, 8, 0, 1, contents, NULL, &old);
     CHECK(position == 24 && packed[0] == 7 && packed[3] == 12 && extent == 80 && contents[7] == MPI_ORDER_C && old == MPI_INT);
 
+    #ifdef MPI_ABI_VERSION
+    if (is_on_tresse()) {
+        MPI_Type_match_size(MPI_TYPECLASS_REAL, 2, &old), MPI_Type_match_size(MPI_TYPECLASS_COMPLEX, 4, &part);
+        CHECK(old == MPI_REAL2 && part == MPI_COMPLEX4);
+    }
+#endif
+
     struct { double value; char letter; } record = {rank + 0.5, 'a' + rank};
     MPI_Aint places[2];
     MPI_Get_address(&record.value, &places[0]);

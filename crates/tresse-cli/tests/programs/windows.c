@@ -107,10 +107,11 @@ static void passive_target(Window *w, const char *file) {
 }
 
 static void mistakes(Window *w) {
-    uint32_t word = 0;
+    uint32_t word = 0, old;
     MPI_Win_set_errhandler(w->win, MPI_ERRORS_RETURN);
     CHECK(MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, 0, 0), 1, MPI_UNSIGNED, w->win) == MPI_ERR_RMA_SYNC);
     MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+    CHECK(MPI_Compare_and_swap(&word, &word, &old, MPI_FLOAT, AT(w, 0, 0), w->win) == MPI_ERR_TYPE);
     int put = MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, 0, SLOTS), 1, MPI_UNSIGNED, w->win), unlock = MPI_Win_unlock(0, w->win);
     CHECK(put == MPI_ERR_RMA_RANGE || unlock == MPI_ERR_RMA_RANGE);
 }
