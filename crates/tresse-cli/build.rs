@@ -21,12 +21,17 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
-/// Skylake and its successors decode a jump anew each time if it touches the end of a block of 32 bytes.
+/// Skylake and its successors decode a jump anew each time if it touches the end of a block of 32 bytes. Jumps are moved off
+/// by prefixes to the instructions before them, which unlike no-ops take no time.
 fn compiler_flags() -> String {
-    let own =
-        (variable("CARGO_CFG_TARGET_ARCH") == "x86_64").then_some("-Cllvm-args=-x86-branches-within-32B-boundaries");
+    const FOR_X86: [&str; 2] =
+        ["-Cllvm-args=-x86-branches-within-32B-boundaries", "-Cllvm-args=-x86-pad-max-prefix-size=5"];
     let given = variable("CARGO_ENCODED_RUSTFLAGS");
-    Some(given.as_str()).filter(|flags| !flags.is_empty()).into_iter().chain(own).collect::<Vec<_>>().join("\x1f")
+    let mut flags = Vec::from_iter(Some(given.as_str()).filter(|flags| !flags.is_empty()));
+    if variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {
+        flags.extend(FOR_X86);
+    }
+    flags.join("\x1f")
 }
 
 fn build_libraries(out: &Path) -> PathBuf {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use tresse_rail::{Peer, Rail, Tickets};
 
 /// Below this, two copies through the rail cost less than a system call.
-pub(crate) const LEAST_BYTES: usize = crate::EAGER_LIMIT;
+const LEAST_BYTES: usize = crate::EAGER_LIMIT;
 const LONGEST_CHUNK: usize = 1 << 20;
 
 #[derive(Default)]
@@ -72,6 +72,10 @@ fn chunks(len: usize, copiers: usize) -> impl DoubleEndedIterator<Item = Range<u
 }
 
 impl<R: Rail> Engine<R> {
+    /// Programs count on one test to end the receive of any message that a rank has offered to itself, as on other MPIs.
+    pub(crate) fn suits_direct_copy(&self, peer: Peer, len: usize) -> bool {
+        len > LEAST_BYTES || (len > 0 && self.rail.is_self(peer))
+    }
     pub(crate) fn copy_directly(&mut self) -> bool {
         let busy = !self.state.copies.is_empty();
         while let Some(task) = self.state.copies.tasks.pop_front() {
@@ -94,12 +98,13 @@ impl<R: Rail> Engine<R> {
     }
 
     fn accept(&mut self, from: Peer, mut offer: Offer, receive: OperationId) {
+        let (send, len) = (offer.send, self.state.operations[receive].pending);
+        let is_direct = self.suits_direct_copy(from, len);
         let operation = &mut self.state.operations[receive];
-        let (send, len) = (offer.send, operation.pending);
         // In an exchange the sender has reading of its own to do, and one system call each is cheaper than two.
         offer.tickets.take_if(|_| self.state.copies.offers > 0 && len <= LONGEST_CHUNK);
-        let source = offer.address.filter(|_| len > LEAST_BYTES && self.rail.reaches(from));
-        match source.and_then(|source| Some((source, self.rail.expose(&operation.buffer.slice(0, len))?))) {
+        let source = offer.address.filter(|_| is_direct && self.rail.reaches(from));
+        match source.and_then(|source| Some((source, self.rail.expose(from, &operation.buffer.slice(0, len))?))) {
             Some((source, address)) => {
                 // Keeps the receive open until this side has done its part.
                 operation.pending += 1;

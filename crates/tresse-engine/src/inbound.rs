@@ -5,7 +5,7 @@ use crate::frame::{Control, Envelope, Frame, Offer};
 use crate::{OperationId, Selector, State, Status};
 use rustc_hash::FxHashMap;
 use tresse_layout::Buffer;
-use tresse_rail::{Header, Peer, Sink, Verdict};
+use tresse_rail::{Header, Peer, Run, Sink, Verdict};
 
 /// A message that came before its receive.
 pub struct Arrival {
@@ -47,8 +47,30 @@ impl Sink for State {
     fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict> {
         let Envelope { context, selector } = Envelope::if_eager(header)?;
         let posted = &mut self.contexts.get(context)?.posted;
-        self.operations.try_fill(posted.oldest_for(selector)?, selector, payload)?;
-        Some(after_match(posted.drop_oldest()))
+        let &(_, receive) = posted.in_order().first().filter(|(wanted, _)| wanted.accepts(selector))?;
+        self.operations.try_fill(receive, selector, payload)?;
+        posted.drop_oldest(1);
+        Some(after_match(posted.is_empty()))
+    }
+
+    /// The context and its queue are looked up once for all.
+    #[inline(always)]
+    fn deliver_run(&mut self, first: Header, run: impl Run) -> Option<Verdict> {
+        let context = Envelope::if_eager(first)?.context;
+        let posted = &mut self.contexts.get(context)?.posted;
+        let mut waiting = posted.in_order().iter();
+        let last = run.offer(
+            #[inline(always)]
+            |header, payload| {
+                let selector = Envelope::if_eager(header).filter(|envelope| envelope.context == context)?.selector;
+                let &(_, receive) = waiting.as_slice().first().filter(|(wanted, _)| wanted.accepts(selector))?;
+                self.operations.try_fill(receive, selector, payload)?;
+                waiting.next();
+                Some(after_match(waiting.as_slice().is_empty()))
+            },
+        );
+        posted.drop_oldest(posted.in_order().len() - waiting.len());
+        last
     }
 
     #[inline(never)]

@@ -19,7 +19,7 @@ pub use context::ContextId;
 pub use inbound::Arrival;
 pub use matching::{ANY, Selector};
 pub use operation::{MAX_OPERATIONS, OperationId, Outcome, Status, TooManyOperations};
-pub use send::{Destination, EAGER_LIMIT};
+pub use send::{Destination, EAGER_LIMIT, goes_first};
 pub use tresse_rail::Peer;
 
 use tresse_rail::Rail;
@@ -37,6 +37,8 @@ struct State {
     backlog: backlog::Backlog,
     assemblies: inbound::Assemblies,
     copies: direct::Copies,
+    /// The latest receive with room for more than an eager message. While it waits, a send is half of an exchange.
+    long_receive: Option<OperationId>,
 }
 
 impl<R: Rail> Engine<R> {
@@ -48,6 +50,7 @@ impl<R: Rail> Engine<R> {
             backlog: Default::default(),
             assemblies: Default::default(),
             copies: Default::default(),
+            long_receive: None,
         };
         Self { rail, state }
     }

@@ -88,20 +88,16 @@ impl<T: Copy + PartialEq> Posted<T> {
         self.recent.push((selector, receive));
     }
 
-    /// The oldest receive, if it accepts the message. [`Posted::drop_oldest`] takes it.
+    /// All the receives, the oldest first, or none if some are in the index.
     #[inline(always)]
-    pub fn oldest_for(&self, message: Selector) -> Option<T> {
-        self.recent
-            .front()
-            .filter(|(selector, _)| self.index.is_none() && selector.accepts(message))
-            .map(|(_, receive)| *receive)
+    pub fn in_order(&self) -> &[(Selector, T)] {
+        if self.index.is_none() { self.recent.as_slice() } else { &[] }
     }
 
-    /// Returns whether none is left.
+    /// Takes that many of those.
     #[inline(always)]
-    pub fn drop_oldest(&mut self) -> bool {
-        self.recent.drop_front();
-        self.recent.is_empty()
+    pub fn drop_oldest(&mut self, count: usize) {
+        self.recent.drop_front(count);
     }
 
     pub fn take(&mut self, message: Selector) -> Option<T> {

@@ -89,7 +89,8 @@ impl Operations {
     /// `None` if the table would have to grow.
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_>> {
-        Some(Vacancy { operation: self.table.get_mut(self.first_vacant)?, first_vacant: &mut self.first_vacant })
+        let operation = self.table.get_mut(self.first_vacant)?;
+        Some(Vacancy { id: operation.id, next: operation.pending, operation, first_vacant: &mut self.first_vacant })
     }
 
     #[cold]
@@ -191,27 +192,24 @@ impl Operations {
     }
 }
 
-/// The place that the next operation will have.
+/// The place that the next operation will have. All is read from it first, so that no load waits behind a store.
 pub(crate) struct Vacancy<'a> {
+    pub id: OperationId,
+    next: usize,
     operation: &'a mut Operation,
     first_vacant: &'a mut usize,
 }
 
 impl Vacancy<'_> {
     #[inline(always)]
-    pub fn id(&self) -> OperationId {
-        self.operation.id
-    }
-
-    #[inline(always)]
     pub fn start(self, buffer: Buffer, context: ContextId, selector: Selector, status: Status) -> OperationId {
-        let Self { operation, first_vacant } = self;
-        *first_vacant = operation.pending;
+        let Self { id, next, operation, first_vacant } = self;
+        *first_vacant = next;
         operation.outcome = Outcome { selector, context, status, len: 0, room: buffer.len() };
         // A vacant place's buffer has nothing to drop.
         std::mem::forget(std::mem::replace(&mut operation.buffer, buffer));
         operation.life = Life::Active;
-        operation.id
+        id
     }
 }
 

@@ -14,7 +14,11 @@ impl<R: Rail> Engine<R> {
         selector: Selector,
         buffer: Buffer,
     ) -> Result<OperationId, TooManyOperations> {
+        let is_long = crate::goes_first(&buffer);
         let receive = self.state.operations.start(buffer, context, selector, Status::Received)?;
+        if is_long {
+            self.state.long_receive = Some(receive);
+        }
         let queues = self.state.contexts.own(context);
         if queues.unexpected.is_empty() {
             queues.posted.push(selector, receive);
@@ -29,7 +33,7 @@ impl<R: Rail> Engine<R> {
     pub fn try_post(&mut self, context: ContextId, selector: Selector, buffer: Buffer) -> Option<OperationId> {
         let queues = self.state.contexts.own(context);
         let place = self.state.operations.vacancy().filter(|_| queues.unexpected.is_empty())?;
-        queues.posted.try_push(selector, place.id())?;
+        queues.posted.try_push(selector, place.id)?;
         Some(place.start(buffer, context, selector, Status::Received))
     }
 

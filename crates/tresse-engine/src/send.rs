@@ -2,7 +2,7 @@
 
 use crate::backlog::Job;
 use crate::frame::{Control, Envelope, Offer};
-use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations, direct};
+use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
 use tresse_rail::{LONGEST_POSTED_FRAME, Peer, Rail};
 
@@ -44,17 +44,19 @@ impl<R: Rail> Engine<R> {
         synchronous: bool,
     ) -> Result<OperationId, TooManyOperations> {
         let (envelope, len) = (Envelope { context: to.context, selector }, buffer.len());
+        let is_exchange =
+            self.state.long_receive.is_some_and(|id| self.state.operations.active(id, Status::Received).is_some());
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
+        let is_direct = self.suits_direct_copy(to.peer, len);
         let operation = &mut self.state.operations[send];
         (operation.pending, operation.offered) = (1, None);
         let is_scheduled = self.rail.schedules(to.peer);
         let is_long = match is_scheduled {
             true => len > LONGEST_POSTED_FRAME,
-            false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer)),
+            false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer, is_exchange)),
         };
         let job = if synchronous || is_long {
-            let address =
-                (len > direct::LEAST_BYTES && !is_scheduled).then(|| self.rail.expose(&operation.buffer)).flatten();
+            let address = (is_direct && !is_scheduled).then(|| self.rail.expose(to.peer, &operation.buffer)).flatten();
             let tickets = address.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
             self.state.copies.offers += 1;
@@ -87,4 +89,11 @@ impl<R: Rail> Engine<R> {
             self.state.operations.end(id);
         }
     }
+}
+
+/// Whether a receive is posted before the sends of its exchange. A short send starts soonest if it goes first, but a long
+/// one chooses its way better if it knows of the exchange.
+#[inline]
+pub fn goes_first(receive: &Buffer) -> bool {
+    receive.len() > EAGER_LIMIT
 }

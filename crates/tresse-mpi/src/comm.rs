@@ -113,7 +113,14 @@ impl Comm {
     #[inline(always)]
     pub fn try_send(&self, rank: u32, tag: u32, buffer: &Buffer) -> bool {
         let Some(to) = self.routes.get().and_then(|routes| routes.targets.get(rank as usize)) else { return false };
-        self.mpi.engine().try_send(*to, Selector { source: self.rank, tag }, buffer)
+        let (to, selector) = (*to, Selector { source: self.rank, tag });
+        // SAFETY: the engine calls nothing above it.
+        unsafe {
+            self.mpi.with_engine_unmarked(
+                #[inline(always)]
+                |engine| engine.try_send(to, selector, buffer),
+            )
+        }
     }
 
     /// Receives a short message that is about to come, and returns its sender, tag and length. Only for one thread.
@@ -173,7 +180,13 @@ impl Comm {
     /// Starts a receive, if no message waits and there is room for it.
     #[inline(always)]
     pub fn try_post(&self, selector: Selector, buffer: Buffer) -> Option<OperationId> {
-        self.mpi.engine().try_post(self.context(), selector, buffer)
+        // SAFETY: the engine calls nothing above it.
+        unsafe {
+            self.mpi.with_engine_unmarked(
+                #[inline(always)]
+                |engine| engine.try_post(self.context(), selector, buffer),
+            )
+        }
     }
 
     /// Starts a send. `None` says that it is already done.

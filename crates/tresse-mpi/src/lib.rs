@@ -38,7 +38,7 @@ pub use task::{Task, until};
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 pub use tresse_braid::{Counters, Departure, Service, strategy};
 pub use tresse_engine::{
-    ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status,
+    ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status, goes_first,
 };
 pub use tresse_lock::{Held, Lock};
 pub use window::{Access, Flavor, LockKind, Part, Update, Window};

@@ -201,6 +201,18 @@ impl Mpi {
         self.engine.borrow_mut()
     }
 
+    /// Spares the stores that mark the engine as borrowed. Where the host keeps loads from passing stores, as clouds do
+    /// against Spectre, all that follows would wait for their address.
+    ///
+    /// # Safety
+    /// `work` must reach the engine in no other way.
+    #[inline(always)]
+    pub(crate) unsafe fn with_engine_unmarked<T>(&self, work: impl FnOnce(&mut Engine<Rails>) -> T) -> T {
+        drop(self.engine());
+        // SAFETY: nothing has borrowed it, and by the caller's promise nothing will.
+        work(unsafe { &mut *self.engine.as_ptr() })
+    }
+
     #[inline(always)]
     pub fn has_network(&self) -> bool {
         self.card.get().is_some()

@@ -125,12 +125,16 @@ impl Rail for Rails {
         self.local.poll(sink) | self.network.as_mut().is_some_and(|network| network.poll(sink))
     }
 
-    fn expose(&mut self, buffer: &Buffer) -> Option<u64> {
-        self.local.expose(buffer)
+    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+        self.local.expose(to, buffer)
     }
 
-    fn prefers_frames(&self, peer: Peer) -> bool {
-        self.local.prefers_frames(peer)
+    fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
+        self.local.prefers_frames(peer, is_exchange)
+    }
+
+    fn is_self(&self, peer: Peer) -> bool {
+        self.local.is_self(peer)
     }
 
     fn reaches(&mut self, peer: Peer) -> bool {

@@ -62,9 +62,18 @@ pub enum Verdict {
 }
 
 /// Takes the frames that a poll finds.
+/// Short frames that have come in a row.
+pub trait Run {
+    /// Offers them for as long as `take` takes them and asks for the next. Returns its last verdict, if it took any.
+    fn offer(self, take: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict>;
+}
+
 pub trait Sink {
     /// Takes a short frame if that needs no call and no allocation. Any other goes to `deliver`.
     fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict>;
+
+    /// As `deliver_quickly`, for as many as it can of a run that starts with the header `first`.
+    fn deliver_run(&mut self, first: Header, run: impl Run) -> Option<Verdict>;
 
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict;
 
@@ -123,14 +132,20 @@ pub trait Rail {
     /// Offers what has arrived, and returns whether any of it was taken.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
-    /// The address by which a peer may copy to or from `buffer`, if it can have one.
-    fn expose(&mut self, _buffer: &Buffer) -> Option<u64> {
+    /// The address by which the peer may copy to or from `buffer`, if it can have one.
+    fn expose(&mut self, _to: Peer, _buffer: &Buffer) -> Option<u64> {
         None
     }
 
-    /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy.
-    fn prefers_frames(&self, _peer: Peer) -> bool {
+    /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy. In an exchange,
+    /// this rank expects such a message too.
+    fn prefers_frames(&self, _peer: Peer, _is_exchange: bool) -> bool {
         true
+    }
+
+    /// Whether `peer` is this rank itself, with which a direct copy takes no system call.
+    fn is_self(&self, _peer: Peer) -> bool {
+        false
     }
 
     /// Whether direct copies with `peer` can work.

@@ -182,10 +182,11 @@ impl Rail for SharedMemory {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
+        let mailbox = outgoing.mailbox;
         let sent = outgoing.watched && outgoing.ring.try_send(header, len, fill);
         if sent {
             self.warming.note_sent(to, len);
-            idle::wake(self.segment, outgoing.mailbox);
+            idle::wake(self.segment, mailbox);
         }
         sent
     }
@@ -233,12 +234,17 @@ impl Rail for SharedMemory {
         taken
     }
 
-    fn expose(&mut self, buffer: &Buffer) -> Option<u64> {
-        self.direct.expose(buffer)
+    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+        self.direct.expose(to, buffer)
     }
 
-    fn prefers_frames(&self, peer: Peer) -> bool {
-        self.outgoing[peer.index()].as_ref().is_none_or(|outgoing| !outgoing.ring.memory().far().load(Relaxed))
+    fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
+        let is_far = self.outgoing[peer.index()].as_ref().is_some_and(|it| it.ring.memory().far().load(Relaxed));
+        !is_far && (!is_exchange || *distance::NEAR_IS_QUICK)
+    }
+
+    fn is_self(&self, peer: Peer) -> bool {
+        peer == self.me
     }
 
     fn reaches(&mut self, peer: Peer) -> bool {

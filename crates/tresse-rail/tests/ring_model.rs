@@ -3,8 +3,8 @@
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::Arc;
-use tresse_rail::Verdict;
 use tresse_rail::shm::ring::{Body, Consumer, INLINE_CAPACITY, Memory, Producer};
+use tresse_rail::{Run, Verdict};
 
 const CELLS: usize = 4;
 const BYTES: usize = 512;
@@ -96,7 +96,7 @@ fn check_frames_of(lens: &'static [usize]) {
             };
             let mut once = Some(check);
             let mut check_short = |header, payload: &[u8]| once.take().map(|check| check(header, payload));
-            while consumer.receive_short(&mut check_short).or_else(|| consumer.receive(check)).is_none() {
+            while consumer.offer(&mut check_short).or_else(|| consumer.receive(check)).is_none() {
                 loom::thread::yield_now();
             }
             consumer.return_room();

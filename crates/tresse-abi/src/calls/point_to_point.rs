@@ -150,6 +150,10 @@ fn start_both(
     if send.is_none() {
         outgoing.buffer = outgoing.buffer.packed()?;
     }
+    if tresse_mpi::goes_first(&buffer) {
+        let receive = start_receive(comm, selector, buffer)?;
+        return Ok([outgoing.start(library, comm, Mode::Standard)?, receive]);
+    }
     Ok([outgoing.start(library, comm, Mode::Standard)?, start_receive(comm, selector, buffer)?])
 }
 

@@ -103,6 +103,19 @@ static void the_null_process_and_replacing(void) {
     CHECK(word == previous);
 }
 
+/* The standard does not promise it, but the peers do it, and mpi4py's tests free the buffers afterwards. */
+static void one_test_ends_a_matched_receive_from_oneself(void) {
+    int received = -1, flag;
+    MPI_Request requests[2];
+    MPI_Message message;
+    MPI_Issend(&rank, 1, MPI_INT, rank, 9, WORLD, requests);
+    MPI_Mprobe(rank, 9, WORLD, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(&received, 1, MPI_INT, &message, requests + 1);
+    MPI_Test(requests + 1, &flag, MPI_STATUS_IGNORE);
+    CHECK(flag && received == rank);
+    MPI_Wait(requests, MPI_STATUS_IGNORE);
+}
+
 int main(void) {
     enum { ROOM = 80 << 20 };
     void *room = malloc(ROOM), *detached;
@@ -118,5 +131,6 @@ int main(void) {
     /* The peers, which the adapter runs this on, cannot cancel a send. */
     if (is_on_tresse()) what_has_not_matched_can_be_cancelled();
     the_null_process_and_replacing();
+    if (is_on_tresse()) one_test_ends_a_matched_receive_from_oneself();
     return finish();
 }

@@ -21,13 +21,9 @@ impl<T: Copy> Fifo<T> {
         self.entries.len() != self.entries.capacity()
     }
 
+    #[inline(always)]
     pub fn as_slice(&self) -> &[T] {
         &self.entries[self.taken..]
-    }
-
-    #[inline(always)]
-    pub fn front(&self) -> Option<&T> {
-        self.entries.get(self.taken)
     }
 
     #[inline(always)]
@@ -45,8 +41,8 @@ impl<T: Copy> Fifo<T> {
     }
 
     #[inline(always)]
-    pub fn drop_front(&mut self) {
-        self.taken += 1;
+    pub fn drop_front(&mut self, count: usize) {
+        self.taken += count;
         if self.taken == self.entries.len() {
             self.clear();
         }
@@ -56,7 +52,7 @@ impl<T: Copy> Fifo<T> {
     pub fn remove(&mut self, index: usize) -> T {
         let entry = self.entries[self.taken + index];
         self.entries.copy_within(self.taken..self.taken + index, self.taken + 1);
-        self.drop_front();
+        self.drop_front(1);
         entry
     }
 

@@ -123,8 +123,11 @@ impl Call {
 
     pub(super) async fn exchange(&self, send: Option<(u32, &Buffer)>, receive: Option<(u32, &Buffer)>) -> Result<()> {
         let mut batch = self.batch();
+        let (early, late) =
+            if receive.is_some_and(|(_, into)| crate::goes_first(into)) { (receive, None) } else { (None, receive) };
+        early.map(|(from, into)| batch.receive(from, into.clone())).transpose()?;
         send.map(|(to, data)| batch.send(to, data)).transpose()?;
-        receive.map(|(from, into)| batch.receive(from, into.clone())).transpose()?;
+        late.map(|(from, into)| batch.receive(from, into.clone())).transpose()?;
         batch.finish().await
     }
 

@@ -23,6 +23,12 @@ pub(crate) struct Team {
     step: Cell<u64>,
 }
 
+/// The rank that adds up the post of `rank`, which is not 0.
+fn leader_of(rank: usize) -> usize {
+    let mut spans = std::iter::successors(Some(FAN_IN), |span| Some(span * FAN_IN));
+    spans.find(|span| !rank.is_multiple_of(*span)).map_or(0, |span| rank - rank % span)
+}
+
 impl Team {
     pub fn new(mpi: &'static Mpi, rank: u32, members: impl Iterator<Item = (Peer, BoardId)>) -> Self {
         let members = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
@@ -167,7 +173,13 @@ impl Team {
                 fitting(self.read(child)).zip(kernel).inspect(|(notice, kernel)| kernel.accumulate(total, notice));
             }
         }
-        self.post(len, |notice| notice.copy_from_slice(total));
+        self.members[self.rank].1.post(self.step.get(), len, |notice| notice.copy_from_slice(total));
+        // If each post woke every rank, the work would grow with the square of their number.
+        let readers = match self.rank {
+            0 => &self.members[..],
+            rank => std::slice::from_ref(&self.members[leader_of(rank)]),
+        };
+        self.mpi.boards.wake(readers.iter().map(|(peer, _)| *peer));
         fitting(self.read(0)).inspect(|notice| receive.write(0, notice));
         result
     }

@@ -32,8 +32,8 @@ impl Direct {
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 
-    pub fn expose(&mut self, buffer: &Buffer) -> Option<u64> {
-        let address = buffer.address().filter(|_| self.enabled)?.expose_provenance();
+    pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+        let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
         if let Some(huge_pages) = &mut self.huge_pages {
             huge_pages.note_use(address, buffer.len());
         }
@@ -51,7 +51,7 @@ impl Direct {
                 unsafe { cross(Way::Read, mailbox.process.load(Relaxed), address, seen.as_mut_ptr(), seen.len()) };
             read && u64::from_ne_bytes(seen) == mailbox.token.load(Relaxed)
         };
-        self.enabled && (peer == self.me || *self.reachable[peer.index()].get_or_insert_with(try_token))
+        peer == self.me || (self.enabled && *self.reachable[peer.index()].get_or_insert_with(try_token))
     }
 
     pub fn copy(&mut self, way: Way, peer: Peer, remote: u64, local: &Buffer) -> bool {

@@ -4,17 +4,32 @@
 //! caches, and longer messages copied directly. A virtual machine hides and changes where ranks run, so the reader
 //! times its frames.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// The time for a KiB that divides the two cases: it takes about half of this from near, and twice from far.
-const NEAR_PER_KIB: Duration = Duration::from_nanos(90);
+/// On AMD's Zen 3 a KiB takes about 45 ns from near, and 180 from far. Intel's cores share one slower cache, from which it
+/// takes about 100. There, writing past the cache doubles a message's time, and in an exchange, which keeps both cores
+/// busy anyway, one direct copy each beats the ring's two.
+pub(super) static NEAR_IS_QUICK: LazyLock<bool> = LazyLock::new(is_amd);
 /// A far peer is taken for near again after this many frames or direct copies, to find out.
 const RETRY_AFTER: u32 = 512;
 /// This many slow frames in a row make a peer far. A single one may just have been interrupted.
 const PATIENCE: u32 = 4;
 /// While frames are quick, one in this many is timed.
 const SAMPLING: u32 = 7;
+
+/// The time for a KiB that divides the two cases.
+fn near_per_kib() -> Duration {
+    Duration::from_nanos(if *NEAR_IS_QUICK { 90 } else { 300 })
+}
+
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
 
 #[derive(Default)]
 pub(super) struct Distance {
@@ -31,7 +46,7 @@ impl Distance {
         }
         let start = Instant::now();
         let result = read();
-        self.slow_frames = if start.elapsed() > NEAR_PER_KIB * (len >> 10) as u32 { self.slow_frames + 1 } else { 0 };
+        self.slow_frames = if start.elapsed() > near_per_kib() * (len >> 10) as u32 { self.slow_frames + 1 } else { 0 };
         if self.slow_frames == PATIENCE {
             self.uses = 0;
             far.store(true, Relaxed);

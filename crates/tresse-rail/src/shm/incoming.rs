@@ -40,10 +40,7 @@ impl Incoming {
 
     #[inline(never)]
     fn take_short(&mut self, sink: &mut impl Sink) -> Option<Verdict> {
-        self.ring.receive_short(
-            #[inline(always)]
-            |header, payload| sink.deliver_quickly(header, payload),
-        )
+        sink.deliver_run(self.ring.next_header()?, &mut self.ring)
     }
 
     #[inline(never)]

@@ -5,7 +5,7 @@
 //! never holds stale data, and nothing needs clearing. The reader returns room a quarter of the ring at a time, and the
 //! writer looks for it only when it has run out.
 
-use crate::{Header, Verdict};
+use crate::{Header, Run, Verdict};
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 pub const INLINE_CAPACITY: usize = 40;
@@ -13,6 +13,8 @@ const LINE: u32 = 64;
 const PAGE: u32 = 4096;
 /// A processor keeps few stores waiting, so in a stream the writer asks for each cell's line well before it needs it.
 const WRITE_AHEAD: u32 = 12;
+/// The same for a reader that has more frames to take. A longer reach would take lines from a writer that is just ahead.
+const READ_AHEAD: u32 = 6;
 
 /// What a cell holds besides its stamp.
 #[derive(Clone, Copy)]
@@ -43,6 +45,9 @@ pub trait Memory: Clone {
 
     /// Hints that a cell will soon be written.
     fn expect_write(&self, _cell: u32) {}
+
+    /// Hints that a cell will soon be read.
+    fn expect_read(&self, _cell: u32) {}
 
     /// Opens a cell and `len` of the ring's bytes from `at` on.
     ///
@@ -171,23 +176,10 @@ impl<M: Memory> Consumer<M> {
         self.memory.load_stamp(self.read.cells, Acquire) == self.read.cells.wrapping_add(1)
     }
 
-    /// Offers frames that lie whole in their cells, for as long as `deliver` takes them and asks for the next.
-    /// Returns its last verdict, if it took any.
     #[inline(always)]
-    pub fn receive_short(&mut self, mut deliver: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict> {
-        let (memory, mut cell, mut last) = (self.memory.clone(), self.read.cells, None);
-        while memory.load_stamp(cell, Acquire) == cell.wrapping_add(1) {
-            // SAFETY: the stamp says that the frame is written, and it is not returned before `deliver` ends.
-            let body = unsafe { memory.body(cell) };
-            let Some(payload) = body.inline.get(..body.len as usize) else { break };
-            let Some(verdict) = deliver(body.header, payload) else { break };
-            (cell, last) = (cell.wrapping_add(1), Some(verdict));
-            if verdict != Verdict::Next {
-                break;
-            }
-        }
-        self.read.cells = cell;
-        last
+    pub fn next_header(&self) -> Option<Header> {
+        // SAFETY: the stamp says that the frame is written.
+        self.has_frame().then(|| unsafe { self.memory.body(self.read.cells) }.header)
     }
 
     /// Offers the next frame, if there is one.
@@ -226,5 +218,26 @@ impl<M: Memory> Consumer<M> {
             self.returned = self.read;
         }
         due
+    }
+}
+
+/// The frames that lie whole in their cells.
+impl<M: Memory> Run for &mut Consumer<M> {
+    #[inline(always)]
+    fn offer(self, mut take: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict> {
+        let (memory, mut cell, mut last) = (self.memory.clone(), self.read.cells, None);
+        while memory.load_stamp(cell, Acquire) == cell.wrapping_add(1) {
+            // SAFETY: the stamp says that the frame is written, and it is not returned before `take` ends.
+            let body = unsafe { memory.body(cell) };
+            let Some(payload) = body.inline.get(..body.len as usize) else { break };
+            let Some(verdict) = take(body.header, payload) else { break };
+            (cell, last) = (cell.wrapping_add(1), Some(verdict));
+            if verdict != Verdict::Next {
+                break;
+            }
+            memory.expect_read(cell.wrapping_add(READ_AHEAD));
+        }
+        self.read.cells = cell;
+        last
     }
 }

@@ -274,6 +274,11 @@ impl ring::Memory for RingMemory {
     }
 
     #[inline(always)]
+    fn expect_read(&self, cell: u32) {
+        prefetch_for_reading(ptr::from_ref(self.cell(cell)).addr());
+    }
+
+    #[inline(always)]
     fn expect_payload(&self, at: u32) {
         prefetch_for_writing(self.bytes.addr() + (at & (self.byte_count - 1)) as usize);
     }
@@ -305,5 +310,16 @@ fn prefetch_for_writing(address: usize) {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_reading(address: usize) {
+    // SAFETY: a prefetch changes nothing.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
     }
 }
