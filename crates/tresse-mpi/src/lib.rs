@@ -11,6 +11,7 @@ mod collective;
 mod comm;
 mod error;
 mod file;
+mod floats;
 mod group;
 mod partitioned;
 mod peers;

@@ -169,7 +169,7 @@ impl Mpi {
     /// `None` unless there is a network.
     #[inline]
     pub(crate) fn with_wire<T>(&self, work: impl FnOnce(&mut Tcp) -> T) -> Option<T> {
-        self.engine().rail().network.as_mut().map(|network| work(network.braid.wire()))
+        self.engine().rail().network.as_mut().map(|network| network.drive(|braid| work(braid.wire())))
     }
 
     /// Whether a program that keeps to one thread may do without the lock. The network needs its attendant.
@@ -179,7 +179,9 @@ impl Mpi {
 
     /// Waits until the other hosts have all that this rank has sent. It must need nothing more from them.
     pub fn drain(&self) {
-        self.wait_until(|| self.engine().rail().network.as_mut().is_none_or(|it| it.braid.leave()).then_some(()));
+        self.wait_until(|| {
+            self.engine().rail().network.as_mut().is_none_or(|it| it.drive(|braid| braid.leave())).then_some(())
+        });
     }
 
     /// For a wait on something outside MPI. The network is attended to meanwhile.
@@ -192,7 +194,7 @@ impl Mpi {
     pub fn finish(&self, last_words: impl FnOnce()) {
         self.drain();
         self.sleep_while(last_words);
-        self.engine().rail().network.iter_mut().for_each(|network| network.braid.close());
+        self.engine().rail().network.iter_mut().for_each(|network| network.drive(|braid| braid.close()));
         self.is_finished.set(true);
     }
 

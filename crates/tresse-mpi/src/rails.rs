@@ -1,5 +1,6 @@
 //! The rails of a rank as one: shared memory for the peers of its host, and the braid of networks for the others.
 
+use crate::floats::FloatsAside;
 use tresse_braid::Braid;
 use tresse_layout::Buffer;
 use tresse_rail::shm::SharedMemory;
@@ -43,6 +44,13 @@ impl Network {
         self.is_spinning = true;
     }
 
+    /// For all that may compute with times or rates.
+    #[inline(always)]
+    pub fn drive<T>(&mut self, work: impl FnOnce(&mut Braid<Tcp>) -> T) -> T {
+        let _aside = FloatsAside::new();
+        work(&mut self.braid)
+    }
+
     #[inline(never)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         if std::mem::take(&mut self.is_spinning) {
@@ -51,7 +59,8 @@ impl Network {
             }
             self.braid.linger(if self.has_neighbors || self.vain_polls > LINGERING_POLLS { 1 } else { LINGER });
         }
-        let moved = self.braid.poll(sink) | self.braid.wire().all_streams().fold(false, |any, it| any | it.take_news());
+        let moved = self.drive(|braid| braid.poll(sink))
+            | self.braid.wire().all_streams().fold(false, |any, it| any | it.take_news());
         self.vain_polls = if moved { 0 } else { self.vain_polls.saturating_add(1) };
         moved
     }
@@ -67,8 +76,8 @@ impl Rails {
     }
 
     #[inline]
-    fn braid_for(&mut self, peer: Peer) -> Option<&mut Braid<Tcp>> {
-        self.network.as_mut().filter(|_| !self.local.has(peer)).map(|network| &mut network.braid)
+    fn network_for(&mut self, peer: Peer) -> Option<&mut Network> {
+        self.network.as_deref_mut().filter(|_| !self.local.has(peer))
     }
 }
 
@@ -80,8 +89,8 @@ impl Rail for Rails {
 
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        match self.braid_for(to) {
-            Some(braid) => braid.try_send(to, header, len, fill),
+        match self.network_for(to) {
+            Some(network) => network.drive(|braid| braid.try_send(to, header, len, fill)),
             None => self.local.try_send(to, header, len, fill),
         }
     }
@@ -99,7 +108,7 @@ impl Rail for Rails {
             return self.local.try_send_quickly(to, flow, header, len, fill);
         }
         std::hint::cold_path();
-        self.braid_for(to).is_some_and(|braid| braid.try_send_quickly(to, flow, header, len, fill))
+        self.network_for(to).is_some_and(|it| it.drive(|braid| braid.try_send_quickly(to, flow, header, len, fill)))
     }
 
     #[inline]
@@ -108,11 +117,11 @@ impl Rail for Rails {
     }
 
     fn post(&mut self, to: Peer, parcel: Parcel) {
-        self.braid_for(to).expect("only the network schedules").post(to, parcel);
+        self.network_for(to).expect("only the network schedules").drive(|braid| braid.post(to, parcel));
     }
 
     fn flush(&mut self) {
-        self.network.iter_mut().for_each(|network| network.braid.flush());
+        self.network.iter_mut().for_each(|network| network.drive(Braid::flush));
     }
 
     #[inline(always)]

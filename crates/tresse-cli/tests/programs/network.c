@@ -1,6 +1,9 @@
 /* What a job does across hosts, between its first and last rank. The argument names the case.
  * A case that waits for the test prints "ready", and goes on once the file named by the next argument exists. */
 #include "check.h"
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 enum { MiB = 1 << 20 };
 static int last;
@@ -181,6 +184,10 @@ int main(int argc, char **argv) {
     last = size - 1, signal_file = argv[argc - 1];
     while (index < LENGTH(cases) && strcmp(cases[index].name, argv[1])) index++;
     CHECK(index < LENGTH(cases));
+    #ifdef __x86_64__
+    /* Some programs trap on floating-point exceptions. Here all do but an inexact result. */
+    _mm_setcsr(_mm_getcsr() & ~0xf80);
+#endif
     cases[index].run();
     return finish();
 }
