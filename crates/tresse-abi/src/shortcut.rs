@@ -9,7 +9,10 @@ use crate::entry::{self, keep_helpers_out, unguarded};
 use crate::prelude::*;
 use crate::{requests, table::Kind};
 use std::ffi::{c_int, c_void};
+
 use tresse_mpi::{ANY, Selector};
+
+const ANY_LENGTH: usize = isize::MAX as usize;
 
 /// The communicator, where no lock is needed.
 #[inline(always)]
@@ -23,9 +26,6 @@ fn recent(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
     })
 }
 
-/// A longer message gains little from the shortcut, and knowing this bound makes it much shorter.
-const SHORT: usize = 32;
-
 #[inline(always)]
 pub unsafe fn send(
     address: *mut c_void,
@@ -37,9 +37,9 @@ pub unsafe fn send(
 ) -> Option<c_int> {
     let comm = recent(comm)?;
     // SAFETY: the program's own arguments.
-    let buffer = unsafe { plain_buffer(address, count, datatype) }?;
+    let buffer = unsafe { plain_buffer(address, count, datatype, tresse_mpi::INLINE_CAPACITY) }?;
     let _held = keep_helpers_out()?;
-    (buffer.len() <= SHORT && tag >= 0 && comm.try_send(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
+    (tag >= 0 && comm.try_send_short(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
 }
 
 #[inline(always)]
@@ -84,9 +84,9 @@ pub unsafe fn irecv(
     request: *mut Handle,
 ) -> Option<c_int> {
     // SAFETY: the program's own arguments.
-    let (comm, buffer, request) =
-        unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, request.as_mut()?) };
-    let _held = (buffer.len() <= tresse_mpi::EAGER_LIMIT).then(keep_helpers_out)??;
+    let (request, comm, buffer) =
+        unsafe { (request.as_mut()?, recent(comm)?, plain_buffer(address, count, datatype, tresse_mpi::EAGER_LIMIT)?) };
+    let _held = keep_helpers_out()?;
     *request = requests::of_transfer(Some(comm.try_post(selector(source, tag, comm)?, buffer)?));
     Some(standard::SUCCESS)
 }
@@ -102,7 +102,8 @@ pub unsafe fn recv(
     status: *mut Status,
 ) -> Option<c_int> {
     // SAFETY: the program's own arguments.
-    let (comm, buffer, status) = unsafe { (recent(comm)?, plain_buffer(address, count, datatype)?, status.as_mut()) };
+    let (comm, buffer, status) =
+        unsafe { (recent(comm)?, plain_buffer(address, count, datatype, ANY_LENGTH)?, status.as_mut()) };
     let _held = keep_helpers_out()?;
     let (Selector { source, tag }, len) = comm.try_receive(selector(source, tag, comm)?, &buffer)?;
     requests::describe(status, source as i32, tag as i32, len);
@@ -131,7 +132,9 @@ pub unsafe fn allreduce(
     let library = unguarded()?;
     let (kernel, send) = (library.kernel(op, datatype)?, if send == standard::IN_PLACE { receive } else { send });
     // SAFETY: the program's own arguments.
-    let (send, receive) = unsafe { (plain_buffer(send, count, datatype)?, plain_buffer(receive, count, datatype)?) };
+    let (send, receive) = unsafe {
+        (plain_buffer(send, count, datatype, ANY_LENGTH)?, plain_buffer(receive, count, datatype, ANY_LENGTH)?)
+    };
     let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
     library.call.set(("MPI_Allreduce", (Kind::Comm, comm)));
     let result = object.try_all_reduce(&send, &receive, kernel)?;

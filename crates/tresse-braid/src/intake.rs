@@ -112,7 +112,7 @@ fn offer(from: Peer, frames: &[u8], sink: &mut impl Sink) -> Result<usize, Malfo
     let mut taken = 0;
     while taken < frames.len() {
         let (header, payload) = packet::first_frame(&frames[taken..])?;
-        match sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)) {
+        match sink.deliver(from, header, payload) {
             Verdict::Next | Verdict::Enough => taken += FRAME_PREFIX + payload.len(),
             Verdict::Hold => break,
             Verdict::Malformed => return Err(Malformed),

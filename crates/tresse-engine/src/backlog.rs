@@ -130,7 +130,7 @@ impl Job {
                 }
             };
             let len = capacity.min(end - *offset);
-            if !rail.try_send(to, header, len, |bytes| operations[send].buffer.read(*offset, bytes)) {
+            if !rail.try_send_part(to, header, &operations[send].buffer, *offset..*offset + len) {
                 return false;
             }
             *moved = true;

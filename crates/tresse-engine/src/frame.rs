@@ -108,6 +108,13 @@ impl Envelope {
     pub fn if_eager(header: Header) -> Option<Self> {
         (header[0] == kind::EAGER).then(|| Self::of(header))
     }
+
+    /// The selector of an `Eager` frame of this context. It takes one comparison.
+    #[inline(always)]
+    pub fn if_eager_in(context: ContextId, [kind, own_context, source, tag]: Header) -> Option<Selector> {
+        let joined = |first: u32, second: u32| u64::from(first) | u64::from(second) << 32;
+        (joined(kind, own_context) == joined(kind::EAGER, context.0)).then_some(Selector { source, tag })
+    }
 }
 
 pub(crate) const MORE_HEADER: Header = [kind::MORE, 0, 0, 0];

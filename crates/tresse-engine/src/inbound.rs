@@ -2,7 +2,8 @@
 
 use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, Frame, Offer};
-use crate::{OperationId, Selector, State, Status};
+use crate::operation::Operations;
+use crate::{ContextId, OperationId, Selector, State, Status};
 use rustc_hash::FxHashMap;
 use tresse_layout::Buffer;
 use tresse_rail::{Header, Peer, Run, Sink, Verdict};
@@ -42,35 +43,14 @@ pub(crate) enum Assembly {
 }
 
 impl Sink for State {
-    /// A whole message for the oldest receive of its context, which has room for it in one run.
-    #[inline(always)]
-    fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict> {
-        let Envelope { context, selector } = Envelope::if_eager(header)?;
-        let posted = &mut self.contexts.get(context)?.posted;
-        let &(_, receive) = posted.in_order().first().filter(|(wanted, _)| wanted.accepts(selector))?;
-        self.operations.try_fill(receive, selector, payload)?;
-        posted.drop_oldest(1);
-        Some(after_match(posted.is_empty()))
-    }
-
-    /// The context and its queue are looked up once for all.
+    /// Whole messages for the oldest receives of one context, which is looked up once for all.
     #[inline(always)]
     fn deliver_run(&mut self, first: Header, run: impl Run) -> Option<Verdict> {
         let context = Envelope::if_eager(first)?.context;
         let posted = &mut self.contexts.get(context)?.posted;
-        let mut waiting = posted.in_order().iter();
-        let last = run.offer(
-            #[inline(always)]
-            |header, payload| {
-                let selector = Envelope::if_eager(header).filter(|envelope| envelope.context == context)?.selector;
-                let &(_, receive) = waiting.as_slice().first().filter(|(wanted, _)| wanted.accepts(selector))?;
-                self.operations.try_fill(receive, selector, payload)?;
-                waiting.next();
-                Some(after_match(waiting.as_slice().is_empty()))
-            },
-        );
-        posted.drop_oldest(posted.in_order().len() - waiting.len());
-        last
+        let taken = fill_in_order(&mut self.operations, context, posted.in_order(), run);
+        posted.drop_oldest(taken);
+        (taken > 0).then(|| after_match(posted.is_empty()))
     }
 
     #[inline(never)]
@@ -100,6 +80,24 @@ impl Sink for State {
             self.operations.advance(OperationId(token), len);
         }
     }
+}
+
+/// A function of its own, so that the loop has all the registers.
+#[inline(never)]
+fn fill_in_order(
+    operations: &mut Operations,
+    context: ContextId,
+    receives: &[(Selector, OperationId)],
+    run: impl Run,
+) -> usize {
+    run.offer(
+        receives,
+        #[inline(always)]
+        |&(wanted, receive), header, payload| {
+            let selector = Envelope::if_eager_in(context, header).filter(|selector| wanted.accepts(*selector));
+            selector.and_then(|selector| operations.try_fill(receive, selector, payload)).is_some()
+        },
+    )
 }
 
 /// What follows the last match would have no receive yet, and is better left on the rail than copied aside.

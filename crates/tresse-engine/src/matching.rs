@@ -34,10 +34,13 @@ impl std::hash::Hash for Selector {
 impl Selector {
     pub const ANY: Self = Self { source: ANY, tag: ANY };
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accepts(self, message: Self) -> bool {
-        self == message
-            || ((self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY))
+        if (self.source ^ message.source) | (self.tag ^ message.tag) == 0 {
+            return true;
+        }
+        std::hint::cold_path();
+        (self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY)
     }
 
     /// Which wildcards it has, from 0 to 3.
@@ -143,6 +146,7 @@ impl<T: Copy + PartialEq> Posted<T> {
 
 /// Messages that wait for a receive.
 pub(crate) struct Unexpected<T> {
+    len: usize,
     recent: VecDeque<(Selector, T)>,
     /// Never empty. Each message is in the chain of each selector that accepts it.
     index: Option<Box<Chains<T>>>,
@@ -157,17 +161,18 @@ enum Place {
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        Self { recent: VecDeque::new(), index: None, spare_index: None }
+        Self { len: 0, recent: VecDeque::new(), index: None, spare_index: None }
     }
 }
 
 impl<T> Unexpected<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.index.is_none()
+        self.len == 0
     }
 
     pub fn push(&mut self, selector: Selector, message: T) {
+        self.len += 1;
         self.recent.push_back((selector, message));
     }
 
@@ -189,7 +194,9 @@ impl<T> Unexpected<T> {
     }
 
     pub fn take_where(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<T> {
-        match self.find(selector, wanted)? {
+        let place = self.find(selector, wanted)?;
+        self.len -= 1;
+        match place {
             Place::Recent(0) => self.recent.pop_front().map(|(_, message)| message),
             Place::Recent(at) => self.recent.remove(at).map(|(_, message)| message),
             Place::Indexed(node) => {

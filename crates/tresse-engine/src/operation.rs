@@ -53,6 +53,7 @@ enum Life {
 }
 
 pub(crate) struct Operation {
+    /// It holds nothing that must be dropped once the operation has ended.
     pub buffer: Buffer,
     pub outcome: Outcome,
     /// What must still happen. For a receive, bytes to come; for a send, reasons to keep its buffer.
@@ -90,7 +91,7 @@ impl Operations {
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_>> {
         let operation = self.table.get_mut(self.first_vacant)?;
-        Some(Vacancy { id: operation.id, next: operation.pending, operation, first_vacant: &mut self.first_vacant })
+        Some(Vacancy { id: operation.id, operation, first_vacant: &mut self.first_vacant })
     }
 
     #[cold]
@@ -151,8 +152,9 @@ impl Operations {
     #[inline(always)]
     pub fn try_fill(&mut self, id: OperationId, selector: Selector, message: &[u8]) -> Option<()> {
         let operation = self.table.get_mut(id.index()).filter(|operation| operation.life == Life::Active)?;
-        operation.buffer.try_write_plainly(message)?;
+        let write = operation.buffer.plain_writer(message.len())?;
         (operation.outcome.selector, operation.outcome.len, operation.life) = (selector, message.len(), Life::Ended);
+        write(message);
         Some(())
     }
 
@@ -162,6 +164,7 @@ impl Operations {
         let operation = &mut self.table[id.index()];
         let life = std::mem::replace(&mut operation.life, Life::Ended);
         work(operation);
+        operation.buffer.let_go();
         if life == Life::Released {
             std::hint::cold_path();
             operation.vacate(&mut self.first_vacant);
@@ -192,10 +195,9 @@ impl Operations {
     }
 }
 
-/// The place that the next operation will have. All is read from it first, so that no load waits behind a store.
+/// The place that the next operation will have.
 pub(crate) struct Vacancy<'a> {
     pub id: OperationId,
-    next: usize,
     operation: &'a mut Operation,
     first_vacant: &'a mut usize,
 }
@@ -203,12 +205,11 @@ pub(crate) struct Vacancy<'a> {
 impl Vacancy<'_> {
     #[inline(always)]
     pub fn start(self, buffer: Buffer, context: ContextId, selector: Selector, status: Status) -> OperationId {
-        let Self { id, next, operation, first_vacant } = self;
-        *first_vacant = next;
+        let Self { id, operation, first_vacant } = self;
         operation.outcome = Outcome { selector, context, status, len: 0, room: buffer.len() };
-        // A vacant place's buffer has nothing to drop.
         std::mem::forget(std::mem::replace(&mut operation.buffer, buffer));
         operation.life = Life::Active;
+        *first_vacant = operation.pending;
         id
     }
 }
@@ -218,7 +219,6 @@ impl Operation {
     fn vacate(&mut self, first_vacant: &mut usize) {
         (self.pending, self.life) = (std::mem::replace(first_vacant, self.id.index()), Life::Vacant);
         self.id.0 = (self.id.0 + MAX_OPERATIONS as u32) % (1 << (INDEX_BITS + GENERATION_BITS));
-        self.buffer.let_go();
     }
 }
 

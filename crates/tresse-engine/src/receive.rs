@@ -57,10 +57,12 @@ impl<R: Rail> Engine<R> {
         self.rail.offer_one(
             #[inline(always)]
             |header, payload| {
-                let envelope = Envelope::if_eager(header)
-                    .filter(|envelope| envelope.context == context && wanted.accepts(envelope.selector));
-                received = envelope.and_then(|envelope| {
-                    buffer.try_write_plainly(payload).map(|()| (envelope.selector, payload.len()))
+                let selector = Envelope::if_eager_in(context, header).filter(|selector| wanted.accepts(*selector));
+                received = selector.and_then(|selector| {
+                    buffer.plain_writer(payload.len()).map(|write| {
+                        write(payload);
+                        (selector, payload.len())
+                    })
                 });
                 received.is_some()
             },

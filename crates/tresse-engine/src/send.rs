@@ -35,6 +35,13 @@ impl<R: Rail> Engine<R> {
             )
     }
 
+    /// As `try_send`, for callers that count instructions. It refuses more.
+    #[inline(always)]
+    pub fn try_send_short(&mut self, to: Destination, selector: Selector, buffer: &Buffer) -> bool {
+        let header = Envelope { context: to.context, selector }.eager_header();
+        self.state.backlog.is_empty() && self.rail.try_send_short(to.peer, header, buffer)
+    }
+
     /// Starts a send. A synchronous one ends only once its receive has started.
     pub fn send(
         &mut self,

@@ -174,12 +174,14 @@ impl Buffer {
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
     }
 
-    /// Writes `bytes` at the start, if this is a program's contiguous memory and they fit.
+    /// What writes up to `len` bytes at the start, if this is a program's contiguous memory and they fit.
     #[inline(always)]
-    pub fn try_write_plainly(&self, bytes: &[u8]) -> Option<()> {
-        // SAFETY: this buffer is one run of at least that length.
-        (self.backing.is_none() && bytes.len() <= self.len)
-            .then(|| unsafe { copy(bytes.as_ptr(), self.address, bytes.len()) })
+    pub fn plain_writer(&self, len: usize) -> Option<impl FnOnce(&[u8])> {
+        (self.backing.is_none() && len <= self.len).then_some(
+            // SAFETY: this buffer is one run of at least that length.
+            #[inline(always)]
+            move |bytes: &[u8]| unsafe { copy(bytes.as_ptr(), self.address, bytes.len().min(len)) },
+        )
     }
 
     /// Copies all of `source` to the start of this buffer.

@@ -87,8 +87,11 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: every access is within `len` bytes, and all loads come before the stores.
     unsafe {
         if (8..=16).contains(&len) {
-            both_ends!(u64)
-        } else if len > SHORT {
+            return both_ends!(u64);
+        }
+        // The others are not rare, but this way of the commonest is laid out straight.
+        std::hint::cold_path();
+        if len > SHORT {
             vector::copy(from, to, len)
         } else if len > 32 {
             both_ends!([u128; 2])
@@ -196,12 +199,45 @@ mod vector {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
 mod vector {
+    use std::arch::aarch64::*;
     pub use std::ptr::copy;
 
-    /// This processor has no vector kernels: the unrolled loops move every block.
-    pub unsafe fn strided<const PACK: bool>(_: *mut u8, _: *mut u8, _: usize, _: isize, _: usize) -> usize {
-        0
+    /// As on x86-64. Every such processor has NEON, whose loads can take every other, third or fourth element.
+    pub unsafe fn strided<const PACK: bool>(
+        memory: *mut u8,
+        stream: *mut u8,
+        len: usize,
+        stride: isize,
+        count: usize,
+    ) -> usize {
+        macro_rules! pack {
+            ($load:ident, $store:ident) => {{
+                // The last block is left out, so that no load passes the end of the data.
+                let vectors = (count - 1) * len / 16;
+                for index in 0..vectors {
+                    // SAFETY: the caller vouches for the blocks and the stream. A gap is shorter than a page and lies
+                    // between two blocks, so it is mapped.
+                    unsafe {
+                        let from = memory.add(index * 16 / len * stride as usize);
+                        $store(stream.add(index * 16).cast(), $load(from.cast()).0)
+                    }
+                }
+                vectors * 16 / len
+            }};
+        }
+        if !PACK || count < 16 || !(memory.addr() | stream.addr()).is_multiple_of(len) {
+            return 0;
+        }
+        match (len, stride) {
+            (4, 8) => pack!(vld2q_u32, vst1q_u32),
+            (4, 12) => pack!(vld3q_u32, vst1q_u32),
+            (4, 16) => pack!(vld4q_u32, vst1q_u32),
+            (8, 16) => pack!(vld2q_u64, vst1q_u64),
+            (8, 24) => pack!(vld3q_u64, vst1q_u64),
+            (8, 32) => pack!(vld4q_u64, vst1q_u64),
+            _ => 0,
+        }
     }
 }

@@ -109,16 +109,16 @@ impl Comm {
         self.routes.get().ok_or_else(|| error!(COMM, "the communicator is used before its MPI_Comm_idup has completed"))
     }
 
-    /// Sends at once, if the rank exists and that can be done.
+    /// Sends at once, if the message is of a few words and for a rank of this host that has room for it.
     #[inline(always)]
-    pub fn try_send(&self, rank: u32, tag: u32, buffer: &Buffer) -> bool {
+    pub fn try_send_short(&self, rank: u32, tag: u32, buffer: &Buffer) -> bool {
         let Some(to) = self.routes.get().and_then(|routes| routes.targets.get(rank as usize)) else { return false };
         let (to, selector) = (*to, Selector { source: self.rank, tag });
         // SAFETY: the engine calls nothing above it.
         unsafe {
             self.mpi.with_engine_unmarked(
                 #[inline(always)]
-                |engine| engine.try_send(to, selector, buffer),
+                |engine| engine.try_send_short(to, selector, buffer),
             )
         }
     }
@@ -202,7 +202,9 @@ impl Comm {
 
     /// Sends what `buffer` holds now. The caller may change it at once, and need not wait for anything.
     pub(crate) fn send_copy(&self, rank: u32, tag: u32, buffer: &Buffer) -> Result<()> {
-        if self.try_send(rank, tag, buffer) { Ok(()) } else { self.send_and_forget(rank, tag, &buffer.packed()?) }
+        let (to, selector) = (self.routes()?.targets[rank as usize], Selector { source: self.rank, tag });
+        let has_gone = self.mpi.engine().try_send(to, selector, buffer);
+        if has_gone { Ok(()) } else { self.send_and_forget(rank, tag, &buffer.packed()?) }
     }
 
     pub(crate) fn send_and_forget(&self, rank: u32, tag: u32, buffer: &Buffer) -> Result<()> {

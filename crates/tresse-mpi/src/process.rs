@@ -203,8 +203,7 @@ impl Mpi {
         self.engine.borrow_mut()
     }
 
-    /// Spares the stores that mark the engine as borrowed. Where the host keeps loads from passing stores, as clouds do
-    /// against Spectre, all that follows would wait for their address.
+    /// Spares the stores that mark the engine as borrowed.
     ///
     /// # Safety
     /// `work` must reach the engine in no other way.
@@ -379,10 +378,12 @@ impl Mpi {
         if !engine.is_clear(context) || !self.tasks.is_empty() {
             return None;
         }
+
         for _ in 0..if self.sleeper.shares_core() { 1 } else { INTERCEPT_SPINS } {
             if let Some(received) = engine.intercept(context, wanted, buffer) {
                 return received;
             }
+
             std::hint::spin_loop();
         }
         None

@@ -1,6 +1,7 @@
 //! The rails of a rank as one: shared memory for the peers of its host, and the braid of networks for the others.
 
 use crate::floats::FloatsAside;
+use std::ops::Range;
 use tresse_braid::Braid;
 use tresse_layout::Buffer;
 use tresse_rail::shm::SharedMemory;
@@ -95,6 +96,10 @@ impl Rail for Rails {
         }
     }
 
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
+        self.local.try_send_part(to, header, data, range)
+    }
+
     #[inline(always)]
     fn try_send_quickly(
         &mut self,
@@ -109,6 +114,11 @@ impl Rail for Rails {
         }
         std::hint::cold_path();
         self.network_for(to).is_some_and(|it| it.drive(|braid| braid.try_send_quickly(to, flow, header, len, fill)))
+    }
+
+    #[inline(always)]
+    fn try_send_short(&mut self, to: Peer, header: Header, payload: &Buffer) -> bool {
+        self.local.try_send_short(to, header, payload)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ pub mod wire;
 
 pub use helper::spawn_helper;
 
+use std::ops::Range;
 use tresse_layout::Buffer;
 
 /// A process of the job, by its rank in the world.
@@ -61,18 +62,16 @@ pub enum Verdict {
     Malformed,
 }
 
-/// Takes the frames that a poll finds.
 /// Short frames that have come in a row.
 pub trait Run {
-    /// Offers them for as long as `take` takes them and asks for the next. Returns its last verdict, if it took any.
-    fn offer(self, take: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict>;
+    /// Offers each to the next of `takers`, for as long as `take` takes them. Returns how many that was.
+    fn offer<T>(self, takers: &[T], take: impl FnMut(&T, Header, &[u8]) -> bool) -> usize;
 }
 
+/// Takes the frames that a poll finds.
 pub trait Sink {
-    /// Takes a short frame if that needs no call and no allocation. Any other goes to `deliver`.
-    fn deliver_quickly(&mut self, header: Header, payload: &[u8]) -> Option<Verdict>;
-
-    /// As `deliver_quickly`, for as many as it can of a run that starts with the header `first`.
+    /// Takes frames of a run that starts with the header `first`, for as long as that needs no call and no allocation.
+    /// Any other goes to `deliver`.
     fn deliver_run(&mut self, first: Header, run: impl Run) -> Option<Verdict>;
 
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict;
@@ -99,6 +98,11 @@ pub trait Rail {
     /// Frames to one peer arrive in order.
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
+    /// As `try_send`, with a range of `data` for its bytes. Not for a peer that it schedules.
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
+        self.try_send(to, header, range.len(), |bytes| data.read(range.start, bytes))
+    }
+
     /// As `try_send`, but in order only within `flow`, and it may also refuse because sending would take some work.
     fn try_send_quickly(
         &mut self,
@@ -108,6 +112,11 @@ pub trait Rail {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool;
+
+    /// As `try_send_quickly`, but it also refuses all that would take more than a few instructions.
+    fn try_send_short(&mut self, _to: Peer, _header: Header, _payload: &Buffer) -> bool {
+        false
+    }
 
     /// Whether the rail schedules what goes to `peer`. It then takes parcels, and `try_send` is for [`Flow::CONTROL`]
     /// and never refuses.

@@ -22,9 +22,9 @@ use direct::Direct;
 use incoming::Incoming;
 use outgoing::{Outgoing, Warming};
 use ring::Consumer;
-use segment::{Mailbox, Segment, TICKET_COUNTERS};
+use segment::{Mailbox, RingMemory, Segment, TICKET_COUNTERS};
 use std::sync::atomic::Ordering::*;
-use std::{io, os::fd::BorrowedFd};
+use std::{io, ops::Range, os::fd::BorrowedFd};
 use tresse_layout::Buffer;
 
 /// A rank polls the rings of the first peers that write to it. Later ones ring a bell, so that a poll stays short.
@@ -46,8 +46,7 @@ pub struct SharedMemory {
     watched: Vec<Incoming>,
     next_turn: usize,
     warming: Warming,
-    /// Where a frame for a far peer is put together.
-    staging: Box<[u8]>,
+
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     free_tickets: Vec<Tickets>,
@@ -58,6 +57,7 @@ impl SharedMemory {
     pub fn open(file: BorrowedFd, me: Peer, locals: &[Peer], options: Options) -> io::Result<Self> {
         let segment = Segment::map(file, locals)?;
         let ranks = segment.peer_bound();
+
         Ok(Self {
             segment,
             me,
@@ -65,7 +65,7 @@ impl SharedMemory {
             outgoing: (0..ranks).map(|_| None).collect(),
             watched: Vec::new(),
             next_turn: 0,
-            staging: vec![0; FRAME_CAPACITY].into(),
+
             warming: Warming { peer: me, done: 0, wanted: 0 },
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),
@@ -85,6 +85,10 @@ impl SharedMemory {
         matches!(self.outgoing.get(peer.index()), Some(Some(_)))
     }
 
+    fn ring_if_far(&self, to: Peer) -> Option<RingMemory> {
+        self.outgoing[to.index()].as_ref().map(|it| *it.ring.memory()).filter(|memory| memory.far().load(Relaxed))
+    }
+
     pub fn boards(&self) -> Boards {
         Boards::new(self.segment, self.me)
     }
@@ -102,6 +106,7 @@ impl SharedMemory {
             *done = step.end;
             outgoing[peer.index()].iter().for_each(|outgoing| outgoing.ring.expect_payload(step.clone()));
         }
+
         if self.warming.done < self.warming.wanted {
             warm(&mut self.warming, &self.outgoing);
         }
@@ -135,6 +140,13 @@ impl SharedMemory {
     }
 }
 
+#[inline(always)]
+fn expect_reply(outgoing: &mut [Option<Box<Outgoing>>], to: Peer) {
+    if let Some(Some(outgoing)) = outgoing.get_mut(to.index()) {
+        outgoing.ring.expect_reply();
+    }
+}
+
 fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let bit = (word != 0).then(|| word.trailing_zeros() as usize);
@@ -152,14 +164,6 @@ impl Rail for SharedMemory {
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
-        let is_far = len == FRAME_CAPACITY && outgoing.ring.memory().far().load(Relaxed);
-        let fill = |payload: &mut [u8]| {
-            if !is_far {
-                return fill(payload);
-            }
-            fill(&mut self.staging);
-            distance::write_past_caches(&self.staging, payload);
-        };
         if !outgoing.ring.try_send(header, len, fill) {
             return false;
         }
@@ -168,8 +172,26 @@ impl Rail for SharedMemory {
             outgoing.announce(self.segment.index(self.me));
         }
         idle::wake(self.segment, outgoing.mailbox);
-        self.warming.note_sent(to, if is_far { 0 } else { len });
+        self.warming.note_sent(to, len);
         true
+    }
+
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
+        let Some(memory) = self.ring_if_far(to).filter(|_| range.len() == FRAME_CAPACITY) else {
+            return self.try_send(to, header, range.len(), |bytes| data.read(range.start, bytes));
+        };
+        let has_gone = self.try_send(to, header, range.len(), |payload| match data.address() {
+            _ if distance::is_probe(memory.offset_of(payload), payload.len()) => data.read(range.start, payload),
+            Some(_) => data.with_bytes(|bytes| distance::write_past_caches(&bytes[range], payload)),
+            None => {
+                let mut staging = [0; FRAME_CAPACITY];
+                data.read(range.start, &mut staging);
+                distance::write_past_caches(&staging, payload);
+            }
+        });
+        // Fetching the lines would only bring them into the caches again.
+        self.warming.wanted = 0;
+        has_gone
     }
 
     #[inline(always)]
@@ -186,6 +208,23 @@ impl Rail for SharedMemory {
         let sent = outgoing.watched && outgoing.ring.try_send(header, len, fill);
         if sent {
             self.warming.note_sent(to, len);
+            idle::wake(self.segment, mailbox);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn try_send_short(&mut self, to: Peer, header: Header, payload: &Buffer) -> bool {
+        let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
+        let mailbox = outgoing.mailbox;
+        let sent = outgoing.watched
+            && outgoing.ring.try_send_inline(
+                header,
+                payload.len(),
+                #[inline(always)]
+                |bytes| payload.read(0, bytes),
+            );
+        if sent {
             idle::wake(self.segment, mailbox);
         }
         sent
@@ -212,6 +251,7 @@ impl Rail for SharedMemory {
             }
         };
         self.next_turn = index;
+        expect_reply(&mut self.outgoing, incoming.from);
         let taken = incoming.ring.receive(
             #[inline(always)]
             |header, payload| if take(header, payload) { Verdict::Enough } else { Verdict::Hold },
@@ -226,7 +266,10 @@ impl Rail for SharedMemory {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut taken = self.mailbox.bell_summary.load(Relaxed) != 0 && self.answer_bells(sink);
         for incoming in &mut self.watched {
-            taken |= incoming.take_turn(self.segment, sink).taken;
+            if incoming.take_turn(self.segment, sink).taken {
+                expect_reply(&mut self.outgoing, incoming.from);
+                taken = true;
+            }
         }
         if !taken {
             self.use_idle_time();
@@ -239,8 +282,7 @@ impl Rail for SharedMemory {
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
-        let is_far = self.outgoing[peer.index()].as_ref().is_some_and(|it| it.ring.memory().far().load(Relaxed));
-        !is_far && (!is_exchange || *distance::NEAR_IS_QUICK)
+        if is_exchange { *distance::NEAR_IS_QUICK } else { self.ring_if_far(peer).is_none() }
     }
 
     fn is_self(&self, peer: Peer) -> bool {
@@ -253,7 +295,7 @@ impl Rail for SharedMemory {
 
     fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
         if let Some(incoming) = self.watched.iter_mut().find(|incoming| incoming.from == from) {
-            incoming.distance.note_use(incoming.ring.memory().far());
+            incoming.distance.note_direct_copy(incoming.ring.memory().far());
         }
         self.direct.copy(direct::Way::Read, from, address, into)
     }

@@ -84,7 +84,8 @@ fn check_frames_of(lens: &'static [usize]) {
         let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory));
         let writer = loom::thread::spawn(move || {
             for (number, len) in lens.iter().enumerate() {
-                while !producer.try_send([number as u32; 4], *len, |bytes| bytes.fill(number as u8)) {
+                let (header, fill) = ([number as u32; 4], |bytes: &mut [u8]| bytes.fill(number as u8));
+                while !producer.try_send_inline(header, *len, fill) && !producer.try_send(header, *len, fill) {
                     loom::thread::yield_now();
                 }
             }
@@ -94,9 +95,8 @@ fn check_frames_of(lens: &'static [usize]) {
                 assert_eq!((header, payload), ([number as u32; 4], &vec![number as u8; *len][..]));
                 Verdict::Next
             };
-            let mut once = Some(check);
-            let mut check_short = |header, payload: &[u8]| once.take().map(|check| check(header, payload));
-            while consumer.offer(&mut check_short).or_else(|| consumer.receive(check)).is_none() {
+            let check_short = |_: &(), header, payload: &[u8]| check(header, payload) == Verdict::Next;
+            while consumer.offer(&[()], check_short) == 0 && consumer.receive(check).is_none() {
                 loom::thread::yield_now();
             }
             consumer.return_room();

@@ -147,12 +147,13 @@ impl Communicator {
     /// Sends `data`. Up to 48 KiB, that does not wait for the receive.
     #[inline(always)]
     pub fn send<T: Plain>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
-        // Knowing that it is short, the compiler leaves little of this.
-        let is_short = size_of_val(data) <= 32 && to < self.size() && tag <= LAST_TAG;
-        let has_gone = is_short
+        let has_gone = to < self.size()
+            && tag <= LAST_TAG
             && embedded::with(
                 #[inline(always)]
-                |engine| engine.comm_briefly(self.0.handle).try_send(to as u32, tag, &Loan::shared(data).buffer()),
+                |engine| {
+                    engine.comm_briefly(self.0.handle).try_send_short(to as u32, tag, &Loan::shared(data).buffer())
+                },
             );
         if has_gone { Ok(()) } else { self.send_in_full(data, to, tag) }
     }

@@ -8,15 +8,19 @@ use tresse_mpi::Pieces;
 /// No program's data lies below this address.
 const NULL_PAGE: usize = 4096;
 
-/// The buffer, if it is of a predefined datatype without gaps and nothing is wrong with it.
+/// The buffer, if it is of a predefined datatype without gaps, has up to `most` bytes, and nothing is wrong with it.
 ///
 /// # Safety
 /// The three must be a call's own arguments.
 #[inline(always)]
-pub(crate) unsafe fn plain_buffer(address: *mut c_void, count: c_int, datatype: Handle) -> Option<Buffer> {
+pub(crate) unsafe fn plain_buffer(address: *mut c_void, count: c_int, datatype: Handle, most: usize) -> Option<Buffer> {
+    if datatype.0 >= Handle::PREDEFINED_END {
+        std::hint::cold_path();
+        return None;
+    }
     let size = crate::predefined::element_size(datatype);
     let len = i64::from(count) * size as i64;
-    if len <= 0 || address.addr() < NULL_PAGE {
+    if (len as usize).wrapping_sub(1) >= most || address.addr() < NULL_PAGE {
         std::hint::cold_path();
         return (count == 0 && size > 0).then_some(Buffer::EMPTY);
     }

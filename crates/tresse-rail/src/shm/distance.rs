@@ -1,28 +1,25 @@
 //! Whether a peer's cache is near or far, which decides how middling messages should travel.
 //!
 //! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written past the
-//! caches, and longer messages copied directly. A virtual machine hides and changes where ranks run, so the reader
-//! times its frames.
+//! caches, and longer messages copied directly. A virtual machine hides and changes where ranks run, so some full frames
+//! are *probes*: they always go through the caches, and the reader times a few of their lines.
 
+use super::FRAME_CAPACITY;
+use std::hint::black_box;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// On AMD's Zen 3 a KiB takes about 45 ns from near, and 180 from far. Intel's cores share one slower cache, from which it
-/// takes about 100. There, writing past the cache doubles a message's time, and in an exchange, which keeps both cores
+/// On AMD's Zen 3 a line takes about 25 ns from near, and 130 from far. Intel's cores share one slower cache, from which it
+/// takes about 80. There, writing past the cache doubles a message's time, and in an exchange, which keeps both cores
 /// busy anyway, one direct copy each beats the ring's two.
 pub(super) static NEAR_IS_QUICK: LazyLock<bool> = LazyLock::new(is_amd);
-/// A far peer is taken for near again after this many frames or direct copies, to find out.
+/// A ring has a probe in each stretch of this many bytes.
+const PROBE_SPACING: usize = 32 * FRAME_CAPACITY;
+/// In an order that no prefetcher foresees.
+const TIMED_BYTES: [usize; 4] = [5184, 1088, 7232, 3136];
+/// Direct copies bring no probes. After this many, a far peer is taken for near again, to find out.
 const RETRY_AFTER: u32 = 512;
-/// This many slow frames in a row make a peer far. A single one may just have been interrupted.
-const PATIENCE: u32 = 4;
-/// While frames are quick, one in this many is timed.
-const SAMPLING: u32 = 7;
-
-/// The time for a KiB that divides the two cases.
-fn near_per_kib() -> Duration {
-    Duration::from_nanos(if *NEAR_IS_QUICK { 90 } else { 300 })
-}
 
 fn is_amd() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -31,33 +28,36 @@ fn is_amd() -> bool {
     false
 }
 
+/// For a payload of `len` bytes, `at` this offset of its ring.
+#[inline]
+pub(super) fn is_probe(at: usize, len: usize) -> bool {
+    len == FRAME_CAPACITY && at % PROBE_SPACING < FRAME_CAPACITY
+}
+
+/// The reader's side.
 #[derive(Default)]
 pub(super) struct Distance {
-    slow_frames: u32,
-    uses: u32,
+    copies: u32,
 }
 
 impl Distance {
-    /// Reads a full frame, and keeps `far` up to date.
-    pub fn read<T>(&mut self, far: &AtomicBool, len: usize, read: impl FnOnce() -> T) -> T {
-        self.note_use(far);
-        if self.slow_frames == PATIENCE || (self.slow_frames == 0 && !self.uses.is_multiple_of(SAMPLING)) {
-            return read();
+    /// Keeps `far` up to date. A probe that has been looked at before counts as near, until the next.
+    #[cold]
+    pub fn time_probe(&mut self, far: &AtomicBool, probe: &[u8]) {
+        let (zero, start) = (black_box(0), Instant::now());
+        // Each load waits for the one before it.
+        black_box(TIMED_BYTES.iter().fold(0, |byte: u8, at| probe[at + usize::from(byte & zero)]));
+        let is_far = start.elapsed() > Duration::from_nanos(if *NEAR_IS_QUICK { 300 } else { 700 });
+        if far.load(Relaxed) != is_far {
+            far.store(is_far, Relaxed);
         }
-        let start = Instant::now();
-        let result = read();
-        self.slow_frames = if start.elapsed() > near_per_kib() * (len >> 10) as u32 { self.slow_frames + 1 } else { 0 };
-        if self.slow_frames == PATIENCE {
-            self.uses = 0;
-            far.store(true, Relaxed);
-        }
-        result
+        self.copies = 0;
     }
 
-    pub fn note_use(&mut self, far: &AtomicBool) {
-        self.uses = self.uses.wrapping_add(1);
-        if self.slow_frames == PATIENCE && self.uses == RETRY_AFTER {
-            self.slow_frames = 0;
+    pub fn note_direct_copy(&mut self, far: &AtomicBool) {
+        self.copies += 1;
+        if self.copies == RETRY_AFTER {
+            self.copies = 0;
             far.store(false, Relaxed);
         }
     }
@@ -66,15 +66,27 @@ impl Distance {
 /// Copies to memory without going through the caches. `to` starts at a cache line.
 pub(super) fn write_past_caches(from: &[u8], to: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    if to.as_ptr().addr().is_multiple_of(16) && from.len() == to.len() && to.len().is_multiple_of(16) {
-        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        // SAFETY: each chunk is 16 bytes and the targets are aligned. The fence orders these stores before later ones.
-        return unsafe {
-            let chunks = from.chunks_exact(16).zip(to.chunks_exact_mut(16));
-            chunks
-                .for_each(|(from, to)| _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast())));
-            _mm_sfence();
-        };
+    if to.as_ptr().addr().is_multiple_of(32)
+        && from.len() == to.len()
+        && to.len().is_multiple_of(32)
+        && is_x86_feature_detected!("avx")
+    {
+        // SAFETY: the processor has AVX, and the lengths and the target are as it wants them.
+        return unsafe { stream(from, to) };
     }
     to.copy_from_slice(from);
+}
+
+/// # Safety
+/// Both have one length, a multiple of 32, and `to` is aligned to that.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn stream(from: &[u8], to: &mut [u8]) {
+    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    for (from, to) in from.chunks_exact(32).zip(to.chunks_exact_mut(32)) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_stream_si256(to.as_mut_ptr().cast(), _mm256_loadu_si256(from.as_ptr().cast())) }
+    }
+    // It orders these stores before later ones.
+    _mm_sfence();
 }

@@ -2,7 +2,7 @@
 
 use super::ring::Consumer;
 use super::segment::{RingMemory, Segment};
-use super::{FRAME_CAPACITY, distance, idle};
+use super::{distance, idle};
 use crate::{Peer, Sink, Verdict};
 
 /// Frames taken from one ring before the next has its turn.
@@ -46,10 +46,12 @@ impl Incoming {
     #[inline(never)]
     fn take_any(&mut self, sink: &mut impl Sink, turn: &mut Turn) {
         for _ in 0..FRAMES_PER_TURN {
-            let (from, far) = (self.from, self.ring.memory().far());
-            let verdict = self.ring.receive(|header, payload| match payload.len() {
-                FRAME_CAPACITY => self.distance.read(far, FRAME_CAPACITY, || sink.deliver(from, header, payload)),
-                _ => sink.deliver_quickly(header, payload).unwrap_or_else(|| sink.deliver(from, header, payload)),
+            let (from, memory) = (self.from, *self.ring.memory());
+            let verdict = self.ring.receive(|header, payload| {
+                if distance::is_probe(memory.offset_of(payload), payload.len()) {
+                    self.distance.time_probe(memory.far(), payload);
+                }
+                sink.deliver(from, header, payload)
             });
             assert!(verdict != Some(Verdict::Malformed), "shared memory holds a frame that makes no sense");
             turn.emptied = verdict.is_none();

@@ -43,11 +43,11 @@ pub trait Memory: Clone {
     /// Hints that the ring's bytes are about to be used for the first time.
     fn expect_first_payload(&self) {}
 
-    /// Hints that a cell will soon be written.
-    fn expect_write(&self, _cell: u32) {}
+    /// Hints that a cell some way after this one will soon be written. It need not wrap around.
+    fn expect_write(&self, _cell: u32, _ahead: u32) {}
 
-    /// Hints that a cell will soon be read.
-    fn expect_read(&self, _cell: u32) {}
+    /// The same for reading.
+    fn expect_read(&self, _cell: u32, _ahead: u32) {}
 
     /// Opens a cell and `len` of the ring's bytes from `at` on.
     ///
@@ -92,12 +92,14 @@ pub struct Producer<M> {
     memory: M,
     written: Position,
     returned: Position,
+    /// How many cells had been written when the reader was last heard from.
+    heard_at: u32,
 }
 
 impl<M: Memory> Producer<M> {
     /// There must be one producer for a memory.
     pub fn new(memory: M) -> Self {
-        Self { memory, written: Position::default(), returned: Position::default() }
+        Self { memory, written: Position::default(), returned: Position::default(), heard_at: 0 }
     }
 
     pub fn memory(&self) -> &M {
@@ -117,10 +119,32 @@ impl<M: Memory> Producer<M> {
                 return false;
             }
         }
-        let (cell, memory) = (self.written.cells, self.memory.clone());
-        self.written = next;
-        memory.expect_write(cell.wrapping_add(WRITE_AHEAD));
-        // SAFETY: both are in range by construction, and `fits` says that the reader has returned them.
+        self.written.bytes = bytes;
+        // SAFETY: `fits` says that there is room.
+        unsafe { self.write(header, len, at, fill) };
+        true
+    }
+
+    /// As `try_send`, but only if the frame lies whole in its cell, and that is known to be free.
+    #[inline(always)]
+    pub fn try_send_inline(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if len > INLINE_CAPACITY || self.written.cells.wrapping_sub(self.returned.cells) >= self.memory.cells() {
+            std::hint::cold_path();
+            return false;
+        }
+        // SAFETY: the cell is free, and no other bytes are needed.
+        unsafe { self.write(header, len, 0, fill) };
+        true
+    }
+
+    /// # Safety
+    /// The reader must have returned the next cell, and the ring's bytes from `at` on if the payload needs them.
+    #[inline(always)]
+    unsafe fn write(&mut self, header: Header, len: usize, at: u32, fill: impl FnOnce(&mut [u8])) {
+        let (cell, memory, inline) = (self.written.cells, self.memory.clone(), len <= INLINE_CAPACITY);
+        self.written.cells = cell.wrapping_add(1);
+        memory.expect_write(cell, WRITE_AHEAD);
+        // SAFETY: the caller's promise.
         unsafe {
             memory.write(
                 cell,
@@ -134,8 +158,21 @@ impl<M: Memory> Producer<M> {
                 },
             );
         }
-        memory.store_stamp(cell, next.cells, Release);
-        true
+        memory.store_stamp(cell, cell.wrapping_add(1), Release);
+    }
+
+    /// For when the reader has been heard from, and so will likely get as many frames as it did the last time. It watches
+    /// their lines, and taking those back now overlaps with the work that comes before the reply.
+    #[inline(always)]
+    pub fn expect_reply(&mut self) {
+        let cell = self.written.cells;
+        let burst = cell.wrapping_sub(std::mem::replace(&mut self.heard_at, cell));
+        if burst > 0 {
+            self.memory.expect_write(cell, 0);
+        }
+        if burst >= WRITE_AHEAD {
+            (1..WRITE_AHEAD).for_each(|ahead| self.memory.expect_write(cell, ahead));
+        }
     }
 
     /// Asks for the lines of some bytes that are `ahead` of the next payload, so that writing them will wait for nothing.
@@ -224,20 +261,25 @@ impl<M: Memory> Consumer<M> {
 /// The frames that lie whole in their cells.
 impl<M: Memory> Run for &mut Consumer<M> {
     #[inline(always)]
-    fn offer(self, mut take: impl FnMut(Header, &[u8]) -> Option<Verdict>) -> Option<Verdict> {
-        let (memory, mut cell, mut last) = (self.memory.clone(), self.read.cells, None);
-        while memory.load_stamp(cell, Acquire) == cell.wrapping_add(1) {
-            // SAFETY: the stamp says that the frame is written, and it is not returned before `take` ends.
-            let body = unsafe { memory.body(cell) };
-            let Some(payload) = body.inline.get(..body.len as usize) else { break };
-            let Some(verdict) = take(body.header, payload) else { break };
-            (cell, last) = (cell.wrapping_add(1), Some(verdict));
-            if verdict != Verdict::Next {
+    fn offer<T>(self, takers: &[T], mut take: impl FnMut(&T, Header, &[u8]) -> bool) -> usize {
+        let (memory, first) = (self.memory.clone(), self.read.cells);
+        if takers.len() >= READ_AHEAD as usize {
+            (1..READ_AHEAD).for_each(|ahead| memory.expect_read(first, ahead));
+        }
+        let mut cell = first;
+        for taker in takers {
+            if memory.load_stamp(cell, Acquire) != cell.wrapping_add(1) {
                 break;
             }
-            memory.expect_read(cell.wrapping_add(READ_AHEAD));
+            // SAFETY: the stamp says that the frame is written, and it is not returned before `take` ends.
+            let body = unsafe { memory.body(cell) };
+            if !body.inline.get(..body.len as usize).is_some_and(|payload| take(taker, body.header, payload)) {
+                break;
+            }
+            memory.expect_read(cell, READ_AHEAD);
+            cell = cell.wrapping_add(1);
         }
         self.read.cells = cell;
-        last
+        cell.wrapping_sub(first) as usize
     }
 }

@@ -214,7 +214,13 @@ impl RingMemory {
         &self.control.watched
     }
 
-    /// The reader's advice that all but short messages be copied directly.
+    /// Where among the ring's bytes a payload lies, if it does.
+    #[inline]
+    pub fn offset_of(&self, payload: &[u8]) -> usize {
+        payload.as_ptr().addr().wrapping_sub(self.bytes.addr())
+    }
+
+    /// The reader's finding that the writer's cache is far from its own.
     pub fn far(&self) -> &'static AtomicBool {
         &self.control.far
     }
@@ -269,13 +275,13 @@ impl ring::Memory for RingMemory {
     }
 
     #[inline(always)]
-    fn expect_write(&self, cell: u32) {
-        prefetch_for_writing(ptr::from_ref(self.cell(cell)).addr());
+    fn expect_write(&self, cell: u32, ahead: u32) {
+        prefetch_for_writing(ptr::from_ref(self.cell(cell)).addr() + ahead as usize * size_of::<Cell>());
     }
 
     #[inline(always)]
-    fn expect_read(&self, cell: u32) {
-        prefetch_for_reading(ptr::from_ref(self.cell(cell)).addr());
+    fn expect_read(&self, cell: u32, ahead: u32) {
+        prefetch_for_reading(ptr::from_ref(self.cell(cell)).addr() + ahead as usize * size_of::<Cell>());
     }
 
     #[inline(always)]
