@@ -1,13 +1,14 @@
 /* What a layer between a program and its MPI costs. Prints "case value unit"; lower is better.
  *
  * call: one send or receive that the MPI has nothing to do for, as it names the null process.
+ * status: such a receive with a status. start: such a non-blocking send or receive. wait: the wait for one of those.
  * sort: an integer bucket sort of 4 million keys a rank, with the result checked. The argument "sort" runs it alone. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROUNDS = 31, CALLS = 200000, KEYS = 1 << 22, RANGE = 1 << 20 };
+enum { ROUNDS = 31, CALLS = 200000, BATCH = 200, KEYS = 1 << 22, RANGE = 1 << 20 };
 /* Each MPI's header moves code and data about. These keep the loops and arrays at the same place in a page for all. */
 #define PLACED __attribute__((aligned(4096)))
 #define KERNEL __attribute__((noipa)) PLACED
@@ -22,6 +23,34 @@ static double call(void) {
     }
     return (MPI_Wtime() - start) * 1e9 / (2 * CALLS);
 }
+
+static double status(void) {
+    long word = 0;
+    MPI_Status ended;
+    double start = MPI_Wtime();
+    for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, &ended);
+    return (MPI_Wtime() - start) * 1e9 / CALLS;
+}
+
+static double non_blocking(int times_waits) {
+    long word = 0;
+    MPI_Request requests[BATCH];
+    double seconds[2] = {0};
+    for (int batch = 0; batch < CALLS / BATCH; batch++) {
+        double start = MPI_Wtime();
+        for (int i = 0; i < BATCH; i += 2) {
+            MPI_Isend(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, requests + i);
+            MPI_Irecv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, requests + i + 1);
+        }
+        double started = MPI_Wtime();
+        for (int i = 0; i < BATCH; i++) MPI_Wait(requests + i, MPI_STATUS_IGNORE);
+        seconds[0] += started - start, seconds[1] += MPI_Wtime() - started;
+    }
+    return seconds[times_waits] * 1e9 / CALLS;
+}
+
+static double starts(void) { return non_blocking(0); }
+static double waits(void) { return non_blocking(1); }
 
 static int owner(int key) { return (int)((long)key * size / RANGE); }
 
@@ -78,7 +107,10 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     srandom(rank + 1);
     for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
-    if (argc < 2 || strcmp(argv[1], "sort")) report("call", call, "ns");
+    if (argc < 2 || strcmp(argv[1], "sort")) {
+        report("call", call, "ns"), report("status", status, "ns");
+        report("start", starts, "ns"), report("wait", waits, "ns");
+    }
     report("sort", sort, "ms");
     MPI_Finalize();
     return 0;

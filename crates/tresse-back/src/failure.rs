@@ -47,6 +47,11 @@ pub fn classify<A: Target>(own: c_int) -> c_int {
     class
 }
 
+/// The tool interface calls no handler.
+fn is_tool(function: &str) -> bool {
+    function.starts_with("MPI_T_")
+}
+
 /// The target's own handler would not know the cause, so the words go to the error stream as well.
 unsafe fn raise<A: Target>(function: &str, comm: Handle, class: c_int, cause: &str) -> c_int {
     let words = format!("{function}: {cause} {}", library::path().to_string_lossy());
@@ -57,7 +62,7 @@ unsafe fn raise<A: Target>(function: &str, comm: Handle, class: c_int, cause: &s
     unsafe {
         functions::Initialized::<A>(&mut begun);
         functions::Finalized::<A>(&mut ended);
-        if begun != 0 && ended == 0 {
+        if begun != 0 && ended == 0 && !is_tool(function) {
             functions::Comm_call_errhandler::<A>(comm, class);
         }
     }
@@ -65,11 +70,9 @@ unsafe fn raise<A: Target>(function: &str, comm: Handle, class: c_int, cause: &s
 }
 
 pub unsafe fn missing<A: Target>(function: &str, comm: Handle) -> c_int {
-    if function.starts_with("MPI_T_") {
-        return standard::T_ERR_CANNOT_INIT;
-    }
+    let class = if is_tool(function) { standard::T_ERR_NOT_SUPPORTED } else { standard::ERR_UNSUPPORTED_OPERATION };
     // SAFETY: the caller's communicator.
-    unsafe { raise::<A>(function, comm, standard::ERR_UNSUPPORTED_OPERATION, "this function is not available on") }
+    unsafe { raise::<A>(function, comm, class, "this function is not available on") }
 }
 
 pub unsafe fn too_large<A: Target>(function: &str, comm: Handle) -> c_int {

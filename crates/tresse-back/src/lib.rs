@@ -1,13 +1,12 @@
 //! The standard MPI ABI on another MPI, the *target*. With a front before it, it is the adapter.
 //!
 //! It mirrors `tresse-front` and reuses its translations the other way round. Read `target.rs` for the three ABIs as
-//! targets, and `handles.rs` for how their handles become small integers. It knows nothing of the engine.
+//! targets. It knows nothing of the engine.
 //!
 //! Every `unsafe fn` here has the contract that the MPI standard gives to the call which it serves.
 
 mod argument;
 mod failure;
-mod handles;
 mod library;
 mod rebind;
 mod special;
@@ -29,8 +28,9 @@ mod functions {
 
 use std::{ffi::c_void, sync::OnceLock};
 use target::{Mpich, OpenMpi, Standard, Target};
-use tresse_front::{direct::Passage, value::Value};
-use tresse_standard::Callback;
+use tresse_front::{direct::Passage, numbering::Numbering, value::Value};
+
+static NUMBERING: Numbering = Numbering::empty();
 
 fn entries<A: Target>(path: &[u8]) -> Vec<usize> {
     library::open(path);
@@ -39,23 +39,21 @@ fn entries<A: Target>(path: &[u8]) -> Vec<usize> {
     functions::entries::<A>().into_iter().chain(others).map(|entry| entry as usize).collect()
 }
 
-fn passage<A: Target>() -> Option<Passage> {
-    let function = |name| Some(Callback(library::symbol(name) as usize)).filter(|it| *it != Callback::NOTHING);
-    // SAFETY: those are the types of the two in every ABI.
-    let (send, receive) = unsafe { (function(c"PMPI_Send")?.function(), function(c"PMPI_Recv")?.function()) };
-    Some(Passage {
-        send,
-        receive,
-        numbering: &handles::NUMBERING,
+fn passage<A: Target>() -> Passage {
+    Passage {
+        entry: library::target_entry,
+        numbering: &NUMBERING,
         shift: A::SHIFT,
         ignored_status: A::IGNORED_STATUS,
-        rank: <value::Rank as Value<A>>::inward,
-        tag: <value::Tag as Value<A>>::inward,
+        status_layout: A::STATUS_LAYOUT,
+        rank: [<value::Rank as Value<A>>::inward, <value::Rank as Value<A>>::outward],
+        tag: [<value::Tag as Value<A>>::inward, <value::Tag as Value<A>>::outward],
         failure: failure::classify::<A>,
-    })
+    }
 }
 
-/// The function at `index` in the order of the table, and after those `tresse_peer_counts` and [`passage`]. The first call loads the target.
+/// The function at `index` in the order of the table, and after those `tresse_peer_counts` and [`passage`].
+/// The first call loads the target.
 #[unsafe(no_mangle)]
 extern "C" fn tresse_back_entry(index: usize) -> *mut c_void {
     static ENTRIES: OnceLock<Vec<usize>> = OnceLock::new();

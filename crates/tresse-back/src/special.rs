@@ -4,6 +4,7 @@ use crate::argument::{status_from_target, status_to_target};
 use crate::target::Target;
 use crate::{failure, functions, library, rebind::rebind_target, value};
 use std::ffi::{c_char, c_int};
+use std::{collections::BTreeSet, sync::Mutex};
 use tresse_front::Kind;
 use tresse_front::special::{Generalized, Key, translate_attribute, translate_integers};
 use tresse_front::trampoline::Word;
@@ -29,6 +30,52 @@ then_rebind! {
 }
 
 pub use functions::Op_create as op_create_c;
+
+/// A target may keep the address of a bound object's handle, so each distinct one gets a place for good.
+fn lasting_place<A: Target>(object: Handle) -> Word {
+    static PLACES: Mutex<BTreeSet<Box<usize>>> = Mutex::new(BTreeSet::new());
+    let own = crate::NUMBERING.expand(object, A::SHIFT);
+    let mut places = PLACES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    places.insert(Box::new(own));
+    places.get(&own).map_or(std::ptr::null_mut(), |place| (&raw const **place).cast_mut().cast())
+}
+
+/// The fronts have made `object` null, or the address of a standard handle.
+unsafe fn bound<A: Target>(object: Word) -> Word {
+    // SAFETY: as just said.
+    unsafe { object.cast::<Handle>().as_ref() }.map_or(object, |handle| lasting_place::<A>(*handle))
+}
+
+pub unsafe extern "C" fn t_cvar_handle_alloc<A: Target>(
+    index: c_int,
+    object: Word,
+    handle: *mut Word,
+    count: *mut c_int,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe { functions::T_cvar_handle_alloc::<A>(index, bound::<A>(object), handle, count) }
+}
+
+pub unsafe extern "C" fn t_pvar_handle_alloc<A: Target>(
+    session: Word,
+    index: c_int,
+    object: Word,
+    handle: *mut Word,
+    count: *mut c_int,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe { functions::T_pvar_handle_alloc::<A>(session, index, bound::<A>(object), handle, count) }
+}
+
+pub unsafe extern "C" fn t_event_handle_alloc<A: Target>(
+    index: c_int,
+    object: Word,
+    info: Handle,
+    registration: *mut Word,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe { functions::T_event_handle_alloc::<A>(index, bound::<A>(object), info, registration) }
+}
 
 // These are macros in some MPIs.
 pub fn aint_add(base: isize, displacement: isize) -> isize {
@@ -158,7 +205,9 @@ macro_rules! get_attr {
 get_attr!(comm_get_attr => Comm_get_attr, type_get_attr => Type_get_attr, win_get_attr => Win_get_attr);
 pub use {comm_create_keyval as keyval_create, comm_get_attr as attr_get};
 
-pub use functions::Status_get_error as status_get_error;
+pub use functions::{
+    Abi_get_fortran_info as abi_get_fortran_info, Error_class as error_class, Status_get_error as status_get_error,
+};
 
 fn has_large_contents() -> bool {
     library::has(c"PMPI_Type_get_envelope_c")

@@ -1,10 +1,10 @@
 //! The three ABIs as targets.
 
-use crate::{functions, handles, library};
+use crate::{NUMBERING, functions, library};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use tresse_front::status::{MpichStatus, OpenMpiStatus};
+use tresse_front::status::{Layout, MpichStatus, OpenMpiStatus};
 use tresse_front::{Abi, Constants, Kind, Sentinels};
 use tresse_standard::{self as standard, Handle, Status};
 
@@ -18,17 +18,19 @@ pub trait Target: Abi {
     const SHIFT: u32 = 0;
     /// What this ABI passes for a status that is ignored.
     const IGNORED_STATUS: usize = 0;
+    /// `None` if only its own functions can read a status.
+    const STATUS_LAYOUT: Option<Layout> = None;
 }
 
 fn predefine_integers<A: Abi>() {
     let pairs = A::CONSTANTS.handles.into_iter().flatten();
-    pairs.for_each(|(own, handle)| handles::predefine(Handle(*handle as usize), *own as u32 as usize));
+    pairs.for_each(|(own, handle)| NUMBERING.predefine(Handle(*handle as usize), *own as u32 as usize));
 }
 
 #[inline(always)]
 fn to_standard<A: Abi>(kind: Kind, own: usize, shift: u32) -> Handle {
     let mut predefined = A::CONSTANTS.handles[kind as usize].iter().map(|(_, handle)| Handle(*handle as usize));
-    predefined.find(|handle| handles::expand(*handle, shift) == own).unwrap_or_else(|| handles::compress(own, shift))
+    predefined.find(|handle| NUMBERING.expand(*handle, shift) == own).unwrap_or_else(|| NUMBERING.compress(own, shift))
 }
 
 /// The parts of [`Abi`] that differ only in the handle's type.
@@ -44,7 +46,7 @@ macro_rules! translate_handles {
 
         #[inline(always)]
         fn handle_out(_: Kind, handle: Handle) -> $handle {
-            handles::expand(handle, <Self as Target>::SHIFT) as $handle
+            NUMBERING.expand(handle, <Self as Target>::SHIFT) as $handle
         }
 
         fn file_in(own: usize) -> Handle {
@@ -52,7 +54,7 @@ macro_rules! translate_handles {
         }
 
         fn file_out(file: Handle) -> usize {
-            handles::expand(file, <Self as Target>::SHIFT)
+            NUMBERING.expand(file, <Self as Target>::SHIFT)
         }
     };
 }
@@ -75,6 +77,12 @@ pub enum Mpich {}
 
 static MPICH_WEIGHTS: [AtomicPtr<c_void>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
 
+/// For the constants that in this ABI are variables.
+fn value_of_variable(name: &CStr) -> *mut c_void {
+    // SAFETY: each of them holds a pointer.
+    unsafe { library::symbol(name).cast::<*mut c_void>().as_ref() }.map_or(null_mut(), |value| *value)
+}
+
 impl Abi for Mpich {
     type Status = MpichStatus;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
@@ -83,17 +91,20 @@ impl Abi for Mpich {
     fn sentinels() -> Sentinels {
         sentinels(-1, Some(-2), MPICH_WEIGHTS.each_ref().map(|address| address.load(Relaxed)))
     }
+
+    fn all_pvar_handles() -> usize {
+        value_of_variable(c"MPI_T_PVAR_ALL_HANDLES").expose_provenance()
+    }
 }
 
 impl Target for Mpich {
     const IGNORED_STATUS: usize = 1;
+    const STATUS_LAYOUT: Option<Layout> = Some(Layout::Mpich);
 
     fn find_constants() {
         predefine_integers::<Self>();
         for (address, name) in MPICH_WEIGHTS.iter().zip([c"MPI_UNWEIGHTED", c"MPI_WEIGHTS_EMPTY"]) {
-            // SAFETY: in this ABI each of the two is a variable that holds a pointer.
-            let value = unsafe { library::symbol(name).cast::<*mut c_void>().as_ref() };
-            address.store(value.copied().unwrap_or(null_mut()), Relaxed);
+            address.store(value_of_variable(name), Relaxed);
         }
     }
 }
@@ -108,20 +119,25 @@ impl Abi for OpenMpi {
     fn sentinels() -> Sentinels {
         sentinels(1, None, [2, 3].map(without_provenance_mut))
     }
+
+    fn all_pvar_handles() -> usize {
+        usize::MAX
+    }
 }
 
 impl Target for OpenMpi {
     const SHIFT: u32 = 3;
+    const STATUS_LAYOUT: Option<Layout> = Some(Layout::OpenMpi);
     fn find_constants() {
         let datatypes = standard::DATATYPE_NULL.0..Handle::PREDEFINED_END;
         datatypes.for_each(|lacking| {
-            handles::predefine(Handle(lacking), library::symbol(c"ompi_mpi_datatype_null") as usize)
+            NUMBERING.predefine(Handle(lacking), library::symbol(c"ompi_mpi_datatype_null") as usize)
         });
         for (handle, object) in functions::OPEN_MPI_OBJECTS.iter().filter(|(_, object)| library::has(object)) {
-            handles::predefine(Handle(*handle), library::symbol(object) as usize);
+            NUMBERING.predefine(Handle(*handle), library::symbol(object) as usize);
         }
         if !library::has(c"ompi_mpi_errors_abort") {
-            handles::predefine(standard::ERRORS_ABORT, handles::expand(standard::ERRORS_ARE_FATAL, 0));
+            NUMBERING.predefine(standard::ERRORS_ABORT, NUMBERING.expand(standard::ERRORS_ARE_FATAL, 0));
         }
     }
 }

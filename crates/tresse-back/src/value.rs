@@ -12,7 +12,9 @@ macro_rules! reversed {
 }
 
 reversed!(Address Amode Assert Buffer Combiner Comm Comparison Darg Datatype Distribution Errhandler Error File Group Info
-    LockType Message Op Order Rank Request Session SplitType Tag ThreadLevel Topology Typeclass ViewStart Weights Whence Verbosity Binding Scope PvarClass Win);
+    LockType Message Op Order Rank Request Session SplitType Tag ThreadLevel Topology Typeclass ViewStart Weights Whence Verbosity Binding Scope PvarClass Win
+    TCbSafety TPvarHandle TSourceOrder);
+tresse_front::callbacks_by_value!(Target);
 
 /// Keeps the keys that the target makes apart from the predefined ones of every ABI.
 const OWN_KEY: c_int = 1 << 28;
@@ -29,7 +31,7 @@ value!(UserFunction<A: Target>: Callback => Callback, user_function::<A>, |funct
 /// The target's count is an `int`. Widened, it serves the program's function in either form.
 fn user_function<A: Target>(function: Callback) -> Callback {
     // SAFETY: the standard gives a user function these arguments.
-    trampoline::register(function, |function, [first, second, count, datatype]| unsafe {
+    trampoline::register(function, |function, [first, second, count, datatype, ..]| unsafe {
         let (mut count, mut datatype) =
             (i64::from(*count.cast::<c_int>()), <Datatype as Value<A>>::outward(*datatype.cast()));
         function.function::<unsafe extern "C" fn(Word, Word, &mut i64, &mut tresse_standard::Handle)>()(
@@ -38,6 +40,7 @@ fn user_function<A: Target>(function: Callback) -> Callback {
             &mut count,
             &mut datatype,
         );
+        0
     })
 }
 
@@ -48,3 +51,38 @@ macro_rules! handlers {
 }
 
 handlers!(CommHandler Comm, FileHandler File, SessionHandler Session, WinHandler Win);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::Mpich;
+    use tresse_standard::{self as standard, Handle};
+
+    /// No MPI at hand ever calls these two.
+    #[test]
+    fn callbacks_get_the_standards_values_and_answer_in_the_targets() {
+        extern "C" fn dropped(count: i64, _: usize, source: c_int, safety: c_int, seen: &mut (i64, c_int, c_int)) {
+            *seen = (count, source, safety);
+        }
+        extern "C" fn extent(datatype: Handle, bytes: &mut isize, state: isize) -> c_int {
+            *bytes = if datatype == standard::INT { state } else { 0 };
+            standard::ERR_CONVERSION
+        }
+        Mpich::find_constants();
+        let dropped = <TEventDropped as Value<Mpich>>::inward(Callback(dropped as *const () as usize));
+        let extent = <DatarepExtent as Value<Mpich>>::inward(Callback(extent as *const () as usize));
+        let (mut seen, mut bytes) = ((0, 0, 0), 0);
+        // SAFETY: these are their types in MPICH.
+        let code = unsafe {
+            dropped.function::<extern "C" fn(i64, usize, c_int, c_int, &mut (i64, c_int, c_int))>()(
+                1 << 40,
+                0,
+                7,
+                2,
+                &mut seen,
+            );
+            extent.function::<extern "C" fn(c_int, &mut isize, isize) -> c_int>()(0x4c00_0405, &mut bytes, 12)
+        };
+        assert_eq!((seen, bytes, code), ((1 << 40, 7, standard::T_CB_REQUIRE_THREAD_SAFE), 12, 23));
+    }
+}

@@ -79,6 +79,11 @@ impl Abi for Mpich {
         integer_handle::outward::<Self>(kind, handle)
     }
 
+    #[inline(always)]
+    fn new_request(request: Handle) -> c_int {
+        integer_handle::dynamic(request)
+    }
+
     fn file_in(file: usize) -> Handle {
         Self::handle_in(Kind::File, file as c_int)
     }

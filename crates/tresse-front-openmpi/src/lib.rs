@@ -7,7 +7,7 @@
 #[allow(non_snake_case, reason = "the ABI names the symbols")]
 mod cxx;
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null_mut, without_provenance, without_provenance_mut};
 use std::sync::atomic::AtomicPtr;
 use tresse_front::fortran::{Dialect, member};
@@ -71,6 +71,8 @@ impl Abi for OpenMpi {
     type Status = OpenMpiStatus;
 
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+    const OWN_ERRORS: &[(c_int, &CStr)] =
+        &[(75, c"MPI_ERR_PROC_FAILED"), (76, c"MPI_ERR_PROC_FAILED_PENDING"), (77, c"MPI_ERR_REVOKED")];
 
     #[inline(always)]
     fn sentinels() -> Sentinels {
@@ -112,8 +114,17 @@ impl Abi for OpenMpi {
         Pointer(match exports::OBJECTS.0.get(handle.0) {
             Some(object) if object.is_null() => exports::OBJECTS.0[standard::DATATYPE_NULL.0],
             Some(object) => *object,
-            None => without_provenance(handle.0 << 1 | 1),
+            None => return Self::new_request(handle),
         })
+    }
+
+    #[inline(always)]
+    fn new_request(handle: Handle) -> Pointer {
+        Pointer(without_provenance(handle.0 << 1 | 1))
+    }
+
+    fn all_pvar_handles() -> usize {
+        usize::MAX
     }
 
     fn file_in(file: Pointer) -> Handle {

@@ -1,7 +1,7 @@
 //! What tells one ABI from another.
 
 use crate::value::Unset;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use tresse_standard::{Handle, Status};
 
 /// The kinds of handle.
@@ -47,6 +47,8 @@ pub struct Constants {
     pub binding: Pairs,
     pub scope: Pairs,
     pub pvar_class: Pairs,
+    pub t_cb_safety: Pairs,
+    pub t_source_order: Pairs,
     pub limits: &'static [(&'static str, usize)],
     /// By [`Kind`], the predefined handles as Fortran has them.
     pub handles: [Pairs; 11],
@@ -87,6 +89,9 @@ pub trait Abi: Sized + 'static {
     /// Added to the predefined attribute keys in `CONSTANTS`.
     const KEY_OFFSET: c_int = 0;
 
+    /// Error classes of its own, which are never raised, with their names.
+    const OWN_ERRORS: &[(c_int, &CStr)] = &[];
+
     /// `MPI_DISPLACEMENT_CURRENT`, on which both peers agree.
     const CURRENT_VIEW: i64 = -54278278;
 
@@ -95,6 +100,17 @@ pub trait Abi: Sized + 'static {
     fn handle_out(kind: Kind, handle: Handle) -> Self::Handle;
     fn file_in(file: Self::File) -> Handle;
     fn file_out(file: Handle) -> Self::File;
+
+    /// As `handle_out`, for a request that is not the null one.
+    #[inline(always)]
+    fn new_request(request: Handle) -> Self::Handle {
+        Self::handle_out(Kind::Request, request)
+    }
+
+    /// `MPI_T_PVAR_ALL_HANDLES`.
+    fn all_pvar_handles() -> usize {
+        tresse_standard::T_PVAR_ALL_HANDLES
+    }
 
     /// Whether it is predefined, and one of those that `handle_in` is quickest with.
     #[inline(always)]

@@ -42,6 +42,33 @@ impl<A: Abi, V: Value<A>> One<A, V> {
     }
 }
 
+/// As [`One`], in fewer instructions, for a request that is made if and only if the call succeeds.
+pub(crate) struct NewRequest<A: Abi> {
+    outer: *mut A::Handle,
+    inner: MaybeUninit<standard::Handle>,
+}
+
+impl<A: Abi> NewRequest<A> {
+    #[inline(always)]
+    pub fn new(outer: *mut A::Handle) -> Self {
+        Self { outer, inner: MaybeUninit::uninit() }
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&mut self) -> *mut standard::Handle {
+        if self.outer.is_null() { ptr::null_mut() } else { self.inner.as_mut_ptr() }
+    }
+
+    #[inline(always)]
+    pub unsafe fn finish(&mut self, code: c_int) {
+        if code != standard::SUCCESS {
+            return std::hint::cold_path();
+        }
+        // SAFETY: the call has succeeded, so it had a place for its request, and has written that.
+        unsafe { self.outer.write_unaligned(A::new_request(self.inner.assume_init())) }
+    }
+}
+
 /// Space for an array's stand-in, on the stack unless it is long.
 pub struct Room<T> {
     stack: [MaybeUninit<T>; 256],
@@ -107,7 +134,7 @@ const UNSET_STATUS: Status =
     Status { source: c_int::MIN, tag: 0, error: c_int::MIN, bytes: 0, cancelled: 0, unused: [0; 2] };
 
 #[inline(always)]
-fn unless_ignored<A: Abi>(status: *mut A::Status) -> *mut A::Status {
+pub(crate) fn unless_ignored<A: Abi>(status: *mut A::Status) -> *mut A::Status {
     let sentinels = A::sentinels();
     if status.cast() == sentinels.status_ignore || status.cast() == sentinels.statuses_ignore {
         ptr::null_mut()

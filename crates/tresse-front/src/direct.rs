@@ -1,143 +1,237 @@
-//! Behind the adapter, a blocking send, or a receive that ignores its status, goes from the front straight to the target.
+//! Behind the adapter, a plain send or receive goes from the front straight to the target.
 //!
-//! The way through the back is as much work again, which shows in calls as short as these.
+//! The way through the back is as much work again, which shows in calls as short as these. A handle that is an `int` in
+//! the target is passed in the low half of a register.
 
+use crate::functions::{DIRECT, NAMES};
+use crate::numbering::Numbering;
+use crate::status::{EitherStatus, Layout};
 use crate::value::{self, Value};
-use crate::{Abi, Kind};
+use crate::{Abi, Kind, argument::unless_ignored};
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use tresse_standard::Handle;
+use tresse_standard::{self as standard, Callback, Handle, Status};
 
-pub const OFFSET_BITS: u32 = 17;
-pub const PLACES: usize = Handle::DYNAMIC_END >> OFFSET_BITS;
+/// From the standard's values to the target's, and back.
+type Ways = [fn(c_int) -> c_int; 2];
+/// The translations of -4 to -1.
+type Negatives = [c_int; 4];
 
-/// Which of the target's handles each standard one stands for. The back fills it.
-pub struct Numbering {
-    pub predefined: [AtomicUsize; Handle::PREDEFINED_END],
-    /// Each region's number plus one. The first and last places stay empty: fronts keep those handles for themselves.
-    pub regions: [AtomicUsize; PLACES],
-}
-
-impl Numbering {
-    /// `shift` is how many low bits are zero in each of the target's handles.
-    #[inline(always)]
-    pub fn expand(&self, handle: Handle, shift: u32) -> usize {
-        match self.predefined.get(handle.0) {
-            Some(own) => own.load(Relaxed),
-            None => {
-                std::hint::cold_path();
-                let region = self.regions[(handle.0 >> OFFSET_BITS) % PLACES].load(Relaxed);
-                let offset = handle.0 % (1 << OFFSET_BITS);
-                // What is no handle becomes null, for the target to refuse.
-                if region == 0 { 0 } else { (((region - 1) << OFFSET_BITS) + offset) << shift }
-            }
-        }
-    }
-}
-
-/// What the back tells a front of the target. A handle that is an `int` is passed in the low half of a register.
+/// What the back tells a front of the target.
 pub struct Passage {
-    pub send: unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize) -> c_int,
-    pub receive: unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize, usize) -> c_int,
+    /// The target's function, by its place in `NAMES`.
+    pub entry: fn(usize) -> *mut c_void,
     pub numbering: &'static Numbering,
     pub shift: u32,
     pub ignored_status: usize,
-    /// From the standard's values to the target's.
-    pub rank: fn(c_int) -> c_int,
-    pub tag: fn(c_int) -> c_int,
+    pub status_layout: Option<Layout>,
+    pub rank: Ways,
+    pub tag: Ways,
     /// From the target's error to the standard's.
     pub failure: fn(c_int) -> c_int,
 }
 
-struct Route {
+pub(crate) struct Route {
     passage: Passage,
-    /// The target's values for this ABI's -4 to -1.
-    ranks: [c_int; 4],
-    tags: [c_int; 4],
-    /// A copy that takes no pointer to reach.
+    /// From this ABI to the target, and back.
+    ranks: [Negatives; 2],
+    tags: [Negatives; 2],
+    /// Copies that take no pointer to reach.
+    entries: [Callback; NAMES.len()],
     predefined: [usize; Handle::PREDEFINED_END.next_power_of_two()],
 }
 
-/// Unset on Tresse's engine and in a traced job.
-static ROUTE: OnceLock<Route> = OnceLock::new();
+/// `None` on Tresse's engine and in a traced job. It is not atomic, since a function that loads an atomic first sets up its
+/// stack frame, even if it then only jumps on.
+static mut ROUTE: Option<&Route> = None;
 
-pub(crate) fn open<A: Abi>(passage: Passage) {
-    let ranks = [-4, -3, -2, -1].map(|own| (passage.rank)(<value::Rank as Value<A>>::inward(own)));
-    let tags = [-4, -3, -2, -1].map(|own| (passage.tag)(<value::Tag as Value<A>>::inward(own)));
-    let predefined = std::array::from_fn(|handle| passage.numbering.expand(Handle(handle), passage.shift));
-    let _ = ROUTE.set(Route { passage, ranks, tags, predefined });
+fn negatives<A: Abi, V: Value<A, Outer = c_int, Inner = c_int>>([to_target, from_target]: Ways) -> [Negatives; 2] {
+    let all = [-4, -3, -2, -1];
+    [all.map(|own| to_target(V::inward(own))), all.map(|its| V::outward(standard::undisguised(from_target(its))))]
+}
+
+/// Only for the library's constructor, which runs before anything can call it.
+pub(crate) unsafe fn open<A: Abi>(passage: Passage) {
+    let entries = std::array::from_fn(|index| Callback((passage.entry)(index) as usize));
+    // The back has the words for a function that the target lacks.
+    if DIRECT.iter().all(|index| entries[*index] != Callback::NOTHING) {
+        let (ranks, tags) = (negatives::<A, value::Rank>(passage.rank), negatives::<A, value::Tag>(passage.tag));
+        let predefined = std::array::from_fn(|handle| passage.numbering.expand(Handle(handle), passage.shift));
+        let route = Box::leak(Box::new(Route { passage, ranks, tags, entries, predefined }));
+        // SAFETY: the caller's promise.
+        unsafe { ROUTE = Some(route) };
+    }
 }
 
 #[inline(always)]
 pub(crate) fn is_open() -> bool {
-    ROUTE.get().is_some()
+    // SAFETY: it is no longer written.
+    unsafe { ROUTE }.is_some()
 }
 
-/// The route must be open. Predefined handles, with a tag that is no wildcard, take no jump: each costs about a nanosecond.
+/// It must be open.
 #[inline(always)]
-pub(crate) unsafe fn call<A: Abi, const IS_RECEIVE: bool>(
+pub(crate) unsafe fn route() -> &'static Route {
+    // SAFETY: it is no longer written, and the caller's promise.
+    unsafe { ROUTE.unwrap_unchecked() }
+}
+
+/// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
+#[inline(always)]
+fn often_negative(table: &Negatives, value: c_int) -> c_int {
+    std::hint::select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
+}
+
+/// What a call takes after its communicator.
+pub(crate) trait Last<A: Abi> {
+    /// Has `call` call the target with its seventh argument, if it has one, and translates what it writes there.
+    unsafe fn around(self, route: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int;
+}
+
+pub(crate) struct Nothing;
+pub(crate) struct NoStatus;
+#[repr(transparent)]
+pub(crate) struct Started<Own>(pub *mut Own);
+#[repr(transparent)]
+pub(crate) struct Report<Own>(*mut Own);
+
+impl Route {
+    /// `None` unless a status is wanted, and the target's can be read.
+    #[inline(always)]
+    pub fn report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status>> {
+        if self.passage.status_layout.is_none() || unless_ignored::<A>(status).is_null() {
+            std::hint::cold_path();
+            return None;
+        }
+        Some(Report(status))
+    }
+}
+
+impl<A: Abi> Last<A> for Nothing {
+    #[inline(always)]
+    unsafe fn around(self, _: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
+        call(None)
+    }
+}
+
+impl<A: Abi> Last<A> for NoStatus {
+    #[inline(always)]
+    unsafe fn around(self, route: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
+        call(Some(route.passage.ignored_status))
+    }
+}
+
+impl<A: Abi> Last<A> for Started<A::Handle> {
+    #[inline(always)]
+    unsafe fn around(self, route: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
+        let mut its = 0_usize;
+        let code = call(Some((&raw mut its).expose_provenance()));
+        if code != 0 {
+            std::hint::cold_path();
+            return code;
+        }
+        // SAFETY: the halves are of a local, and the program has passed the place of a request.
+        unsafe {
+            // The target may have stored only the first, and a wider load would wait for that to reach the cache.
+            let [low, high] = [0, 1].map(|half| (&raw const its).cast::<u32>().add(half).read_volatile() as usize);
+            let request = route.passage.numbering.compress(high << 32 | low, route.passage.shift);
+            self.0.write_unaligned(A::new_request(request));
+        }
+        0
+    }
+}
+
+impl<A: Abi> Last<A> for Report<A::Status> {
+    #[inline(always)]
+    unsafe fn around(self, route: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
+        let mut its = EitherStatus::default();
+        // SAFETY: there is no report without a layout.
+        let code = call(Some(its.address(unsafe { route.passage.status_layout.unwrap_unchecked() })));
+        let its = its.read();
+        let (source, tag) = (often_negative(&route.ranks[1], its.source), often_negative(&route.tags[1], its.tag));
+        // SAFETY: the program has passed a status. A receive leaves its error field alone.
+        unsafe {
+            let error = A::status_in(self.0.read_unaligned()).error;
+            self.0.write_unaligned(A::status_out(Status { source, tag, error, ..its }));
+        }
+        code
+    }
+}
+
+/// Calls the function at `INDEX`. Predefined handles, with a tag that is no wildcard, take no jump: each costs up to a
+/// nanosecond.
+#[inline(always)]
+#[expect(clippy::too_many_arguments, reason = "they are MPI's")]
+pub(crate) unsafe fn call<A: Abi, const INDEX: usize>(
+    route: &Route,
     buffer: *mut c_void,
     count: c_int,
     datatype: A::Handle,
     rank: c_int,
     tag: c_int,
     comm: A::Handle,
+    last: impl Last<A>,
 ) -> c_int {
-    // SAFETY: the caller's promise, and the program's own arguments.
+    // SAFETY: the program's own arguments.
     unsafe {
         if tag < 0 || !A::is_common(Kind::Datatype, datatype) || !A::is_common(Kind::Comm, comm) {
             std::hint::cold_path();
-            return call_in_general::<A, IS_RECEIVE>(buffer, count, datatype, rank, tag, comm);
+            return call_in_general::<A, INDEX>(buffer, count, datatype, rank, tag, comm, last);
         }
-        let route = ROUTE.get().unwrap_unchecked();
         let expand = |kind, handle| route.predefined[A::handle_in(kind, handle).0 % route.predefined.len()];
         let envelope = (rank, tag, expand(Kind::Comm, comm));
-        call_target::<A, IS_RECEIVE>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope)
+        call_target::<A, INDEX>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope, last)
     }
 }
 
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn call_in_general<A: Abi, const IS_RECEIVE: bool>(
+unsafe extern "C" fn call_in_general<A: Abi, const INDEX: usize>(
     buffer: *mut c_void,
     count: c_int,
     datatype: A::Handle,
     rank: c_int,
     tag: c_int,
     comm: A::Handle,
+    last: impl Last<A>,
 ) -> c_int {
     // SAFETY: as in `call`.
     unsafe {
-        let route = ROUTE.get().unwrap_unchecked();
+        let route = route();
         let expand = |kind, handle| route.passage.numbering.expand(A::handle_in(kind, handle), route.passage.shift);
-        let envelope = (rank, value::seldom_negative(&route.tags, tag), expand(Kind::Comm, comm));
-        call_target::<A, IS_RECEIVE>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope)
+        let envelope = (rank, value::seldom_negative(&route.tags[0], tag), expand(Kind::Comm, comm));
+        call_target::<A, INDEX>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope, last)
     }
 }
 
 /// The handles and the tag are already the target's.
 #[inline(always)]
-unsafe fn call_target<A: Abi, const IS_RECEIVE: bool>(
-    Route { passage, ranks, .. }: &Route,
+unsafe fn call_target<A: Abi, const INDEX: usize>(
+    route: &Route,
     (buffer, count, datatype): (*mut c_void, c_int, usize),
     (rank, tag, comm): (c_int, c_int, usize),
+    last: impl Last<A>,
 ) -> c_int {
+    type Six = unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize) -> c_int;
+    type Seven = unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize, usize) -> c_int;
     // Of the sentinels only `MPI_BOTTOM` means anything here, and in C that is null in every ABI.
     let buffer = if A::IS_FORTRAN { <value::Buffer as Value<A>>::inward(buffer) } else { buffer };
-    let rank = value::often_negative(ranks, rank);
+    let (rank, entry) = (often_negative(&route.ranks[0], rank), route.entries[INDEX]);
     // SAFETY: these are the program's own arguments, as the target wants them.
     let code = unsafe {
-        match IS_RECEIVE {
-            true => (passage.receive)(buffer, count, datatype, rank, tag, comm, passage.ignored_status),
-            false => (passage.send)(buffer, count, datatype, rank, tag, comm),
-        }
+        last.around(
+            route,
+            #[inline(always)]
+            |last| match last {
+                None => entry.function::<Six>()(buffer, count, datatype, rank, tag, comm),
+                Some(last) => entry.function::<Seven>()(buffer, count, datatype, rank, tag, comm, last),
+            },
+        )
     };
-    if code == 0 { 0 } else { failure::<A>(code) }
+    if code == 0 { 0 } else { failure::<A>(route.passage.failure, code) }
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn failure<A: Abi>(code: c_int) -> c_int {
-    <value::Error as Value<A>>::outward(ROUTE.get().map_or(code, |route| (route.passage.failure)(code)))
+fn failure<A: Abi>(classify: fn(c_int) -> c_int, code: c_int) -> c_int {
+    <value::Error as Value<A>>::outward(classify(code))
 }

@@ -34,6 +34,7 @@ impl<A: Dialect> Abi for Fortran<A> {
     const CONSTANTS: Constants = A::CONSTANTS;
     const CURRENT_VIEW: i64 = A::CURRENT_VIEW;
     const IS_STANDARD: bool = A::IS_STANDARD;
+    const OWN_ERRORS: &[(c_int, &std::ffi::CStr)] = A::OWN_ERRORS;
     const IS_FORTRAN: bool = true;
     const KEY_OFFSET: c_int = A::FORTRAN_KEY_OFFSET;
 

@@ -37,8 +37,10 @@ pub extern "C" fn import_all<A: Abi>() {
         if is_set(tresse_standard::TARGET_VARIABLE) {
             let back: extern "C" fn(usize) -> *mut c_void = std::mem::transmute(way_in(BACK, c"tresse_back_entry"));
             (0..=PEER_COUNTS).for_each(|index| ENTRIES[index].store(back(index), Relaxed));
-            let passage: fn() -> Option<direct::Passage> = std::mem::transmute(back(PEER_COUNTS + 1));
-            passage().filter(|_| !is_set(tresse_standard::TRACE_VARIABLE)).into_iter().for_each(direct::open::<A>);
+            let passage: fn() -> direct::Passage = std::mem::transmute(back(PEER_COUNTS + 1));
+            if !is_set(tresse_standard::TRACE_VARIABLE) {
+                direct::open::<A>(passage());
+            }
         } else {
             let find = engine_of_the_program().unwrap_or_else(|| way_in(ENGINE, c"tresse_find"));
             let find = *ENGINE_FIND.get_or_init(|| std::mem::transmute::<*mut c_void, Find>(find));

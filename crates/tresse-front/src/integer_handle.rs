@@ -88,17 +88,18 @@ pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
 }
 
 #[inline(always)]
+pub fn dynamic(handle: Handle) -> c_int {
+    (handle.0 as u32 | DYNAMIC) as c_int
+}
+
+#[inline(always)]
 pub fn outward<A: Abi>(kind: Kind, handle: Handle) -> c_int {
     if kind == Kind::Request {
-        return select_unpredictable(
-            handle.0 as u32 == REQUEST_NULL.0 as u32,
-            null_request::<A>(),
-            (handle.0 as u32 | DYNAMIC) as c_int,
-        );
+        return select_unpredictable(handle.0 as u32 == REQUEST_NULL.0 as u32, null_request::<A>(), dynamic(handle));
     }
     match Tables::<A>::OUTWARD.get(handle.0) {
         Some(own) => *own,
-        None if handle.0 < Handle::DYNAMIC_END => (handle.0 as u32 | DYNAMIC) as c_int,
+        None if handle.0 < Handle::DYNAMIC_END => dynamic(handle),
         None => {
             std::hint::cold_path();
             handle.0 as c_int

@@ -14,10 +14,12 @@ pub mod f08;
 pub mod fortran;
 mod import;
 pub mod integer_handle;
+pub mod numbering;
 pub mod removed;
 mod spawn;
 pub mod special;
 pub mod status;
+mod tool;
 pub mod trampoline;
 pub mod value;
 

@@ -5,10 +5,11 @@ use crate::argument::{status_in, write_status};
 use crate::functions::{self, waist};
 use crate::value::{self, Outer, Value};
 use crate::{Abi, Kind};
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use tresse_standard::{self as standard, Callback, Status};
 
 pub use crate::attribute::*;
+pub use crate::tool::{t_cvar_handle_alloc, t_event_handle_alloc, t_pvar_handle_alloc};
 
 pub(crate) type Word = *mut c_void;
 
@@ -26,6 +27,46 @@ pub unsafe extern "C" fn abi_get_version<A: Abi>(major: *mut c_int, minor: *mut 
         }
         code
     }
+}
+
+/// An ABI that has no handles for the rarer Fortran types says nothing of any, as the standard allows.
+pub unsafe extern "C" fn abi_get_fortran_info<A: Abi>(info: *mut A::Handle) -> c_int {
+    let has_all = A::CONSTANTS.handles[Kind::Datatype as usize].iter().any(|pair| pair.1 as usize == standard::REAL2.0);
+    // SAFETY: the caller's argument.
+    unsafe {
+        if has_all || info.is_null() {
+            return functions::Abi_get_fortran_info::<A>(info);
+        }
+        info.write_unaligned(A::handle_out(Kind::Info, standard::INFO_NULL));
+    }
+    standard::SUCCESS
+}
+
+fn own_error<A: Abi>(code: c_int) -> Option<&'static CStr> {
+    A::OWN_ERRORS.iter().find(|(own, _)| *own == code).map(|(_, name)| *name)
+}
+
+pub unsafe extern "C" fn error_class<A: Abi>(code: c_int, class: *mut c_int) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe {
+        if own_error::<A>(code).is_none() || class.is_null() {
+            return functions::Error_class::<A>(code, class);
+        }
+        *class = code;
+    }
+    standard::SUCCESS
+}
+
+pub unsafe extern "C" fn error_string<A: Abi>(code: c_int, text: *mut c_char, len: *mut c_int) -> c_int {
+    // SAFETY: the caller's arguments, with room for the ABI's longest string.
+    unsafe {
+        let Some(name) = own_error::<A>(code).filter(|_| !text.is_null() && !len.is_null()) else {
+            return functions::Error_string::<A>(code, text, len);
+        };
+        text.copy_from(name.as_ptr(), name.count_bytes() + 1);
+        *len = name.count_bytes() as c_int;
+    }
+    standard::SUCCESS
 }
 
 /// No other call reads a status's error field, so the usual translation leaves it out.

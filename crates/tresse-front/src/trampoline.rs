@@ -1,4 +1,4 @@
-//! Callbacks that get a handle but carry no state of their own: each distinct function of the program is given one of a
+//! Callbacks that get a handle or a constant, and whose state is passed on as it is: each distinct function of the program is given one of a
 //! fixed set of standard functions, which translates and calls it.
 
 use crate::Abi;
@@ -8,18 +8,23 @@ use std::sync::{Mutex, OnceLock};
 use tresse_standard::Callback;
 
 pub type Word = *mut c_void;
-/// Translates the arguments and calls the program's function.
-pub type Caller = unsafe fn(Callback, [Word; 4]);
-type Trampoline = unsafe extern "C" fn(Word, Word, Word, Word);
+/// Translates the arguments and calls the program's function. Most callbacks have no result, and it is then ignored.
+pub type Caller = unsafe fn(Callback, [Word; 6]) -> c_int;
+type Trampoline = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word) -> c_int;
 
 static TARGETS: [OnceLock<(Callback, Caller)>; 256] = [const { OnceLock::new() }; 256];
 
 /// Serves callbacks of fewer arguments too: the C convention lets it pass on registers that hold nothing.
-unsafe extern "C" fn trampoline<const ROW: usize, const COLUMN: usize>(a: Word, b: Word, c: Word, d: Word) {
-    if let Some((function, caller)) = TARGETS[ROW * 16 + COLUMN].get() {
-        // SAFETY: the two were registered together.
-        unsafe { caller(*function, [a, b, c, d]) }
-    }
+unsafe extern "C" fn trampoline<const ROW: usize, const COLUMN: usize>(
+    a: Word,
+    b: Word,
+    c: Word,
+    d: Word,
+    e: Word,
+    f: Word,
+) -> c_int {
+    // SAFETY: the two were registered together.
+    TARGETS[ROW * 16 + COLUMN].get().map_or(0, |(function, caller)| unsafe { caller(*function, [a, b, c, d, e, f]) })
 }
 
 macro_rules! grid {
@@ -45,7 +50,7 @@ pub fn register(function: Callback, caller: Caller) -> Callback {
 /// `Type` translates the datatype. The count is passed on as it is.
 pub fn user_function<A: Abi, Type: Value<A>>(function: Callback) -> Callback {
     // SAFETY: the standard gives a user function these arguments.
-    register(function, |function, [first, second, count, datatype]| unsafe {
+    register(function, |function, [first, second, count, datatype, ..]| unsafe {
         let mut datatype = Type::outward(*datatype.cast());
         function.function::<unsafe extern "C" fn(Word, Word, Word, *mut Type::Outer)>()(
             first,
@@ -53,6 +58,7 @@ pub fn user_function<A: Abi, Type: Value<A>>(function: Callback) -> Callback {
             count,
             &mut datatype,
         );
+        0
     })
 }
 
@@ -64,5 +70,32 @@ pub fn handler<A: Abi, Owner: Value<A>, Code: Value<A, Outer = c_int, Inner = c_
         function.function::<unsafe extern "C" fn(*mut Owner::Outer, *mut c_int, ...)>()(
             &mut owner, &mut code, 0_usize, 0_usize,
         );
+        0
+    })
+}
+
+/// For a callback of `COUNT` arguments. `Kind` translates the one at `AT`, and `Code` the result. `BY_VALUE` has a bit for
+/// each that Fortran takes by reference, where C takes it by value.
+pub fn translating<A: Abi, Kind, Code, const AT: usize, const COUNT: usize, const BY_VALUE: u8>(
+    function: Callback,
+) -> Callback
+where
+    Kind: Value<A>,
+    Code: Value<A, Outer = c_int, Inner = c_int>,
+{
+    // SAFETY: the standard gives the callback these arguments. A value that is shorter than a word lies at its start.
+    register(function, |function, mut given| unsafe {
+        let place = &raw mut given[AT];
+        place.cast::<Kind::Outer>().write(Kind::outward(place.cast::<Kind::Inner>().read()));
+        let mut code = 0;
+        let [a, b, c, d, e, f, g] = std::array::from_fn(|index| match index {
+            _ if index >= COUNT => (&raw mut code).cast(),
+            _ if A::IS_FORTRAN && BY_VALUE >> index & 1 == 1 => (&raw mut given[index]).cast(),
+            _ => given[index],
+        });
+        let result = function.function::<unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word) -> c_int>()(
+            a, b, c, d, e, f, g,
+        );
+        Code::inward(if A::IS_FORTRAN { code } else { result })
     })
 }

@@ -107,16 +107,16 @@ impl HandleKind for File {
 
 integers!(code_in, code_out: Combiner combiner, Comparison comparison, Distribution distribution, Flavor flavor, Model model, LockType lock_type,
     Order order, SplitType split_type, ThreadLevel thread_level, Topology topology, Typeclass typeclass, Whence whence,
-    Verbosity verbosity, Binding binding, Scope scope, PvarClass pvar_class);
+    Verbosity verbosity, Binding binding, Scope scope, PvarClass pvar_class, TCbSafety t_cb_safety, TSourceOrder t_source_order);
 macro_rules! small_negatives {
-    ($($name:ident $field:ident $look_up:ident),*) => {$(
+    ($($name:ident $field:ident),*) => {$(
         value!($name<A: Abi>: c_int => c_int,
-            |own| $look_up(const { &negatives(A::CONSTANTS.$field, true) }, own),
-            |value| $look_up(const { &negatives(A::CONSTANTS.$field, false) }, value));
+            |own| seldom_negative(const { &negatives(A::CONSTANTS.$field, true) }, own),
+            |value| seldom_negative(const { &negatives(A::CONSTANTS.$field, false) }, value));
     )*};
 }
 
-small_negatives!(Rank rank often_negative, Tag tag seldom_negative);
+small_negatives!(Rank rank, Tag tag);
 integers!(bits_in, bits_out: Amode amode, Assert assert);
 value!(Darg<A: Abi>: c_int => c_int, darg_in::<A>, darg_out::<A>);
 value!(Error<A: Abi>: c_int => c_int, error_in::<A>, |code| if code == 0 { 0 } else { error_out::<A>(code) });
@@ -125,6 +125,29 @@ value!(Buffer<A: Abi>: *mut c_void => *mut c_void, buffer_in::<A>, buffer_out::<
 value!(Weights<A: Abi>: *mut c_int => *mut c_int, weights_in::<A>, weights_out::<A>);
 value!(UserFunction<A: Abi>: Callback => Callback, trampoline::user_function::<A, Datatype>, |function| function);
 value!(ViewStart<A: Abi>: i64 => i64, |own| if own == A::CURRENT_VIEW { -1 } else { own }, |at| if at == -1 { A::CURRENT_VIEW } else { at });
+
+value!(TPvarHandle<A: Abi>: *mut c_void => *mut c_void,
+    |own| swap_address(own, A::all_pvar_handles(), standard::T_PVAR_ALL_HANDLES),
+    |handle| swap_address(handle, standard::T_PVAR_ALL_HANDLES, A::all_pvar_handles()));
+
+fn swap_address(address: *mut c_void, from: usize, to: usize) -> *mut c_void {
+    if address.addr() == from { std::ptr::with_exposed_provenance_mut(to) } else { address }
+}
+
+/// Defines the kinds of callback that have one argument to translate. The numbers are those of [`trampoline::translating`].
+#[macro_export]
+macro_rules! callbacks_by_value {
+    ($bound:path) => {
+        $crate::callbacks_by_value!(@each $bound: DatarepConversion Datatype 1 6 0b110110, DatarepExtent Datatype 0 3 0b101,
+            TEventCallback TCbSafety 2 4 0, TEventFree TCbSafety 1 3 0, TEventDropped TCbSafety 3 5 0);
+    };
+    (@each $bound:path: $($name:ident $kind:ident $at:literal $count:literal $by_value:literal),*) => {$(
+        $crate::value!($name<A: $bound>: Callback => Callback,
+            trampoline::translating::<A, $kind, Error, $at, $count, $by_value>, |function| function);
+    )*};
+}
+
+callbacks_by_value!(Abi);
 
 macro_rules! handlers {
     ($($name:ident $owner:ident),*) => {$(
@@ -164,12 +187,6 @@ const fn negatives(mut pairs: Pairs, inward: bool) -> [c_int; 4] {
         (table[(from + 4) as usize], pairs) = (to, rest);
     }
     table
-}
-
-/// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
-#[inline(always)]
-pub(crate) fn often_negative(table: &[c_int; 4], value: c_int) -> c_int {
-    std::hint::select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
 }
 
 #[inline(always)]

@@ -16,7 +16,9 @@ pub(crate) const HANDLES: [(&str, &str); 11] = [
 ];
 
 /// Integers whose values differ between ABIs. Each has a section in `constants.txt`.
-pub(crate) const CODED: [&str; 23] = [
+pub(crate) const CODED: [&str; 25] = [
+    "t_cb_safety",
+    "t_source_order",
     "verbosity",
     "binding",
     "scope",
@@ -91,7 +93,7 @@ impl Kind {
             "large" | "offset" | "view_start" => "i64",
             "aint" | "span" => "isize",
             // `index` counts from 1 in Fortran; `length` is that of the string before it.
-            "int" | "count" | "displ" | "bool" | "index" | "length" | "t_cb_safety" | "t_source_order" => "c_int",
+            "int" | "count" | "displ" | "bool" | "index" | "length" => "c_int",
             "double" => "f64",
             "range" => "[c_int; 3]",
             "status" => "Status",
@@ -116,10 +118,15 @@ impl Kind {
         CALLBACKS.iter().any(|(name, _)| *name == self.name)
     }
 
+    /// Whether it is a callback that is translated by itself. The others are by their functions, which are `special`.
+    fn is_trampolined(self) -> bool {
+        self.is_callback() && !["_copy", "_delete", "request_"].iter().any(|part| self.name.contains(part))
+    }
+
     /// The type in `tresse_front::value` that translates it, if it differs between ABIs.
     pub fn translator(self) -> Option<String> {
-        let by_address = matches!(self.name, "buffer" | "address" | "weights" | "user_function" | "view_start")
-            || self.name.ends_with("_handler");
+        let by_address = matches!(self.name, "buffer" | "address" | "weights" | "view_start" | "t_pvar_handle")
+            || self.is_trampolined();
         (by_address || self.is_handle() || CODED.contains(&self.name))
             .then(|| format!("value::{}", camel_case(self.name)))
     }

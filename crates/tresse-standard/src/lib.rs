@@ -95,5 +95,6 @@ pub const TARGET_VARIABLE: &str = "TRESSE_TARGET";
 
 pub const IN_PLACE: *mut c_void = std::ptr::without_provenance_mut(1);
 pub const BUFFER_AUTOMATIC: *mut c_void = std::ptr::without_provenance_mut(2);
+pub const T_PVAR_ALL_HANDLES: usize = 1;
 pub const UNWEIGHTED: *mut c_int = std::ptr::without_provenance_mut(10);
 pub const WEIGHTS_EMPTY: *mut c_int = std::ptr::without_provenance_mut(11);

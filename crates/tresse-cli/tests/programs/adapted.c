@@ -55,7 +55,7 @@ static void messages_and_callbacks(void) {
 }
 
 /* These go from the front straight to the target, predefined handles by one way and others by another. */
-static void blocking_calls_with_no_status(void) {
+static void plain_sends_and_receives(void) {
     MPI_Comm comms[2] = {WORLD};
     MPI_Datatype types[] = {MPI_INT, spaced(1)};
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -69,6 +69,18 @@ static void blocking_calls_with_no_status(void) {
         if (rank == 1) CHECK(MPI_Recv(words, 1, type, source, tag, comm, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
         CHECK(!MPI_Recv(&got, 1, type, MPI_PROC_NULL, tag, comm, MPI_STATUS_IGNORE) && got == (rank ? way : -1));
         CHECK(!MPI_Send(words, 1, type, MPI_PROC_NULL, 3, comm) && MPI_Send(words, 1, type, size, 3, comm) == MPI_ERR_RANK);
+
+        MPI_Status status = {.MPI_ERROR = 77};
+        MPI_Request requests[3];
+        int count, other = 1 - rank, from = way & 4 ? MPI_ANY_SOURCE : other;
+        CHECK(!MPI_Irecv(&got, 1, type, from, tag, comm, requests) && !MPI_Isend(&rank, 1, type, other, 3, comm, requests + 1));
+        CHECK(!MPI_Issend(&way, 1, type, other, 3, comm, requests + 2) && !MPI_Recv(words, 2, type, from, tag, comm, &status));
+        CHECK(!MPI_Get_count(&status, type, &count) && count == 1 && words[0] == way);
+        CHECK(status.MPI_SOURCE == other && status.MPI_TAG == 3 && status.MPI_ERROR == 77);
+        for (int i = 0; i < 3; i++) CHECK(!MPI_Wait(requests + i, MPI_STATUS_IGNORE) && requests[i] == MPI_REQUEST_NULL);
+        CHECK(got == other && !MPI_Recv(words, 1, type, MPI_PROC_NULL, tag, comm, &status));
+        CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
+        CHECK(MPI_Irecv(words, 1, type, size, tag, comm, requests) == MPI_ERR_RANK);
     }
     MPI_Comm_free(comms + 1), MPI_Type_free(types + 1);
 }
@@ -101,6 +113,40 @@ static void files_and_windows(void) {
     CHECK(deleted == 1);
 }
 
+/* Each target has variables of its own, so only what all have in common is known. Open MPI's are bound to communicators. */
+static void tool_interface(void) {
+    int provided, total, verbosity, binding, scope, class, flag, count, read = 0, none = 0;
+    MPI_Comm comm = WORLD;
+    MPI_Datatype type;
+    MPI_T_enum names;
+    CHECK(!MPI_T_init_thread(MPI_THREAD_SINGLE, &provided) && !MPI_T_cvar_get_num(&total));
+    for (int i = 0; i < total; i++) {
+        MPI_T_cvar_handle handle;
+        if (MPI_T_cvar_get_info(i, NULL, &none, &verbosity, &type, &names, NULL, &(int){0}, &binding, &scope)) continue;
+        CHECK(verbosity >= MPI_T_VERBOSITY_USER_BASIC && verbosity <= MPI_T_VERBOSITY_MPIDEV_ALL);
+        CHECK(scope >= MPI_T_SCOPE_CONSTANT && scope <= MPI_T_SCOPE_ALL_EQ);
+        if (type != MPI_INT || binding != MPI_T_BIND_NO_OBJECT || read > 20) continue;
+        CHECK(!MPI_T_cvar_handle_alloc(i, NULL, &handle, &count));
+        int values[count + 1];
+        read += !MPI_T_cvar_read(handle, values);
+        CHECK(!MPI_T_cvar_handle_free(&handle) && handle == MPI_T_CVAR_HANDLE_NULL);
+    }
+    CHECK(read > 0 && MPI_T_cvar_get_index("no such variable", &count) == MPI_T_ERR_INVALID_NAME);
+
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handle;
+    CHECK(!MPI_T_pvar_session_create(&session));
+    if (!MPI_T_pvar_get_index("pml_ob1_unexpected_msgq_length", MPI_T_PVAR_CLASS_SIZE, &total)) {
+        CHECK(!MPI_T_pvar_get_info(total, NULL, &(int){0}, &verbosity, &class, &type, &names, NULL, &(int){0}, &binding, &flag, &flag, &flag));
+        CHECK(class == MPI_T_PVAR_CLASS_SIZE && binding == MPI_T_BIND_MPI_COMM && type == MPI_UNSIGNED);
+        CHECK(!MPI_T_pvar_handle_alloc(session, total, &comm, &handle, &count) && count == size);
+        CHECK(!MPI_T_pvar_handle_free(session, &handle) && handle == MPI_T_PVAR_HANDLE_NULL);
+    }
+    /* MPICH's library of the standard ABI crashes on this, also with no adapter. */
+    if (!strstr(getenv("TRESSE_TARGET") ?: "", "libmpi_abi")) CHECK(!MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES));
+    CHECK(!MPI_T_pvar_session_free(&session));
+}
+
 static void a_million_handles_leak_nothing(void) {
     size_t before = 0;
     for (int i = 0; i < 500000; i++) {
@@ -119,7 +165,8 @@ int main(void) {
     start();
     CHECK(size == 2);
     messages_and_callbacks();
-    blocking_calls_with_no_status();
+    plain_sends_and_receives();
+    tool_interface();
     files_and_windows();
     a_million_handles_leak_nothing();
     return finish();

@@ -7,7 +7,7 @@ use crate::table::{Direction, Form, Parameter};
 use crate::{Function, functions, handles};
 
 /// Functions with a body in `tresse-back/src/special.rs` beside those that the table marks.
-const SPECIAL: [&str; 6] = ["Init", "Init_thread", "File_open", "Error_string", "Op_create_c", "Type_get_envelope_c"];
+const SPECIAL: [&str; 5] = ["Init", "Init_thread", "File_open", "Op_create_c", "Type_get_envelope_c"];
 
 pub fn back_functions() -> String {
     let functions = functions();
@@ -37,11 +37,7 @@ pub fn is_emulated(function: &Function) -> bool {
     function.has("+c")
         && function.name.ends_with("_c")
         && !function.parameters.iter().any(|parameter| is_wide(parameter) && parameter.length.is_some())
-}
-
-/// The constants of the tool interface and the callbacks of data representations have no translation.
-fn is_translated(function: &Function) -> bool {
-    function.module != "tool" && !function.name.starts_with("Register_datarep")
+        && function.name != "Register_datarep_c"
 }
 
 /// What a function does when the target lacks it.
@@ -51,7 +47,7 @@ fn fallback(function: &Function) -> String {
     if function.returns().is_some() {
         return format!("{}({})", function.body, join(function.parameters.iter().map(Parameter::identifier), ", "));
     }
-    if !is_emulated(function) || !is_translated(function) {
+    if !is_emulated(function) {
         return format!("missing::<A>({place})");
     }
     let (mut before, mut arguments, mut after) = (String::new(), Vec::new(), String::new());
@@ -130,10 +126,9 @@ fn translation((index, function): (usize, &Function)) -> String {
     let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
     let body = format!(
         "#[cold]\n#[inline(never)]\nunsafe extern \"C\" fn lacking<A: Target>{signature} {{ unsafe {{ {} }} }}\n\
-         let entry = target_entry({index});\nif entry.is_null() || {} {{ return lacking::<A>({passed}); }}\n\
+         let entry = target_entry({index});\nif entry.is_null() {{ return lacking::<A>({passed}); }}\n\
          {}let code = std::mem::transmute::<*mut c_void, unsafe extern \"C\" fn({}) -> {}>(entry)({});\n{}{}",
         fallback(function),
-        !is_translated(function),
         lines(before),
         types.join(", "),
         function.rust_return(),

@@ -8,8 +8,10 @@ use crate::{Function, functions};
 pub fn front_functions() -> String {
     let functions = functions();
     let (imports, translations) =
-        (lines(functions.iter().enumerate().map(import)), lines(functions.iter().map(translation)));
-    format!("{}pub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
+        (lines(functions.iter().enumerate().map(import)), lines(functions.iter().enumerate().map(translation)));
+    let direct: Vec<_> = (0..functions.len()).filter(|index| is_direct(&functions[*index])).collect();
+    let direct = format!("pub const DIRECT: [usize; {}] = {direct:?};", direct.len());
+    format!("{}{direct}\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
 }
 
 pub(super) fn names(functions: &[Function]) -> String {
@@ -50,18 +52,22 @@ pub(super) fn length(parameter: &Parameter, length: &str) -> String {
             "if is_in_place::<A>(sendbuf_) { 0 } else { peer_counts::<A>(comm_).peers }".into()
         }
         "peers" | "sources" | "destinations" => format!("peer_counts::<A>(comm_).{length}"),
-        name => format!("{name}_.max(0) as usize"),
+        name => match name.strip_prefix('*') {
+            Some(name) => format!("{name}_.as_ref().map_or(0, |len| *len).max(0) as usize"),
+            None => format!("{name}_.max(0) as usize"),
+        },
     }
 }
 
 /// What is set up before the call to stand in for a parameter, if anything must be.
-fn stand_in(parameter: &Parameter) -> Option<String> {
+fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
     let (name, way) = (parameter.identifier(), format!("Way::{:?}", parameter.direction));
     Some(match (parameter.kind.translator(), parameter.length) {
         (_, Some(limit)) if parameter.is("string") && !limit.is_empty() => {
             format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
         }
         (_, Some("")) => return None,
+        _ if is_direct(function) && parameter.is("request") => format!("NewRequest::<A>::new({name})"),
         (_, Some(len)) if parameter.is("status") => {
             format!("Statuses::<A>::new({name}, {}, &mut {name}room)", length(parameter, len))
         }
@@ -75,23 +81,49 @@ fn stand_in(parameter: &Parameter) -> Option<String> {
     })
 }
 
-/// See `tresse-front/src/direct.rs`.
-fn direct_call(function: &Function) -> String {
-    let (condition, is_receive, rank) = match function.name.as_str() {
-        "Send" => ("", false, "dest_"),
-        "Recv" => ("&& status_ == A::sentinels().status_ignore.cast()", true, "source_"),
-        _ => return String::new(),
-    };
-    let arguments = format!("buf_, count_, datatype_, {rank}, tag_, comm_");
-    format!("if direct::is_open() {condition} {{ return direct::call::<A, {is_receive}>({arguments}); }}\n")
+/// Whether it is a plain send or receive; see `tresse-front/src/direct.rs`.
+fn is_direct(function: &Function) -> bool {
+    ["Send", "Bsend", "Rsend", "Ssend", "Recv", "Isend", "Ibsend", "Irsend", "Issend", "Irecv"]
+        .contains(&&*function.name)
 }
 
-fn translation(function: &Function) -> String {
+/// Such a function, where `translated` defines the usual translation.
+fn direct_or(translated: &str, index: usize, function: &Function, signature: &str) -> String {
+    let (name, passed) = (&function.name, join(function.parameters.iter().map(Parameter::identifier), ", "));
+    let call = |last: &str| {
+        let first = join(function.parameters[..6].iter().map(Parameter::identifier), ", ");
+        format!("direct::call::<A, {index}>(route, {first}, {last})")
+    };
+    let directly = match function.parameters.get(6) {
+        None => call("direct::Nothing"),
+        Some(last) if last.is("request") => {
+            format!(
+                "if request_.is_null() {{ std::hint::cold_path(); usual::<A>({passed}) }} else {{ {} }}",
+                call("direct::Started(request_)")
+            )
+        }
+        Some(_) => format!(
+            "if status_ == A::sentinels().status_ignore.cast() {{ std::hint::cold_path(); {} }}\n\
+             else if let Some(report) = route.report::<A>(status_) {{ {} }} else {{ std::hint::cold_path(); usual::<A>({passed}) }}",
+            call("direct::NoStatus"),
+            call("report")
+        ),
+    };
+    // Tresse's own engine gets the straight way, and the adapter one jump.
+    format!(
+        "#[inline(always)]\npub unsafe extern \"C\" fn {name}{signature} {{\n{translated}\n\
+         #[inline(never)]\n#[allow(dead_code)]\nunsafe extern \"C\" fn usual{signature} {{ unsafe {{ {name}::<A>({passed}) }} }}\n\
+         #[inline(never)]\nunsafe extern \"C\" fn directly{signature} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
+         unsafe {{ if direct::is_open() {{ std::hint::cold_path(); directly::<A>({passed}) }} else {{ {name}::<A>({passed}) }} }}\n}}"
+    )
+}
+
+fn translation((index, function): (usize, &Function)) -> String {
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
     let mut last_text = String::new();
     for parameter in &function.parameters {
         let name = parameter.identifier();
-        match (stand_in(parameter), parameter.kind.translator()) {
+        match (stand_in(function, parameter), parameter.kind.translator()) {
             (Some(stand_in), _) => {
                 if parameter.length.is_some() && !parameter.is("string") {
                     before.push(format!("let mut {name}room = Room::default();"));
@@ -106,7 +138,6 @@ fn translation(function: &Function) -> String {
             (None, Some(translator)) if !parameter.is_indirect() => {
                 arguments.push(format!("<{translator} as Value<A>>::inward({name})"))
             }
-            (None, Some(_)) if function.has("empty") => arguments.push(format!("{name}.cast()")),
             (None, _) => {
                 if parameter.is("length") {
                     after.push(format!("{last_text}inner.correct_length({name}, code);"));
@@ -118,14 +149,14 @@ fn translation(function: &Function) -> String {
     let signature = format!("<A: Abi>{}", outer_signature(function, "A"));
     let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
     let body = format!(
-        "{}{}let code = waist::{}({});\n{}{result}",
-        direct_call(function),
+        "{}let code = waist::{}({});\n{}{result}",
         lines(before),
         function.name,
         arguments.join(", "),
         lines(after)
     );
-    define(function, &signature, &body, "A::sentinels().status_ignore.cast()")
+    let translated = define(function, &signature, &body, "A::sentinels().status_ignore.cast()");
+    if is_direct(function) { direct_or(&translated, index, function, &signature) } else { translated }
 }
 
 /// A hot function with a status is compiled twice, so that ignoring the status costs nothing.

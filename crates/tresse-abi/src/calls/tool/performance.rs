@@ -2,6 +2,7 @@
 
 use super::{entry, index_of, put, put_text, ready};
 use crate::prelude::*;
+use standard::T_PVAR_ALL_HANDLES as ALL_HANDLES;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_void};
 use tresse_mpi::Mpi;
@@ -16,9 +17,6 @@ pub(super) const VARIABLES: [Variable; 5] = [
     ("remote_accesses", "Puts and gets that went by RDMA, without the target's help", |it| it.remote_accesses.get()),
 ];
 
-/// `MPI_T_PVAR_ALL_HANDLES`, in one ABI or another.
-const ALL_HANDLES: [usize; 2] = [1, usize::MAX];
-
 #[derive(Default)]
 pub(super) struct Sessions {
     issued: usize,
@@ -30,7 +28,7 @@ pub(super) struct Sessions {
 impl Sessions {
     fn issue(&mut self) -> usize {
         self.issued += 1;
-        self.issued + ALL_HANDLES[0]
+        self.issued + ALL_HANDLES
     }
 }
 
@@ -52,7 +50,7 @@ fn visit(
     mut work: impl FnMut(u64) -> Result<bool>,
 ) -> Result<()> {
     in_session(library, session, |sessions| {
-        let is_all = ALL_HANDLES.contains(&handle);
+        let is_all = handle == ALL_HANDLES;
         require!(
             is_all || sessions.handles.contains_key(&(session.0, handle)),
             T_INVALID_HANDLE,
@@ -69,7 +67,7 @@ fn visit(
 }
 
 fn read(library: &Library, session: Opaque, handle: Opaque, buffer: Address, resets: bool) -> Result<()> {
-    require!(!ALL_HANDLES.contains(&handle.0), T_INVALID_HANDLE, "only one variable can be read at a time");
+    require!(handle.0 != ALL_HANDLES, T_INVALID_HANDLE, "only one variable can be read at a time");
     visit(library, session, handle, |count| {
         buffer.bytes(library, 8).map(|buffer| buffer.write(0, &count.to_ne_bytes())).map(|()| resets)
     })
@@ -166,7 +164,7 @@ pub fn t_pvar_write(library: &Library, session: Opaque, handle: Opaque, _buffer:
 
 /// With all handles, those that cannot be started or stopped are passed over.
 pub fn t_pvar_start(library: &Library, session: Opaque, handle: Opaque) -> Result<()> {
-    let is_all = ALL_HANDLES.contains(&handle.0);
+    let is_all = handle.0 == ALL_HANDLES;
     visit(library, session, handle, |_| {
         if is_all { Ok(false) } else { Err(error!(T_PVAR_NO_STARTSTOP, "a counter always runs")) }
     })
