@@ -141,7 +141,7 @@ pub fn win_allocate_shared(
 pub fn win_shared_query(_: &Library, win: Win, rank: i32) -> Result<(usize, usize, Opaque)> {
     require!(win.window.flavor != Flavor::Dynamic, RMA_FLAVOR, "a dynamic window has no memory to share");
     let mut parts = (0..win.window.comm().size() as u32).map(|rank| win.window.part(rank));
-    let first = || parts.find(|part| part.len > 0 && part.address.is_some()).unwrap_or(win.window.part(0));
+    let first = || parts.find(|part| part.len > 0).unwrap_or(win.window.part(0));
     let part = win.target(rank)?.map_or_else(first, |rank| win.window.part(rank));
     let address = part.address.filter(|_| part.len > 0);
     Ok((address.map_or(0, |_| part.len), part.unit, Opaque(address.unwrap_or(0))))

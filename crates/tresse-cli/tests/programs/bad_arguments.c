@@ -27,6 +27,11 @@ int main(void) {
     MPI_Comm_create_errhandler(note, &handler);
     MPI_Comm_set_errhandler(WORLD, handler);
 
+    #ifdef OPEN_MPI
+    /* Open MPI 5's MPI_ERR_REVOKED. */
+    handled = 77;
+    CHECK(says(77, 77, "REVOKED", "MPI_ERR"));
+#endif
     REFUSED(MPI_ERR_RANK, "dest is 2", MPI_Send, data, 1, MPI_INT, 2, 0, WORLD);
     REFUSED(MPI_ERR_RANK, "source is -7", MPI_Recv, data, 1, MPI_INT, -7, 0, WORLD, statuses);
     REFUSED(MPI_ERR_COUNT, "-5", MPI_Send, data, -5, MPI_INT, 0, 0, WORLD);

@@ -129,6 +129,13 @@ static void shared_memory(void) {
     MPI_Win_fence(0, win);
     for (int i = 0; i < count; i++) CHECK(first[i] == i + 1);
     MPI_Win_free(&win);
+
+    /* The null process stands for the first rank that has memory, whether or not that can be reached. */
+    int words[2];
+    MPI_Win_create(words, rank == 0 ? sizeof *words : sizeof words, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &first);
+    CHECK(bytes == 0 || bytes == sizeof *words);
+    MPI_Win_free(&win);
 }
 
 int main(int argc, char **argv) {
