@@ -20,7 +20,7 @@ const ELEMENTS: &[(Primitive, &[Handle])] = &[
     (Long, &[LONG]),
     (UnsignedLong, &[UNSIGNED_LONG]),
     (WideCharacter, &[WCHAR]),
-    (Float(2), &[REAL2]),
+    (Float(2), &[REAL2, MPIX_C_FLOAT16]),
     (Float(4), &[FLOAT, REAL, REAL4]),
     (Float(8), &[DOUBLE, DOUBLE_PRECISION, REAL8]),
     (Float(16), &[REAL16]),

@@ -206,7 +206,8 @@ get_attr!(comm_get_attr => Comm_get_attr, type_get_attr => Type_get_attr, win_ge
 pub use {comm_create_keyval as keyval_create, comm_get_attr as attr_get};
 
 pub use functions::{
-    Abi_get_fortran_info as abi_get_fortran_info, Error_class as error_class, Status_get_error as status_get_error,
+    Abi_get_fortran_info as abi_get_fortran_info, Error_class as error_class, Get_address as get_address,
+    Status_get_error as status_get_error,
 };
 
 fn has_large_contents() -> bool {

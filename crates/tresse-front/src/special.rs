@@ -29,6 +29,18 @@ pub unsafe extern "C" fn abi_get_version<A: Abi>(major: *mut c_int, minor: *mut 
     }
 }
 
+/// In C a sentinel's address is its value in this ABI. Fortran's are variables that stand for such values.
+pub unsafe extern "C" fn get_address<A: Abi>(location: Word, address: *mut isize) -> c_int {
+    // SAFETY: the caller's arguments; on success the second was valid.
+    unsafe {
+        let code = functions::Get_address::<A>(location, address);
+        if code == 0 && !A::IS_FORTRAN {
+            address.write_unaligned(location.addr() as isize);
+        }
+        code
+    }
+}
+
 /// An ABI that has no handles for the rarer Fortran types says nothing of any, as the standard allows.
 pub unsafe extern "C" fn abi_get_fortran_info<A: Abi>(info: *mut A::Handle) -> c_int {
     let has_all = A::CONSTANTS.handles[Kind::Datatype as usize].iter().any(|pair| pair.1 as usize == standard::REAL2.0);

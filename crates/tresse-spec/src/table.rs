@@ -61,6 +61,21 @@ pub struct Predefined {
     pub open_mpi: Option<(&'static str, i64)>,
 }
 
+impl Predefined {
+    fn is_extension(&self) -> bool {
+        self.name.starts_with("MPIX_")
+    }
+
+    pub fn full_name(&self) -> String {
+        if self.is_extension() { self.name.into() } else { format!("MPI_{}", self.name) }
+    }
+}
+
+/// Those that headers and modules declare.
+pub(crate) fn declared_handles() -> impl Iterator<Item = Predefined> {
+    handles().into_iter().filter(|handle| !handle.is_extension())
+}
+
 pub fn handles() -> Vec<Predefined> {
     let parse = |(kind, line): (&'static str, &'static str)| {
         let words: Vec<_> = line.split_whitespace().collect();

@@ -1,5 +1,8 @@
 /* Communicators, groups, topologies, attributes, info objects and datatypes. */
 #include "check.h"
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 
 static int sum_of_ranks(MPI_Comm comm) {
     int sum;
@@ -113,15 +116,25 @@ static void datatypes(void) {
     MPI_Type_get_contents(part, 8, 0, 1, contents, NULL, &old);
     CHECK(position == 24 && packed[0] == 7 && packed[3] == 12 && extent == 80 && contents[7] == MPI_ORDER_C && old == MPI_INT);
 
-    #ifdef MPI_ABI_VERSION
+#ifdef MPI_ABI_VERSION
     if (is_on_tresse()) {
         MPI_Type_match_size(MPI_TYPECLASS_REAL, 2, &old), MPI_Type_match_size(MPI_TYPECLASS_COMPLEX, 4, &part);
         CHECK(old == MPI_REAL2 && part == MPI_COMPLEX4);
     }
 #endif
+#ifdef MPIX_C_FLOAT16
+    if (is_on_tresse() && MPIX_C_FLOAT16 != MPI_DATATYPE_NULL) {
+        const unsigned short one = 0x3c00, three = 0x4200;
+        unsigned short sum = 0x4000;
+        MPI_Reduce_local(&one, &sum, 1, MPIX_C_FLOAT16, MPI_SUM);
+        CHECK(sum == three);
+    }
+#endif
 
     struct { double value; char letter; } record = {rank + 0.5, 'a' + rank};
     MPI_Aint places[2];
+    MPI_Get_address(MPI_IN_PLACE, &places[0]);
+    CHECK(places[0] == (MPI_Aint)MPI_IN_PLACE);
     MPI_Get_address(&record.value, &places[0]);
     MPI_Get_address(&record.letter, &places[1]);
     MPI_Type_create_struct(2, (int[]){1, 1}, places, (MPI_Datatype[]){MPI_DOUBLE, MPI_CHAR}, &part);

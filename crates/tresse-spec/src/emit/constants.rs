@@ -16,7 +16,7 @@ pub fn standard_constants() -> String {
     let errors = constants.iter().filter(|constant| constant.kind == "error");
     let errors = join(errors.map(|error| format!("({}, \"MPI_{}\")", error.standard(), error.name)), ", ");
     let names =
-        join(handles.iter().map(|handle| format!("(Handle({}), \"MPI_{}\")", handle.standard, handle.name)), ", ");
+        join(handles.iter().map(|handle| format!("(Handle({}), {:?})", handle.standard, handle.full_name())), ", ");
     let tables = [
         format!("pub const ERROR_NAMES: &[(i32, &str)] = &[{errors}];"),
         format!("pub const HANDLE_NAMES: &[(Handle, &str)] = &[{names}];"),

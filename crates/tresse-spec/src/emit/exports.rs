@@ -24,7 +24,7 @@ const SIZED_KINDS: [(&str, &str, u8); 12] = [
 
 /// What MPI 3.0 removed, and what serves each in C and in Fortran.
 const REMOVED: [(&str, &str, &str); 10] = [
-    ("Address", "functions::Get_address::<This>", "removed::narrow_address::<This>"),
+    ("Address", "special::get_address::<This>", "removed::narrow_address::<This>"),
     ("Errhandler_create", "functions::Comm_create_errhandler::<This>", "bindings::Comm_create_errhandler::<This>"),
     ("Errhandler_get", "functions::Comm_get_errhandler::<This>", "bindings::Comm_get_errhandler::<This>"),
     ("Errhandler_set", "functions::Comm_set_errhandler::<This>", "bindings::Comm_set_errhandler::<This>"),

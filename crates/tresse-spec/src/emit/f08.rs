@@ -5,7 +5,8 @@ use super::headers::{SIZED_TYPES, declaration, integer_constants, size_interface
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
 use crate::table::Parameter;
-use crate::{Abi, Function, functions, handles};
+use crate::table::declared_handles;
+use crate::{Abi, Function, functions};
 
 fn bound_functions() -> Vec<Function> {
     functions().into_iter().filter(|function| function.module != "tool").collect()
@@ -120,7 +121,7 @@ pub(super) fn exports(abi: Abi) -> String {
         ));
     }
     // The peers' modules have a variable for each predefined handle.
-    for handle in handles() {
+    for handle in declared_handles() {
         let (value, prefixes): (_, &[&str]) = match abi {
             Abi::Standard => break,
             Abi::Mpich => (Some(handle.mpich), &["__mpi_f08_compile_constants_MOD_mpi"]),
@@ -204,7 +205,7 @@ pub fn f08_module() -> String {
         };
         format!("type, bind(C) :: {name}\ninteger(C_INT) :: MPI_VAL\nend type\n{}", lines([("==", "eq"), ("/=", "ne")].map(operator)))
     });
-    let predefined = handles().into_iter().flat_map(|handle| {
+    let predefined = declared_handles().flat_map(|handle| {
         let alias = ALIASES.iter().find(|(_, name)| *name == handle.name).map(|(alias, _)| *alias);
         let kind = camel_case(handle.kind);
         [handle.name]

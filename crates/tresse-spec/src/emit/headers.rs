@@ -3,13 +3,13 @@
 use super::fortran::{has_error_argument, is_passed};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
+use crate::table::declared_handles;
 use crate::table::{Direction, Parameter};
-use crate::{Function, constants, functions, handles};
+use crate::{Function, constants, functions};
 
 pub fn c_header() -> String {
     let types = HANDLES.map(|(kind, _)| format!("typedef struct MPI_ABI_{0} *MPI_{0};", camel_case(kind)));
-    let predefined = handles()
-        .into_iter()
+    let predefined = declared_handles()
         .map(|handle| format!("#define MPI_{} ((MPI_{}){:#x})", handle.name, camel_case(handle.kind), handle.standard));
     let integers =
         constants().into_iter().map(|constant| format!("#define MPI_{} ({})", constant.name, constant.standard()));
@@ -65,7 +65,7 @@ pub(super) fn integer_constants() -> String {
 
 /// Declarations that are valid in fixed and in free form.
 fn fortran_constants() -> String {
-    let handles = handles().into_iter().map(|handle| parameter(handle.name, handle.standard));
+    let handles = declared_handles().map(|handle| parameter(handle.name, handle.standard));
     let aliases = super::f08::ALIASES.map(|(alias, name)| parameter(alias, format!("MPI_{name}")));
     let statuses = "integer MPI_STATUS_IGNORE(8), MPI_STATUSES_IGNORE(8, 1)";
     integer_constants()
