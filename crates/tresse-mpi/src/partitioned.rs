@@ -19,6 +19,7 @@ pub struct Partitioned {
     is_ready: RefCell<Vec<bool>>,
     unready: Cell<usize>,
     running: Cell<Option<OperationId>>,
+    moved: Cell<usize>,
 }
 
 impl Partitioned {
@@ -36,7 +37,7 @@ impl Partitioned {
         let count = made.entry((rank, tag, is_send)).or_default();
         let source =
             sender + std::mem::replace(count, (*count + 1) % (i32::MAX as u32 / senders as u32)) * senders as u32;
-        let (is_ready, (unready, running)) = (RefCell::new(vec![true; partitions]), Default::default());
+        let (is_ready, (unready, running, moved)) = (RefCell::new(vec![true; partitions]), Default::default());
         Rc::new(Self {
             comm: comm.clone(),
             selector: Selector { source, tag },
@@ -46,6 +47,7 @@ impl Partitioned {
             is_ready,
             unready,
             running,
+            moved,
         })
     }
 
@@ -53,8 +55,9 @@ impl Partitioned {
         self.is_ready.borrow().len()
     }
 
+    /// The bytes of the latest message, which may be fewer than the buffer has.
     pub fn bytes(&self) -> usize {
-        self.buffer.len()
+        self.moved.get()
     }
 
     pub fn start(self: &Rc<Self>) -> Result<Task> {
@@ -66,9 +69,11 @@ impl Partitioned {
         self.go_if_ready()?;
         Ok(mpi.spawn(task::until(move || match this.running.get() {
             _ if this.unready.get() > 0 => None,
-            Some(operation) => {
-                mpi.take_outcome(operation).inspect(|_| this.running.set(None)).map(|it| crate::Mpi::check_fit(&it))
-            }
+            Some(operation) => mpi.take_outcome(operation).map(|outcome| {
+                this.running.set(None);
+                this.moved.set(outcome.len.min(outcome.room));
+                crate::Mpi::check_fit(&outcome)
+            }),
             None => Some(Ok(())),
         })))
     }

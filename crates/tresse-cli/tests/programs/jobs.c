@@ -36,16 +36,17 @@ static void family(MPI_Comm others, int is_child) {
 }
 
 static void partitions(void) {
-    int out[4] = {0}, in[4];
+    int out[4] = {0}, in[6], count;
     MPI_Request requests[2];
     MPI_Status statuses[2];
     MPI_Psend_init(out, 4, 1, MPI_INT, (rank + 1) % size, 5, WORLD, MPI_INFO_NULL, requests);
-    MPI_Precv_init(in, 2, 2, MPI_INT, (rank + size - 1) % size, 5, WORLD, MPI_INFO_NULL, requests + 1);
+    MPI_Precv_init(in, 2, 3, MPI_INT, (rank + size - 1) % size, 5, WORLD, MPI_INFO_NULL, requests + 1);
     for (int turn = 0; turn < 2; turn++) {
         MPI_Startall(2, requests);
         for (int i = 3; i >= 0; i--) out[i] = turn + i, MPI_Pready(i, requests[0]);
         MPI_Waitall(2, requests, statuses);
-        CHECK(!memcmp(in, out, sizeof in) && statuses[1].MPI_TAG == 5);
+        MPI_Get_count(statuses + 1, MPI_INT, &count);
+        CHECK(!memcmp(in, out, sizeof out) && statuses[1].MPI_TAG == 5 && count == 4);
     }
     MPI_Request_free(requests), MPI_Request_free(requests + 1);
 }
