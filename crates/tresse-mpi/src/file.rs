@@ -217,11 +217,11 @@ impl File {
         self.require_random_access().map(|()| self.pointer.set(position))
     }
 
-    /// Runs `work` while no other rank holds the file's lock.
-    fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `work` under the file's lock.
+    fn locked<T>(&self, kind: LockKind, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // Threads of one rank take turns too.
         self.comm.mpi.wait_until(|| self.window.require_passive(Some(0)).err());
-        self.window.lock(0, LockKind::Exclusive)?;
+        self.window.lock(0, kind)?;
         let result = work();
         self.window.unlock(0).and(result)
     }
@@ -229,7 +229,8 @@ impl File {
     fn update_shared_pointer(&self, update: Update, value: i64) -> Result<i64> {
         let (operand, result) = (Buffer::from_bytes(&value.to_ne_bytes())?, Buffer::scratch(size_of::<i64>())?);
         let access = Access { rank: 0, displacement: 0, count: 1, datatype: &self.counter };
-        self.exclusively(|| self.window.update(update, &operand, Some(&result), access, false))?;
+        // The update is atomic by itself, and so costs one round trip.
+        self.locked(LockKind::Unchecked, || self.window.update(update, &operand, Some(&result), access, false))?;
         let mut bytes = [0; size_of::<i64>()];
         result.read(0, &mut bytes);
         Ok(i64::from_ne_bytes(bytes))

@@ -1,7 +1,7 @@
 //! Reading and writing through a view.
 
 use super::{File, View};
-use crate::{Result, require};
+use crate::{LockKind, Result, require};
 use std::os::fd::IntoRawFd;
 use std::{fs, io, os::unix::fs::FileExt, rc::Rc};
 use tresse_layout::{Buffer, Datatype};
@@ -149,7 +149,7 @@ impl File {
             .filter(|from| view.can_hold(*from, len));
         let from = from.ok_or_else(|| crate::error!(ARG, "the offset is {start}, which no file can have"))?;
         let moved = match self.is_atomic.get() {
-            true => self.exclusively(|| self.move_alone(&view, from, &stream, writes))?,
+            true => self.locked(LockKind::Exclusive, || self.move_alone(&view, from, &stream, writes))?,
             false if is_collective && self.comm.size() > 1 => self.move_together(&view, from, &stream, writes)?,
             false => self.move_alone(&view, from, &stream, writes)?,
         };
