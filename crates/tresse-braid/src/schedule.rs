@@ -20,6 +20,8 @@ const BURST_DELAY: Seconds = 150e-6;
 const HEADROOM: usize = 32 << 10;
 /// Bulk data counts as flowing both ways for this long after a chunk has come.
 const TWO_WAY_MEMORY: Seconds = 0.004;
+/// A gateway may wait a time slice for its core. Neither end sees that in its own polls.
+const GATEWAY_LAG: Seconds = 0.004;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
 
@@ -176,7 +178,8 @@ impl Strand {
 
     pub fn window_of(&self, path: &Path) -> usize {
         let is_two_way = path.last_heard < self.intake.last_chunk_at + TWO_WAY_MEMORY;
-        let usual = path.gauge.window(self.lag.get() + self.peer_lag);
+        let gateway_lag = if self.routes.ways[path.route].route.is_detour { GATEWAY_LAG } else { 0.0 };
+        let usual = path.gauge.window(self.lag.get() + self.peer_lag + gateway_lag);
         if !is_two_way {
             return usual;
         }
