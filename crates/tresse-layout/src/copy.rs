@@ -1,6 +1,11 @@
 //! The innermost copy loops between scattered memory and a packed stream.
 
+use crate::processor::{Processor, prefetch_for_reading, prefetch_for_writing};
 use crate::shape::Visitor;
+
+/// How far ahead the loops over short blocks ask for lines. The processor's own guesses stop at the end of each page.
+const BLOCKS_AHEAD: isize = 64;
+const STREAM_BYTES_AHEAD: usize = 512;
 
 /// Moves bytes between `memory` and the next bytes of `stream`: into the stream if `PACK`, else out of it.
 pub(crate) struct Mover<const PACK: bool> {
@@ -17,14 +22,23 @@ impl<const PACK: bool> Mover<PACK> {
 
     #[inline(always)]
     fn fixed<const LEN: usize>(&mut self, mut offset: isize, stride: isize, count: usize) {
-        let mut step = |this: &mut Self| {
-            this.run(offset, LEN);
-            offset = offset.wrapping_add(stride);
-        };
+        let looks_ahead = !PACK && count >= 4 * BLOCKS_AHEAD as usize && stride.unsigned_abs() <= 16;
         for _ in 0..count / 8 {
-            (0..8).for_each(|_| step(self));
+            if looks_ahead {
+                for block in [BLOCKS_AHEAD, BLOCKS_AHEAD + 4] {
+                    prefetch_for_writing(self.memory.addr().wrapping_add_signed(offset.wrapping_add(block * stride)));
+                }
+                prefetch_for_reading(self.stream.addr() + STREAM_BYTES_AHEAD);
+            }
+            for _ in 0..8 {
+                self.run(offset, LEN);
+                offset = offset.wrapping_add(stride);
+            }
         }
-        (0..count % 8).for_each(|_| step(self));
+        for _ in 0..count % 8 {
+            self.run(offset, LEN);
+            offset = offset.wrapping_add(stride);
+        }
     }
 }
 
@@ -61,6 +75,12 @@ impl<const PACK: bool> Visitor for Mover<PACK> {
 }
 
 const SHORT: usize = 64;
+
+/// Whether a copy of this length overwrites its target's lines without fetching them, so that a prefetch would only hinder it.
+#[inline(always)]
+pub fn is_copied_unfetched(len: usize) -> bool {
+    (4 << 10..=8 << 10).contains(&len) && Processor::here() == Processor::LateZen
+}
 
 /// `copy_from_slice`, for lengths that are mostly short.
 #[inline(always)]
@@ -109,16 +129,21 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
+    use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, prefetch_for_reading, prefetch_for_writing};
     use std::arch::x86_64::*;
 
-    /// For a frame's worth of bytes that another core has or will read, a plain loop beats the C library's copy.
+    /// For a frame's worth of bytes that another core has or will read, a plain loop beats the C library's copy, or on
+    /// some processors the string copy does.
     #[inline]
     pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        let suits_loop =
-            (1 << 10..=8 << 10).contains(&len) && len.is_multiple_of(64) && from.addr().abs_diff(to.addr()) >= len;
-        // SAFETY: the caller vouches for both ranges, and the loop runs only with AVX2 and where they do not overlap.
+        let are_apart = from.addr().abs_diff(to.addr()) >= len;
+        let suits_loop = (1 << 10..=8 << 10).contains(&len) && len.is_multiple_of(64);
+        // SAFETY: the caller vouches for both ranges. Only the last way lets them overlap, and the loop has its AVX2.
         unsafe {
-            if suits_loop && is_x86_feature_detected!("avx2") {
+            if are_apart && is_copied_unfetched(len) {
+                std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
+                    options(nostack, preserves_flags));
+            } else if are_apart && suits_loop && is_x86_feature_detected!("avx2") {
                 copy_lines(from, to, len)
             } else {
                 std::ptr::copy(from, to, len)
@@ -166,7 +191,14 @@ mod vector {
     unsafe fn pack_every_other<const LEN: usize>(memory: *const u8, stream: *mut u8, count: usize) -> usize {
         // The last block is left out, so that no load passes the end of the data.
         let vectors = (count - 1) * LEN / 32;
+        // AMD's processors do better left alone.
+        let looks_ahead = count >= 256 && Processor::here() == Processor::Other;
         for index in 0..vectors {
+            if looks_ahead {
+                prefetch_for_reading(memory.addr() + index * 64 + 4 * STREAM_BYTES_AHEAD);
+                // Beyond its end, the stream may be another core's.
+                prefetch_for_writing(stream.addr() + (index * 32 + STREAM_BYTES_AHEAD).min((vectors - 1) * 32));
+            }
             // SAFETY: a gap is shorter than a page and lies between two blocks, so it is mapped.
             unsafe {
                 let low = _mm256_loadu_ps(memory.add(index * 64).cast());
@@ -238,6 +270,46 @@ mod vector {
             (8, 24) => pack!(vld3q_u64, vst1q_u64),
             (8, 32) => pack!(vld4q_u64, vst1q_u64),
             _ => 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn numbered(len: usize) -> Vec<u8> {
+        (0..len).map(|at| (at % 251) as u8).collect()
+    }
+
+    #[test]
+    fn every_way_of_copying_acts_like_memmove() {
+        for len in (0..70).chain([1023, 1024, 4095, 4096, 4097, 8192, 8193]) {
+            for (from, to) in [(0, 9000), (9003, 1), (0, 5), (5, 0), (0, len), (len, 1)] {
+                let (mut bytes, mut expected) = (numbered(18_000), numbered(18_000));
+                expected.copy_within(from..from + len, to);
+                let start = bytes.as_mut_ptr();
+                // SAFETY: both ranges are within the vector.
+                unsafe { copy(start.add(from), start.add(to), len) };
+                assert!(bytes == expected, "{len} bytes from {from} to {to}");
+            }
+        }
+    }
+
+    #[test]
+    fn long_runs_of_short_blocks_move_whole_and_spare_their_gaps() {
+        for (len, stride, count) in [(4, 8, 1001), (8, 16, 1001), (8, 24, 257), (4, 12, 300), (8, 32, 64), (1, 2, 999)]
+        {
+            let (mut memory, mut stream) = (numbered(stride * count), vec![0; len * count]);
+            let mut unpacked = vec![0xff; memory.len()];
+            // SAFETY: each vector holds its blocks.
+            unsafe {
+                Mover::<true>::new(memory.as_mut_ptr(), stream.as_mut_ptr()).strided(0, len, stride as isize, count);
+                Mover::<false>::new(unpacked.as_mut_ptr(), stream.as_mut_ptr()).strided(0, len, stride as isize, count);
+            }
+            assert!(stream.iter().eq(memory.chunks(stride).flat_map(|block| &block[..len])));
+            memory.chunks_mut(stride).for_each(|block| block[len..].fill(0xff));
+            assert!(unpacked == memory, "blocks of {len} every {stride}");
         }
     }
 }

@@ -10,6 +10,7 @@ mod datatype;
 mod external;
 mod grid;
 mod primitive;
+mod processor;
 mod reduce;
 mod runs;
 mod shape;
@@ -17,8 +18,9 @@ mod signature;
 mod wide_float;
 
 pub use buffer::{Buffer, OutOfMemory};
-pub use copy::copy_short;
+pub use copy::{copy_short, is_copied_unfetched};
 pub use datatype::{Block, Datatype, TooLarge};
 pub use grid::{Axis, Distribution};
 pub use primitive::Primitive;
+pub use processor::{Processor, prefetch_for_reading, prefetch_for_writing};
 pub use reduce::{Kernel, Operator};

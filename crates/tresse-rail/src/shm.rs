@@ -25,7 +25,7 @@ use ring::Consumer;
 use segment::{Mailbox, RingMemory, Segment, TICKET_COUNTERS};
 use std::sync::atomic::Ordering::*;
 use std::{io, ops::Range, os::fd::BorrowedFd};
-use tresse_layout::Buffer;
+use tresse_layout::{Buffer, Processor};
 
 /// A rank polls the rings of the first peers that write to it. Later ones ring a bell, so that a poll stays short.
 const WATCHED_RINGS: usize = 16;
@@ -182,11 +182,11 @@ impl Rail for SharedMemory {
         };
         let has_gone = self.try_send(to, header, range.len(), |payload| match data.address() {
             _ if distance::is_probe(memory.offset_of(payload), payload.len()) => data.read(range.start, payload),
-            Some(_) => data.with_bytes(|bytes| distance::write_past_caches(&bytes[range], payload)),
+            Some(_) => data.with_bytes(|bytes| distance::write_unfetched(&bytes[range], payload)),
             None => {
                 let mut staging = [0; FRAME_CAPACITY];
                 data.read(range.start, &mut staging);
-                distance::write_past_caches(&staging, payload);
+                distance::write_unfetched(&staging, payload);
             }
         });
         // Fetching the lines would only bring them into the caches again.
@@ -282,7 +282,12 @@ impl Rail for SharedMemory {
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
-        if is_exchange { *distance::NEAR_IS_QUICK } else { self.ring_if_far(peer).is_none() }
+        match Processor::here() {
+            Processor::LateZen => true,
+            // An exchange keeps both cores busy anyway. Through a slow cache, one direct copy each beats the ring's two.
+            processor if is_exchange => processor == Processor::EarlyZen,
+            _ => self.ring_if_far(peer).is_none(),
+        }
     }
 
     fn is_self(&self, peer: Peer) -> bool {

@@ -1,32 +1,21 @@
 //! Whether a peer's cache is near or far, which decides how middling messages should travel.
 //!
-//! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written past the
-//! caches, and longer messages copied directly. A virtual machine hides and changes where ranks run, so some full frames
-//! are *probes*: they always go through the caches, and the reader times a few of their lines.
+//! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written without
+//! fetching their lines, and longer messages copied directly. A virtual machine hides and changes where ranks run, so some
+//! full frames are *probes*: they always go through the caches, and the reader times a few of their lines.
 
 use super::FRAME_CAPACITY;
 use std::hint::black_box;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+use tresse_layout::Processor;
 
-/// On AMD's Zen 3 a line takes about 25 ns from near, and 130 from far. Intel's cores share one slower cache, from which it
-/// takes about 80. There, writing past the cache doubles a message's time, and in an exchange, which keeps both cores
-/// busy anyway, one direct copy each beats the ring's two.
-pub(super) static NEAR_IS_QUICK: LazyLock<bool> = LazyLock::new(is_amd);
 /// A ring has a probe in each stretch of this many bytes.
 const PROBE_SPACING: usize = 32 * FRAME_CAPACITY;
 /// In an order that no prefetcher foresees.
 const TIMED_BYTES: [usize; 4] = [5184, 1088, 7232, 3136];
 /// Direct copies bring no probes. After this many, a far peer is taken for near again, to find out.
 const RETRY_AFTER: u32 = 512;
-
-fn is_amd() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
 
 /// For a payload of `len` bytes, `at` this offset of its ring.
 #[inline]
@@ -47,7 +36,10 @@ impl Distance {
         let (zero, start) = (black_box(0), Instant::now());
         // Each load waits for the one before it.
         black_box(TIMED_BYTES.iter().fold(0, |byte: u8, at| probe[at + usize::from(byte & zero)]));
-        let is_far = start.elapsed() > Duration::from_nanos(if *NEAR_IS_QUICK { 300 } else { 700 });
+        let elapsed = start.elapsed();
+        // On AMD's Zen 3 a line takes about 25 ns from near, and 130 from far. Intel's cores share one slower cache, from
+        // which it takes about 80; writing past that cache doubles a message's time.
+        let is_far = elapsed > Duration::from_nanos(if Processor::here() == Processor::Other { 700 } else { 300 });
         if far.load(Relaxed) != is_far {
             far.store(is_far, Relaxed);
         }
@@ -63,8 +55,11 @@ impl Distance {
     }
 }
 
-/// Copies to memory without going through the caches. `to` starts at a cache line.
-pub(super) fn write_past_caches(from: &[u8], to: &mut [u8]) {
+/// Copies without first fetching the lines of `to`, which starts at one.
+pub(super) fn write_unfetched(from: &[u8], to: &mut [u8]) {
+    if Processor::here() == Processor::LateZen {
+        return tresse_layout::copy_short(from, to);
+    }
     #[cfg(target_arch = "x86_64")]
     if to.as_ptr().addr().is_multiple_of(32)
         && from.len() == to.len()
@@ -77,6 +72,8 @@ pub(super) fn write_past_caches(from: &[u8], to: &mut [u8]) {
     to.copy_from_slice(from);
 }
 
+/// Writes past the caches.
+///
 /// # Safety
 /// Both have one length, a multiple of 32, and `to` is aligned to that.
 #[cfg(target_arch = "x86_64")]

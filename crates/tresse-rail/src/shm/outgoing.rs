@@ -41,7 +41,7 @@ impl Warming {
 
     #[inline(always)]
     pub fn note_sent(&mut self, peer: Peer, len: usize) {
-        if len > ring::INLINE_CAPACITY {
+        if len > ring::INLINE_CAPACITY && !tresse_layout::is_copied_unfetched(len) {
             let so_far = if self.peer == peer && self.done == 0 { self.wanted } else { 0 };
             *self = Self { peer, done: 0, wanted: Self::MOST.min(so_far + len as u32) };
         }

@@ -6,6 +6,7 @@ use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::SeqCst};
 use std::{io, os::fd::BorrowedFd, ptr, slice};
+use tresse_layout::{prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
 pub(super) const BOARDS_PER_RANK: usize = 256;
@@ -305,27 +306,5 @@ impl ring::Memory for RingMemory {
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
         // SAFETY: the caller knows that the range is in the ring, and that the writer is done with it.
         unsafe { slice::from_raw_parts(self.bytes.add(at as usize), len) }
-    }
-}
-
-#[inline(always)]
-fn prefetch_for_writing(address: usize) {
-    // SAFETY: a prefetch changes nothing, and a processor that lacks this one takes it as no operation.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
-    }
-}
-
-#[inline(always)]
-fn prefetch_for_reading(address: usize) {
-    // SAFETY: a prefetch changes nothing.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
     }
 }

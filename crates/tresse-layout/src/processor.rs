@@ -1,0 +1,54 @@
+//! What the processor is good at, and hints to its caches.
+
+use std::sync::LazyLock;
+
+/// The kinds whose quickest ways of moving bytes between cores differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Processor {
+    /// AMD's up to Zen 4.
+    EarlyZen,
+    /// AMD's from Zen 5 on. Its string copy overwrites a line without first fetching it from another core.
+    LateZen,
+    Other,
+}
+
+impl Processor {
+    #[inline]
+    pub fn here() -> Self {
+        static HERE: LazyLock<Processor> = LazyLock::new(Processor::identify);
+        *HERE
+    }
+
+    fn identify() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" {
+            const ZEN_5: u32 = 0x1a;
+            let signature = std::arch::x86_64::__cpuid(1).eax;
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            return if family >= ZEN_5 { Self::LateZen } else { Self::EarlyZen };
+        }
+        Self::Other
+    }
+}
+
+#[inline(always)]
+pub fn prefetch_for_writing(address: usize) {
+    // SAFETY: a prefetch changes nothing, and a processor that lacks this one takes it as no operation.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}
+
+#[inline(always)]
+pub fn prefetch_for_reading(address: usize) {
+    // SAFETY: a prefetch changes nothing.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}
