@@ -5,7 +5,7 @@ use super::reduction::packed;
 use super::{Call, Reduction};
 use crate::Result;
 use smallvec::SmallVec;
-use tresse_layout::Buffer;
+use tresse_layout::{Buffer, Processor};
 
 const SHORTEST_SLICE: usize = 4 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
@@ -78,7 +78,18 @@ impl Call {
             let edge = |rank: u32| start + units * rank as usize / size * unit;
             let slice = |of: &Buffer, rank: u32| of.slice(edge(rank), edge(rank + 1) - edge(rank));
             let operands = self.deal(|rank| slice(send, rank)).await?;
-            let mine = operands.fold(reduction, gets_result(self.rank).then(|| slice(result, self.rank)).as_ref())?;
+            let place = gets_result(self.rank).then(|| slice(result, self.rank));
+            let mine = match place {
+                // The others have copied from there before. A kernel's stores would fetch each line back from them, which
+                // this processor's string copy does not.
+                Some(place)
+                    if root.is_none() && place.len() >= LONGEST_SLICE && Processor::here() == Processor::LateZen =>
+                {
+                    place.copy_from(&operands.fold(reduction, None)?);
+                    place
+                }
+                place => operands.fold(reduction, place.as_ref())?,
+            };
             let mut batch = self.batch();
             for other in self.others() {
                 if gets_result(other) {
