@@ -177,6 +177,15 @@ impl Rail for SharedMemory {
     }
 
     fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
+        let suits_shuttle =
+            range.len() == FRAME_CAPACITY && data.address().is_some() && Processor::here() == Processor::LateZen;
+        if suits_shuttle
+            && let Some(outgoing) = self.outgoing[to.index()].as_mut().filter(|outgoing| outgoing.watched)
+            && outgoing.ring.try_send_shuttle(header, |bytes| data.read(range.start, bytes))
+        {
+            idle::wake(self.segment, outgoing.mailbox);
+            return true;
+        }
         let Some(memory) = self.ring_if_far(to).filter(|_| range.len() == FRAME_CAPACITY) else {
             return self.try_send(to, header, range.len(), |bytes| data.read(range.start, bytes));
         };

@@ -18,21 +18,36 @@ struct Shared {
     lines: [UnsafeCell<()>; BYTES / 64],
 }
 
+/// A pair's only shuttle.
+struct Shuttle {
+    bytes: UnsafeCell<[u8; 64]>,
+    is_held_by: [UnsafeCell<bool>; 2],
+}
+
+/// A ring, its pair's shuttle, and the side that writes it.
 #[derive(Clone)]
-struct Model(Arc<Shared>);
+struct Model(Arc<Shared>, Arc<Shuttle>, usize);
 
 impl Model {
     #[expect(clippy::arc_with_non_send_sync, reason = "loom's threads share one real thread")]
-    fn new() -> Self {
-        Self(Arc::new(Shared {
-            stamps: std::array::from_fn(|_| AtomicU32::new(0)),
-            bodies: std::array::from_fn(|_| {
-                UnsafeCell::new(Body { len: 0, header: [0; 4], inline: [0; INLINE_CAPACITY] })
-            }),
-            returned: AtomicU64::new(0),
-            bytes: std::cell::UnsafeCell::new([0; BYTES]),
-            lines: std::array::from_fn(|_| UnsafeCell::new(())),
-        }))
+    fn pair() -> [Self; 2] {
+        let shuttle =
+            Arc::new(Shuttle { bytes: UnsafeCell::new([0; 64]), is_held_by: [true, false].map(UnsafeCell::new) });
+        [0, 1].map(|side| {
+            Self(
+                Arc::new(Shared {
+                    stamps: std::array::from_fn(|_| AtomicU32::new(0)),
+                    bodies: std::array::from_fn(|_| {
+                        UnsafeCell::new(Body { len: 0, header: [0; 4], inline: [0; INLINE_CAPACITY] })
+                    }),
+                    returned: AtomicU64::new(0),
+                    bytes: std::cell::UnsafeCell::new([0; BYTES]),
+                    lines: std::array::from_fn(|_| UnsafeCell::new(())),
+                }),
+                shuttle.clone(),
+                side,
+            )
+        })
     }
 
     fn lines(&self, at: u32, len: usize) -> &[UnsafeCell<()>] {
@@ -74,13 +89,29 @@ impl Memory for Model {
         // SAFETY: as in `body`.
         unsafe { &(&*self.0.bytes.get())[at as usize..][..len] }
     }
+    fn take_shuttle(&self) -> Option<u32> {
+        // SAFETY: as in `write`.
+        self.1.is_held_by[self.2].with_mut(|is_held| unsafe { is_held.replace(false) }).then_some(0)
+    }
+    fn keep_shuttle(&self, _: u32) {
+        // SAFETY: as in `write`.
+        self.1.is_held_by[1 - self.2].with_mut(|is_held| unsafe { *is_held = true });
+    }
+    unsafe fn fill_shuttle(&self, _: u32, fill: impl FnOnce(&mut [u8])) {
+        // SAFETY: as in `write`.
+        self.1.bytes.with_mut(|bytes| fill(unsafe { &mut *bytes }));
+    }
+    unsafe fn shuttle(&self, _: u32) -> &[u8] {
+        // SAFETY: as in `body`.
+        self.1.bytes.with(|bytes| unsafe { &*bytes })
+    }
 }
 
 fn check_frames_of(lens: &'static [usize]) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
-        let memory = Model::new();
+        let [memory, _] = Model::pair();
         let (mut producer, mut consumer) = (Producer::new(memory.clone()), Consumer::new(memory));
         let writer = loom::thread::spawn(move || {
             for (number, len) in lens.iter().enumerate() {
@@ -113,4 +144,31 @@ fn short_frames_arrive_whole_and_in_order_when_cells_are_reused() {
 #[test]
 fn long_frames_arrive_whole_and_in_order_across_the_end_of_the_bytes() {
     check_frames_of(&[128, 41, 128, 100, 128, 64]);
+}
+
+#[test]
+fn a_shuttle_goes_to_and_fro_and_stays_put_while_its_frame_is_held() {
+    fn play(side: u8, mut producer: Producer<Model>, mut consumer: Consumer<Model>) {
+        for turn in 0..3 {
+            if turn % 2 == side {
+                assert!(producer.try_send_shuttle([0; 4], |bytes| bytes.fill(turn)));
+                continue;
+            }
+            while consumer.receive(|_, _| Verdict::Hold).is_none() {
+                loom::thread::yield_now();
+            }
+            assert!(!producer.try_send_shuttle([0; 4], |_| ()));
+            consumer.receive(|_, payload| {
+                assert_eq!(payload, [turn; 64]);
+                Verdict::Next
+            });
+        }
+    }
+    loom::model(|| {
+        let [there, back] = Model::pair();
+        let (producer, consumer) = (Producer::new(back.clone()), Consumer::new(there.clone()));
+        let other = loom::thread::spawn(move || play(1, producer, consumer));
+        play(0, Producer::new(there), Consumer::new(back));
+        other.join().unwrap();
+    });
 }

@@ -19,8 +19,8 @@ const RETRY_AFTER: u32 = 512;
 
 /// For a payload of `len` bytes, `at` this offset of its ring.
 #[inline]
-pub(super) fn is_probe(at: usize, len: usize) -> bool {
-    len == FRAME_CAPACITY && at % PROBE_SPACING < FRAME_CAPACITY
+pub(super) fn is_probe(at: Option<usize>, len: usize) -> bool {
+    len == FRAME_CAPACITY && at.is_some_and(|at| at % PROBE_SPACING < FRAME_CAPACITY)
 }
 
 /// The reader's side.

@@ -4,6 +4,9 @@
 //! message costs a single line transfer. Longer payloads go in a ring of bytes beside the cells: a stamp's place then
 //! never holds stale data, and nothing needs clearing. The reader returns room a quarter of the ring at a time, and the
 //! writer looks for it only when it has run out.
+//!
+//! A payload may instead ride a *shuttle*: a buffer that the rings of both directions share, and that belongs to whoever
+//! has read it last. A reply then overwrites lines that its own core has just fetched.
 
 use crate::{Header, Run, Verdict};
 use std::sync::atomic::Ordering::{self, Acquire, Release};
@@ -15,6 +18,9 @@ const PAGE: u32 = 4096;
 const WRITE_AHEAD: u32 = 12;
 /// The same for a reader that has more frames to take. A longer reach would take lines from a writer that is just ahead.
 const READ_AHEAD: u32 = 6;
+
+/// A length from this one on stands for a shuttle's number.
+const SHUTTLED: u32 = 1 << 31;
 
 /// What a cell holds besides its stamp.
 #[derive(Clone, Copy)]
@@ -62,6 +68,20 @@ pub trait Memory: Clone {
     /// # Safety
     /// The bytes must be in range, and the writer must be done with them.
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8];
+
+    /// Gives up one of the shuttles that the writer holds.
+    fn take_shuttle(&self) -> Option<u32>;
+
+    /// Adds a shuttle to those that the reader holds, for the ring that it writes in the other direction.
+    fn keep_shuttle(&self, number: u32);
+
+    /// # Safety
+    /// The caller must have just taken it.
+    unsafe fn fill_shuttle(&self, number: u32, fill: impl FnOnce(&mut [u8]));
+
+    /// # Safety
+    /// The writer must be done with it.
+    unsafe fn shuttle(&self, number: u32) -> &[u8];
 }
 
 /// How many cells and bytes have gone by. Both wrap around.
@@ -134,6 +154,23 @@ impl<M: Memory> Producer<M> {
         }
         // SAFETY: the cell is free, and no other bytes are needed.
         unsafe { self.write(header, len, 0, fill) };
+        true
+    }
+
+    /// Sends a payload that fills a shuttle, if the writer holds one and a cell is known to be free.
+    #[inline]
+    pub fn try_send_shuttle(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> bool {
+        let (cell, memory) = (self.written.cells, &self.memory);
+        let has_cell = cell.wrapping_sub(self.returned.cells) < memory.cells();
+        let Some(number) = has_cell.then(|| memory.take_shuttle()).flatten() else { return false };
+        self.written.cells = cell.wrapping_add(1);
+        memory.expect_write(cell, WRITE_AHEAD);
+        // SAFETY: the shuttle has just been taken, and the cell is free.
+        unsafe {
+            memory.fill_shuttle(number, fill);
+            memory.write(cell, 0, 0, |body, _| (body.len, body.header) = (SHUTTLED + number, header));
+        }
+        memory.store_stamp(cell, cell.wrapping_add(1), Release);
         true
     }
 
@@ -227,11 +264,16 @@ impl<M: Memory> Consumer<M> {
         if self.memory.load_stamp(cell, Acquire) != next.cells {
             return None;
         }
+        let mut shuttle = None;
         // SAFETY: the stamp says that the frame is written, and it is not returned before `deliver` ends.
         let (header, payload) = unsafe {
             let body = self.memory.body(cell);
             let len = body.len as usize;
             let payload = body.inline.get(..len).unwrap_or_else(|| {
+                shuttle = body.len.checked_sub(SHUTTLED);
+                if let Some(number) = shuttle {
+                    return self.memory.shuttle(number);
+                }
                 let at;
                 (at, next.bytes) = self.read.place(len, &self.memory);
                 self.memory.payload(at, len)
@@ -241,6 +283,7 @@ impl<M: Memory> Consumer<M> {
         let verdict = deliver(header, payload);
         if verdict != Verdict::Hold {
             self.read = next;
+            shuttle.into_iter().for_each(|number| self.memory.keep_shuttle(number));
         }
         Some(verdict)
     }

@@ -4,8 +4,8 @@
 use super::{FRAME_CAPACITY, board::Board, ring};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::SeqCst};
-use std::{io, os::fd::BorrowedFd, ptr, slice};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
+use std::{io, num::NonZero, os::fd::BorrowedFd, ptr, slice};
 use tresse_layout::{prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
@@ -14,6 +14,8 @@ const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
 const LONGEST_RING: usize = 1 << 20;
+/// Of a pair of ranks with the longest rings. Each starts with half of them.
+const SHUTTLES: usize = 16;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -69,6 +71,8 @@ struct RingControl {
     returned: Apart<AtomicU64>,
     watched: Apart<AtomicBool>,
     far: Apart<AtomicBool>,
+    /// How the set of shuttles that the writer holds differs from what it was dealt. Only its process touches this.
+    traded: Apart<AtomicU32>,
 }
 
 /// The mapping is never undone: peers may write to it for as long as they live.
@@ -96,7 +100,12 @@ impl Geometry {
     }
 
     fn ring_size(&self) -> usize {
-        self.ring_head() + self.ring_bytes
+        self.ring_head() + self.ring_bytes + self.shuttles() * FRAME_CAPACITY
+    }
+
+    /// A pair's lie after the bytes of the first of its two rings.
+    fn shuttles(&self) -> usize {
+        if self.ring_bytes == LONGEST_RING { SHUTTLES } else { 0 }
     }
 
     /// The control lines and the cells. The bytes start on a page, as copies are quickest so.
@@ -185,11 +194,17 @@ impl Segment {
 
     pub fn ring(self, from: Peer, to: Peer) -> RingMemory {
         let map = self.0;
-        let offset = map.rings() + (self.index(to) * map.ranks + self.index(from)) * map.ring_size();
+        let place = |from, to| map.rings() + (self.index(to) * map.ranks + self.index(from)) * map.ring_size();
+        let (offset, back) = (place(from, to), place(to, from));
+        let half = map.shuttles() / 2;
         let cells = ptr::with_exposed_provenance::<Cell>(map.base + offset + size_of::<RingControl>());
         RingMemory {
             // SAFETY: a ring starts with its control lines.
             control: unsafe { self.at(offset) },
+            // SAFETY: so does the ring of the other direction.
+            back: unsafe { self.at(back) },
+            shuttles: ptr::with_exposed_provenance_mut(map.base + offset.min(back) + map.ring_head() + map.ring_bytes),
+            dealt: ((1 << half) - 1) << if offset > back { half } else { 0 },
             cells,
             bytes: ptr::with_exposed_provenance_mut(map.base + offset + map.ring_head()),
             cell_count: map.ring_cells as u32,
@@ -202,6 +217,9 @@ impl Segment {
 #[derive(Clone, Copy)]
 pub(super) struct RingMemory {
     control: &'static RingControl,
+    back: &'static RingControl,
+    shuttles: *mut u8,
+    dealt: u32,
     cells: *const Cell,
     bytes: *mut u8,
     cell_count: u32,
@@ -217,13 +235,19 @@ impl RingMemory {
 
     /// Where among the ring's bytes a payload lies, if it does.
     #[inline]
-    pub fn offset_of(&self, payload: &[u8]) -> usize {
-        payload.as_ptr().addr().wrapping_sub(self.bytes.addr())
+    pub fn offset_of(&self, payload: &[u8]) -> Option<usize> {
+        Some(payload.as_ptr().addr().wrapping_sub(self.bytes.addr())).filter(|at| *at < self.byte_count as usize)
     }
 
     /// The reader's finding that the writer's cache is far from its own.
     pub fn far(&self) -> &'static AtomicBool {
         &self.control.far
+    }
+
+    #[inline]
+    fn shuttle_at(&self, number: u32) -> *mut u8 {
+        assert!((number as usize) < SHUTTLES && self.dealt != 0, "shared memory names a shuttle that does not exist");
+        self.shuttles.wrapping_add(number as usize * FRAME_CAPACITY)
     }
 
     #[inline]
@@ -306,5 +330,31 @@ impl ring::Memory for RingMemory {
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8] {
         // SAFETY: the caller knows that the range is in the ring, and that the writer is done with it.
         unsafe { slice::from_raw_parts(self.bytes.add(at as usize), len) }
+    }
+
+    /// Both ends take the lowest, so that the same few go to and fro.
+    #[inline]
+    fn take_shuttle(&self) -> Option<u32> {
+        let traded = self.control.traded.load(Relaxed);
+        let number = NonZero::new(traded ^ self.dealt)?.trailing_zeros();
+        self.control.traded.store(traded ^ 1 << number, Relaxed);
+        Some(number)
+    }
+
+    #[inline]
+    fn keep_shuttle(&self, number: u32) {
+        self.back.traded.store(self.back.traded.load(Relaxed) ^ 1 << number, Relaxed);
+    }
+
+    #[inline]
+    unsafe fn fill_shuttle(&self, number: u32, fill: impl FnOnce(&mut [u8])) {
+        // SAFETY: it is in the map, and the caller holds it.
+        fill(unsafe { slice::from_raw_parts_mut(self.shuttle_at(number), FRAME_CAPACITY) })
+    }
+
+    #[inline]
+    unsafe fn shuttle(&self, number: u32) -> &[u8] {
+        // SAFETY: it is in the map, and the caller knows that the writer is done with it.
+        unsafe { slice::from_raw_parts(self.shuttle_at(number), FRAME_CAPACITY) }
     }
 }
