@@ -145,3 +145,26 @@ pub unsafe extern "C" fn size_of_element(descriptor: Word, size: &mut c_int, err
     *size = unsafe { (*descriptor.cast::<Descriptor>()).element_len } as c_int;
     error.into_iter().for_each(|error| *error = standard::SUCCESS);
 }
+
+/// What gfortran knows of a type that extends no other and needs no finalizing.
+#[repr(C)]
+pub struct TypeTable {
+    hash: u32,
+    size: usize,
+    _parent: usize,
+    default: &'static c_int,
+    copy: unsafe extern "C" fn(),
+    _finalize_and_deallocate: [usize; 2],
+}
+
+impl TypeTable {
+    pub const fn new(hash: u32, default: &'static [c_int], copy: unsafe extern "C" fn()) -> Self {
+        let size = size_of_val(default);
+        Self { hash, size, _parent: 0, default: &default[0], copy, _finalize_and_deallocate: [0; 2] }
+    }
+}
+
+pub unsafe extern "C" fn copy_value<const WORDS: usize>(from: *const [c_int; WORDS], to: *mut [c_int; WORDS]) {
+    // SAFETY: the compiler passes two values of the type.
+    unsafe { *to = *from }
+}

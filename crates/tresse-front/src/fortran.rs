@@ -117,6 +117,21 @@ pub extern "C" fn delete_nothing<T>(_: Ignored, _: Ignored, _: *const T, _: Igno
     *error = standard::SUCCESS;
 }
 
+/// `MPI_CONVERSION_FN_NULL`, which is never called: only its address means something.
+pub extern "C" fn no_conversion() {}
+
+/// Asks the loader for the name, since it has several, and an executable may have an address of its own for each.
+pub(crate) fn is_no_conversion(function: standard::Callback) -> bool {
+    // SAFETY: `dladdr` takes any address and fills the zeroed struct, whose name is null or lives with its library.
+    let name = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(function.0 as *const c_void, &mut found);
+        (found.dli_saddr.addr() == function.0 && !found.dli_sname.is_null())
+            .then(|| std::ffi::CStr::from_ptr(found.dli_sname).to_string_lossy().to_lowercase())
+    };
+    name.is_some_and(|name| name.contains("mpi_conversion_fn_null"))
+}
+
 /// Stands in for a string that is padded with blanks.
 pub(crate) struct Padded<'a> {
     outer: &'a mut [u8],

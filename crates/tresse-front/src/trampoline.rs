@@ -83,6 +83,9 @@ where
     Kind: Value<A>,
     Code: Value<A, Outer = c_int, Inner = c_int>,
 {
+    if A::IS_FORTRAN && crate::fortran::is_no_conversion(function) {
+        return Callback::NOTHING;
+    }
     // SAFETY: the standard gives the callback these arguments. A value that is shorter than a word lies at its start.
     register(function, |function, mut given| unsafe {
         let place = &raw mut given[AT];

@@ -8,6 +8,7 @@ mod fortran;
 mod front;
 mod headers;
 mod tap;
+mod type_tables;
 mod waist;
 
 pub use back::{back_functions, is_emulated};
@@ -29,7 +30,7 @@ pub fn write(name: &str, text: &str) {
 /// All that the build script of one ABI's library does.
 pub fn library(abi: crate::Abi, soname: &str) {
     write("constants.rs", &constants::abi_constants(abi));
-    write("exports.rs", &(exports::exports(abi) + &f08::exports(abi)));
+    write("exports.rs", &(exports::exports(abi) + &f08::exports(abi) + &type_tables::exports(abi)));
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
 }
 

@@ -8,6 +8,7 @@ integer(C_INT) :: MPI_SOURCE, MPI_TAG, MPI_ERROR, MPI_internal(5)
 end type
 @HANDLES@
 @CONSTANTS@
+external MPI_CONVERSION_FN_NULL_C
 @INTERFACES@
 interface MPI_Sizeof
 @SIZEOF@
@@ -57,6 +58,12 @@ end subroutine
 subroutine MPI_Grequest_cancel_function(extra_state, complete, ierror)
 integer(8) :: extra_state
 logical :: complete
+integer :: ierror
+end subroutine
+subroutine MPI_Datarep_extent_function(datatype, extent, extra_state, ierror)
+import
+type(MPI_Datatype) :: datatype
+integer(8) :: extent, extra_state
 integer :: ierror
 end subroutine
 @CALLBACKS@

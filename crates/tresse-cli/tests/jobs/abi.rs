@@ -114,6 +114,51 @@ fn each_library_has_every_function_in_c_and_fortran() {
     }
 }
 
+/// Whether a program can import the name by using the standard's interface. The rest is the peers' inner workings and extensions.
+fn is_public(name: &str, in_headers: &BTreeSet<&str>) -> bool {
+    let lower = name.to_lowercase();
+    let in_fortran = (name == lower || name == name.to_uppercase()) && !name.starts_with("MPI_F_");
+    let is_routine = ["mpi_", "pmpi_", "pmpir_"].iter().any(|prefix| lower.starts_with(prefix));
+    let is_inner = ["mpix_", "_f90", "_c_interface", "_assign_", "_mod_stream"].iter().any(|part| lower.contains(part))
+        || ["_f", "_cdesc", "c2f", "f2c", "c2f08", "f082c"].iter().any(|end| lower.ends_with(end));
+    let is_variable = name.starts_with("ompi_f08_mpi_") && !name.contains("int") || name.contains("_MOD_");
+    let in_c = (name.starts_with("MPI_") || name.starts_with("ompi_mpi_")) && in_headers.contains(name);
+    // A draft of the standard had this one.
+    in_c && name != "MPI_Session_set_info" || !is_inner && (is_variable || is_routine && in_fortran)
+}
+
+#[test]
+fn each_library_has_all_that_a_program_can_import_from_its_peers() {
+    let debian = |name: &str| succeed(Command::new("gcc").arg(format!("-print-file-name={name}"))).trim().into();
+    let open_mpi = ["libmpi", "libmpi_mpifh", "libmpi_usempi_ignore_tkr", "libmpi_usempif08"];
+    let mut lacking = BTreeSet::new();
+    for toolchain in Toolchain::installed() {
+        let in_conda = |path: String| conda(&path).unwrap();
+        let (own, peers): (_, Vec<std::path::PathBuf>) = match toolchain {
+            Toolchain::Tresse => continue,
+            Toolchain::MpichAbi => ("libmpi_abi.so.1", vec![in_conda("mpich5/lib/libmpi_abi.so.1".into())]),
+            Toolchain::Mpich4 => ("libmpi.so.12", ["libmpich.so.12", "libmpichfort.so.12"].map(debian).into()),
+            Toolchain::Mpich5 => {
+                ("libmpi.so.12", ["libmpi", "libmpifort"].map(|it| in_conda(format!("mpich5/lib/{it}.so.12"))).into())
+            }
+            Toolchain::OpenMpi4 => ("libmpi.so.40", open_mpi.map(|it| debian(&format!("{it}.so.40"))).into()),
+            Toolchain::OpenMpi5 => {
+                ("libmpi.so.40", open_mpi.map(|it| in_conda(format!("openmpi5/lib/{it}.so.40"))).into())
+            }
+        };
+        let ours: BTreeSet<_> = symbols(&own_library(own)).into_iter().map(|(name, _)| name).collect();
+        // Open MPI declares more objects than its macros name.
+        let header = preprocessed_header(toolchain);
+        let used = header.lines().filter(|line| !line.contains("extern struct ompi_predefined"));
+        let in_headers = used.flat_map(words).collect();
+        let theirs = peers.iter().flat_map(|peer| symbols(peer.to_str().unwrap())).map(|(name, _)| name);
+        let public: Vec<_> = theirs.filter(|name| is_public(name, &in_headers)).collect();
+        assert!(public.len() > 400, "{toolchain:?}");
+        lacking.extend(public.into_iter().filter(|name| !ours.contains(name)));
+    }
+    assert!(lacking.is_empty(), "{lacking:?}");
+}
+
 #[test]
 fn open_mpi_objects_have_the_sizes_that_executables_copy() {
     let ours = symbols(&own_library("libmpi.so.40"));

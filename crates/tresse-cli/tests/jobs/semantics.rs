@@ -79,7 +79,12 @@ fn jobs_spawn_and_meet_and_sessions_partitions_and_tools_work() {
 
 #[test]
 fn each_familys_f08_module_works() {
-    passes_in_each_abi("modern.F90", &[3]);
+    for toolchain in ONE_OF_EACH_ABI {
+        // An executable that is not position-independent has its own address for each function that it imports.
+        let flags: &[&str] =
+            if toolchain == Toolchain::OpenMpi4 { &["-no-pie", "-fno-pie"] } else { &["-DWITH_LARGE_COUNTS"] };
+        passes(&mut job(3, &[&toolchain.build_with("modern.F90", flags)]));
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ program bindings
   character(MPI_MAX_OBJECT_NAME) :: name
   double precision :: values(2)
   logical :: flag
-  external :: keep_last
+  external :: keep_last, native_extent
 
   call MPI_Init(e)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, e)
@@ -51,6 +51,14 @@ program bindings
   call MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN, e)
   call MPI_Bcast(word, 1, MPI_INTEGER, ranks, copy, e)
   if (e /= MPI_ERR_ROOT) error stop 'error class'
+
+  ! MPICH 4's module lacks this null. Some MPIs take no representation at all, but none may take it for a conversion.
+#ifndef WITH_MODULE
+  call MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN, e)
+  call MPI_Register_datarep('plain', MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, native_extent, state, found)
+  call MPI_Error_class(found, word, e)
+  if (word == MPI_ERR_CONVERSION) error stop 'no conversion'
+#endif
 #ifdef WITH_MODULE
   call MPI_Sizeof(values, length, e)
   if (length /= 8) error stop 'size'
@@ -66,4 +74,10 @@ subroutine keep_last(first, second, length, datatype)
   include 'mpif.h'
   integer :: length, datatype, first(length), second(length)
   if (datatype /= MPI_INTEGER .or. any(first >= second)) error stop 'operands'
+end subroutine
+
+subroutine native_extent(datatype, extent, state, error)
+  integer :: datatype, error
+  integer(8) :: extent, state, lower
+  call MPI_Type_get_extent(datatype, lower, extent, error)
 end subroutine

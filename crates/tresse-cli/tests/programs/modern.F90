@@ -13,6 +13,13 @@ contains
     call c_f_pointer(second, b, [count])
     b = max(a, b)
   end subroutine
+
+  subroutine native_extent(datatype, extent, state, error)
+    type(MPI_Datatype) :: datatype
+    integer(MPI_ADDRESS_KIND) :: extent, state, lower
+    integer :: error
+    call MPI_Type_get_extent(datatype, lower, extent, error)
+  end subroutine
 end module
 
 program modern
@@ -27,6 +34,7 @@ program modern
   type(MPI_Win) :: win
   type(c_ptr) :: base
   integer, pointer :: word
+  class(*), allocatable :: anything, other
 
   call MPI_Init()
   call MPI_Comm_dup(MPI_COMM_WORLD, comm, error)
@@ -44,7 +52,20 @@ program modern
   call MPI_Sendrecv(row, 4, MPI_INTEGER, rank, 7, grid(3, :), 4, MPI_INTEGER, rank, 7, comm, MPI_STATUS_IGNORE)
   if (any(grid(3, :) /= row) .or. grid(1, 2) /= 4) error stop 'section'
 
+#ifdef WITH_LARGE_COUNTS
+  call MPI_Bcast(row, 4_MPI_COUNT_KIND, MPI_INTEGER, 0, comm)
+#endif
+
+  allocate (anything, source=comm)
+  allocate (other, source=op)
+  if (transfer(anything, 0) /= comm%MPI_VAL .or. same_type_as(anything, other)) error stop 'type of a handle'
+  deallocate (anything)
+  allocate (anything, source=status)
+  if (storage_size(anything) /= storage_size(status)) error stop 'size of a status'
+
   bytes = 4
+  call MPI_Register_datarep('plain', MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, native_extent, bytes, error)
+  if (error /= MPI_SUCCESS) error stop 'no conversion'
   call MPI_Win_allocate(bytes, 4, MPI_INFO_NULL, comm, base, win)
   call c_f_pointer(base, word)
   bytes = 0

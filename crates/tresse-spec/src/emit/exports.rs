@@ -3,23 +3,32 @@
 use super::front::{entry_path, outer_signature};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
-use crate::table::Parameter;
+use crate::table::{Form, Parameter};
 use crate::{Abi, Function, functions, handles};
 
-/// What `MPI_SIZEOF` takes: each kind's name in Open MPI's symbols and in MPICH's, and its size.
-const SIZED_KINDS: [(&str, &str, u8); 12] = [
-    ("character", "ch", 1),
-    ("logical", "l", 4),
-    ("int8", "i1", 1),
-    ("int16", "i2", 2),
-    ("int32", "i", 4),
-    ("int64", "i8", 8),
-    ("real32", "r", 4),
-    ("real64", "d", 8),
-    ("real128", "", 16),
-    ("complex32", "cx", 8),
-    ("complex64", "", 16),
-    ("complex128", "", 32),
+/// What `MPI_SIZEOF` takes: each kind's name in Open MPI's symbols, its names in those of MPICH 4 and 5, and its size.
+const SIZED_KINDS: [(&str, &[&str], u8); 12] = [
+    ("character", &["ch", "ch1"], 1),
+    ("logical", &["l", "l4"], 4),
+    ("int8", &["i1"], 1),
+    ("int16", &["i2"], 2),
+    ("int32", &["i", "i4"], 4),
+    ("int64", &["i8"], 8),
+    ("real32", &["r", "r4"], 4),
+    ("real64", &["d", "r8"], 8),
+    ("real128", &[], 16),
+    ("complex32", &["cx", "cx8"], 8),
+    ("complex64", &["cx16"], 16),
+    ("complex128", &[], 32),
+];
+
+/// Open MPI's headers name these datatypes, each here with its object. They are null, so a binary that has one loads.
+pub(super) const NULL_IN_OPEN_MPI: [(&str, &str); 5] = [
+    ("2complex", "2cplex"),
+    ("2double_complex", "2dblcplex"),
+    ("complex4", "complex4"),
+    ("integer16", "integer16"),
+    ("real2", "real2"),
 ];
 
 /// What MPI 3.0 removed, and what serves each in C and in Fortran.
@@ -56,7 +65,23 @@ pub fn exports(abi: Abi) -> String {
                 fortran_names(&function.name)
             ));
         }
+        if abi == Abi::OpenMpi && is_extension_of_open_mpi_4(&function) {
+            let (name, extended) =
+                (&function.name, |names: String| names.replace("mpi_", "mpix_").replace("MPI_", "MPIX_"));
+            exports.push(format!(
+                "export!(tresse_front::{}::<This> => {});",
+                entry_path(&function),
+                extended(c_names(name))
+            ));
+            exports
+                .push(format!("export!(tresse_front::bindings::{name}::<This> => {});", extended(fortran_names(name))));
+        }
     }
+    exports.push(format!("export!(tresse_front::f08::sync_register => {});", fortran_names("F_sync_reg")));
+    for way in ["Status_f2f08", "Status_f082f"] {
+        exports.push(format!("export!(tresse_front::f08::copy_status::<This> => {});", fortran_names(way)));
+    }
+    exports.push(format!("export!(tresse_front::fortran::no_conversion => {});", fortran_names("Conversion_fn_null")));
     for (kind, word) in HANDLES {
         for (function, suffixes) in [("to_integer", ["toint", "c2f"]), ("from_integer", ["fromint", "f2c"])] {
             let names = join(suffixes.map(|suffix| c_names(&format!("{word}_{suffix}"))), " ");
@@ -103,7 +128,10 @@ pub fn exports(abi: Abi) -> String {
                 join(ranks.map(|rank| format!("mpi_sizeof_{kind}_{rank}_ pmpi_sizeof_{kind}_{rank}_")), " ")
             }
             Abi::Mpich if in_mpich.is_empty() => continue,
-            Abi::Mpich => format!("__mpi_sizeofs_MOD_mpi_sizeof_{in_mpich} __mpi_sizeofs_MOD_mpi_sizeof_{in_mpich}v"),
+            Abi::Mpich => {
+                let scalars = in_mpich.iter().map(|kind| format!("__mpi_sizeofs_MOD_mpi_sizeof_{kind}"));
+                join(scalars.map(|name| format!("{name} {name}v")), " ")
+            }
         };
         exports.push(format!("export!(tresse_front::fortran::size_of_kind::<{bytes}> => {names});"));
     }
@@ -111,6 +139,11 @@ pub fn exports(abi: Abi) -> String {
         exports.push(open_mpi_objects());
     }
     lines(exports)
+}
+
+/// Open MPI 4 had the persistent collectives before the standard did, as `MPIX_`.
+pub(super) fn is_extension_of_open_mpi_4(function: &Function) -> bool {
+    matches!(function.form, Some(Form::Persistent)) && function.in_fortran()
 }
 
 /// A hot function is compiled under each of its names, which saves a jump.
@@ -165,6 +198,10 @@ fn open_mpi_objects() -> String {
         ));
         addresses.push(format!("addresses[{}] = (&raw const {symbol}).cast();", handle.standard));
     }
+    let null = handles().into_iter().find(|handle| handle.name == "DATATYPE_NULL").map_or(0, |handle| handle.standard);
+    objects.extend(NULL_IN_OPEN_MPI.map(|(_, object)| {
+        format!("#[unsafe(no_mangle)]\npub static mut ompi_mpi_{object}: Object<64> = Object::new({null});")
+    }));
     format!(
         "{}pub static OBJECTS: Objects = {{\nlet mut addresses = [std::ptr::null(); tresse_front::PREDEFINED_END];\n{}Objects(addresses)\n}};",
         lines(objects),

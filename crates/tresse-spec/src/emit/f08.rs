@@ -1,5 +1,6 @@
 //! `mpi_f08`: Tresse's own module, and the symbols that programs built with each ABI's module import.
 
+use super::exports::{NULL_IN_OPEN_MPI, is_extension_of_open_mpi_4};
 use super::fortran::{has_error_argument, is_passed};
 use super::headers::{SIZED_TYPES, declaration, integer_constants, size_interface};
 use super::{join, lines};
@@ -72,22 +73,33 @@ pub(super) fn exports(abi: Abi) -> String {
         exports.extend(match abi {
             Abi::Mpich => {
                 let has_buffer = function.parameters.iter().any(|parameter| parameter.is("buffer"));
-                let names = spelt(
-                    &format!("#_{stem}_f08{}_{large}", if has_buffer { "ts" } else { "" }),
-                    &["mpi", "pmpi", "pmpir"],
-                );
+                let suffix = if has_buffer { "f08ts" } else { "f08" };
+                // MPICH 4 marks a large-count form at the end of its name, and MPICH 5 as C does.
+                let in_mpich_5 = if large.is_empty() { String::new() } else { format!(" #_{lower}_{suffix}_") };
+                let names = spelt(&format!("#_{stem}_{suffix}_{large}{in_mpich_5}"), &["mpi", "pmpi", "pmpir"]);
                 Some(export(&format!("described::{}::<This>", function.name), names))
             }
             Abi::OpenMpi if !large.is_empty() => None,
+            Abi::OpenMpi if is_extension_of_open_mpi_4(&function) => {
+                let names = spelt(&format!("#_{lower}_f08_"), &["mpi", "pmpi", "mpix", "pmpix"]);
+                Some(export(&format!("{path}::<This>"), names))
+            }
             _ => Some(export(&format!("{path}::<This>"), spelt(&format!("#_{lower}_f08_"), &["mpi", "pmpi"]))),
         });
+        // MPICH passes these logicals as they are, with no descriptor.
+        if abi == Abi::Mpich && lower.ends_with("_fortran_booleans") {
+            exports.push(export(&format!("{path}::<This>"), spelt(&format!("#_{lower}_f08_"), &["mpi", "pmpir"])));
+        }
     }
-    exports.push(export("f08::sync_register", spelt("mpi_f_sync_reg_#", &["", "_", "f08_", "f08ts_"])));
-    let statuses = spelt("mpi_status_#", &["f2f08_", "f082f_", "f2f08_f08_", "f082f_f08_"]) + " ";
-    exports.push(export(
-        "f08::copy_status::<This>",
-        statuses + &spelt("__mpi_f08_types_MOD_mpi_status_#", &["f2f08", "f082f"]),
-    ));
+    exports
+        .push(export("f08::sync_register", spelt("#_f_sync_reg_f08_ #_f_sync_reg_f08ts_", &["mpi", "pmpi", "pmpir"])));
+    for way in ["f2f08", "f082f"] {
+        let names = spelt(&format!("#_status_{way}_f08_ __mpi_f08_types_MOD_#_status_{way}"), &["mpi", "pmpi"]);
+        exports.push(export("f08::copy_status::<This>", names));
+    }
+    exports
+        .push(export("fortran::no_conversion", spelt("__mpi_f08_callbacks_MOD_mpi_conversion_fn_null#", &["", "_c"])));
+    exports.push(export("fortran::no_conversion", "mpi_conversion_fn_null_c_".into()));
     for (function, suffix) in
         [("duplicate", "dup_fn"), ("copy_nothing", "null_copy_fn"), ("delete_nothing", "null_delete_fn")]
     {
@@ -112,7 +124,15 @@ pub(super) fn exports(abi: Abi) -> String {
         };
         exports.push(export(&format!("f08::compare::<{is_equal}>"), names));
     }
+    if abi == Abi::OpenMpi {
+        // Open MPI 5's module misspells it.
+        exports.push(export("bindings::Neighbor_alltoallv_init::<This>", "pmpi_ineighbor_alltoallv_init_f08_".into()));
+    }
     if abi == Abi::Mpich {
+        for part in ["class", "code", "string"] {
+            let names = spelt(&format!("#_delete_error_{part}_f08_"), &["mpi", "pmpir"]);
+            exports.push(export(&format!("described::Remove_error_{part}::<This>"), names));
+        }
         let kinds =
             "character logical xint8 xint16 xint32 xint64 xreal32 xreal64 xreal128 xcomplex32 xcomplex64 xcomplex128";
         exports.push(export(
@@ -127,10 +147,14 @@ pub(super) fn exports(abi: Abi) -> String {
             Abi::Mpich => (Some(handle.mpich), &["__mpi_f08_compile_constants_MOD_mpi"]),
             Abi::OpenMpi => (handle.open_mpi.map(|it| it.1), &["__mpi_f08_types_MOD_mpi", "ompi_f08_mpi"]),
         };
-        let alias = ALIASES.iter().find(|(_, name)| *name == handle.name).map(|(alias, _)| *alias);
-        for (name, value) in
-            [handle.name].into_iter().chain(alias).filter_map(|name| Some((name.to_lowercase(), value? as i32)))
-        {
+        let mut names = vec![handle.name];
+        names.extend(ALIASES.iter().filter(|(_, name)| *name == handle.name).map(|(alias, _)| *alias));
+        match (abi, handle.name) {
+            (Abi::OpenMpi, "DATATYPE_NULL") => names.extend(NULL_IN_OPEN_MPI.map(|(name, _)| name)),
+            (Abi::OpenMpi, "CXX_FLOAT_COMPLEX") => names.push("CXX_COMPLEX"),
+            _ => {}
+        }
+        for (name, value) in names.into_iter().filter_map(|name| Some((name.to_lowercase(), value? as i32))) {
             exports.extend(
                 prefixes
                     .iter()
@@ -230,7 +254,7 @@ pub fn f08_module() -> String {
         .replace("@CALLBACKS@", &callback_interfaces())
 }
 
-/// Those of error handlers and attributes, which differ only in their object.
+/// Those that come in families, whose members differ in one argument.
 fn callback_interfaces() -> String {
     let handlers = ["Comm", "Win", "File", "Session"].map(|kind| {
         format!("subroutine MPI_{kind}_errhandler_function(object, code)\nimport\ntype(MPI_{kind}) :: object\ninteger :: code\nend subroutine")
@@ -243,5 +267,12 @@ fn callback_interfaces() -> String {
              subroutine MPI_{word}_delete_attr_function(object, keyval, value, state, ierror)\n{common}\nend subroutine"
         )
     });
-    lines(handlers.into_iter().chain(attributes))
+    let conversions = [("", "integer"), ("_c", "integer(8)")].map(|(suffix, count)| {
+        format!(
+            "subroutine MPI_Datarep_conversion_function{suffix}(userbuf, datatype, count, filebuf, position, state, ierror)\n\
+             import\ntype(C_PTR), value :: userbuf, filebuf\ntype(MPI_Datatype) :: datatype\n{count} :: count\n\
+             integer(8) :: position, state\ninteger :: ierror\nend subroutine"
+        )
+    });
+    lines(handlers.into_iter().chain(attributes).chain(conversions))
 }
