@@ -6,8 +6,9 @@
 
 use crate::library;
 use libc::{Elf64_Sym, dl_phdr_info};
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::slice;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::{collections::BTreeSet, path::Path, slice, sync::Once};
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -25,6 +26,32 @@ struct Relocation {
 
 /// Covers the target and the plug-ins that it has loaded so far. Doing it twice does no harm.
 pub fn rebind_target() {
+    // SAFETY: they are loaded, and the target unloads nothing meanwhile.
+    objects_of_target().iter().for_each(|object| unsafe { rebind(object) });
+}
+
+/// Open MPI 4 loads ROMIO within the first call that needs it, and ROMIO calls MPI at once. So it is loaded here first.
+pub fn load_file_plugins() {
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| {
+        // SAFETY: a loaded object's name is a C string.
+        let path = |object: &dl_phdr_info| {
+            Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(object.dlpi_name) }.to_bytes()))
+        };
+        let directories: BTreeSet<_> = objects_of_target().iter().filter_map(|object| path(object).parent()).collect();
+        for entry in directories.into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
+            let name = entry.file_name();
+            if name.as_bytes().starts_with(b"mca_io_romio") && name.as_bytes().ends_with(b".so") {
+                let path = CString::new(entry.path().as_os_str().as_bytes()).unwrap_or_default();
+                // SAFETY: the path is a C string. A plug-in that cannot be loaded is the target's to report.
+                unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NODELETE) };
+            }
+        }
+        rebind_target();
+    });
+}
+
+fn objects_of_target() -> Vec<dl_phdr_info> {
     unsafe extern "C" fn note(object: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
         // SAFETY: the loader describes a loaded object, and `found` is the vector below.
         unsafe {
@@ -37,11 +64,9 @@ pub fn rebind_target() {
         0
     }
     let mut objects = Vec::<dl_phdr_info>::new();
-    // SAFETY: the callback gets the vector that it expects, and the target unloads nothing meanwhile.
-    unsafe {
-        libc::dl_iterate_phdr(Some(note), (&raw mut objects).cast());
-        objects.iter().for_each(|object| rebind(object));
-    }
+    // SAFETY: the callback gets the vector that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut objects).cast()) };
+    objects
 }
 
 /// # Safety

@@ -12,7 +12,7 @@ use std::ptr::{null_mut, without_provenance, without_provenance_mut};
 use std::sync::atomic::AtomicPtr;
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::status::OpenMpiStatus;
-use tresse_front::{Abi, Constants, Kind, PREDEFINED_END, Sentinels, common_blocks};
+use tresse_front::{Abi, Constants, Kind, PREDEFINED_END, Sentinels, copied_variables};
 use tresse_standard::{self as standard, Handle};
 
 pub enum OpenMpi {}
@@ -42,16 +42,17 @@ pub struct Objects([*const Handle; PREDEFINED_END]);
 // SAFETY: neither the table nor the objects are ever written.
 unsafe impl Sync for Objects {}
 
-common_blocks!(
-    mpi_fortran_bottom_: 1,
-    mpi_fortran_in_place_: 1,
-    mpi_fortran_argv_null_: 1,
-    mpi_fortran_argvs_null_: 1,
-    mpi_fortran_errcodes_ignore_: 1,
-    mpi_fortran_status_ignore_: 6,
-    mpi_fortran_statuses_ignore_: 6,
-    mpi_fortran_unweighted_: 1,
-    mpi_fortran_weights_empty_: 1,
+// Only their addresses matter. Each is as small as either version has it: the loader warns of a copy that is too short.
+copied_variables!(
+    mpi_fortran_bottom_: c_int = 0,
+    mpi_fortran_in_place_: c_int = 0,
+    mpi_fortran_argv_null_: u8 = 0,
+    mpi_fortran_argvs_null_: u8 = 0,
+    mpi_fortran_errcodes_ignore_: c_int = 0,
+    mpi_fortran_status_ignore_: u64 = 0,
+    mpi_fortran_statuses_ignore_: u64 = 0,
+    mpi_fortran_unweighted_: c_int = 0,
+    mpi_fortran_weights_empty_: c_int = 0,
 );
 
 #[unsafe(no_mangle)]
@@ -138,8 +139,12 @@ impl Abi for OpenMpi {
 
 impl Dialect for OpenMpi {
     fn spawn_sentinels() -> [*mut c_void; 3] {
-        [&raw mut mpi_fortran_argv_null_, &raw mut mpi_fortran_argvs_null_, &raw mut mpi_fortran_errcodes_ignore_]
-            .map(|block| member(block, 0))
+        [
+            &raw mut mpi_fortran_argv_null_,
+            &raw mut mpi_fortran_argvs_null_,
+            (&raw mut mpi_fortran_errcodes_ignore_).cast(),
+        ]
+        .map(|block| member(block, 0))
     }
     fn fortran_sentinels() -> Sentinels {
         Sentinels {

@@ -1,7 +1,7 @@
 //! The tables against the peers' own headers and libraries, and the ways in which a binary can come by its MPI.
 
 use crate::harness::*;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::{fs, process::Command};
 use tresse_spec::{Abi, constants, functions, handles};
@@ -146,15 +146,23 @@ fn each_library_has_all_that_a_program_can_import_from_its_peers() {
                 ("libmpi.so.40", open_mpi.map(|it| in_conda(format!("openmpi5/lib/{it}.so.40"))).into())
             }
         };
-        let ours: BTreeSet<_> = symbols(&own_library(own)).into_iter().map(|(name, _)| name).collect();
+        let ours: BTreeMap<_, _> = symbols(&own_library(own)).into_iter().collect();
         // Open MPI declares more objects than its macros name.
         let header = preprocessed_header(toolchain);
         let used = header.lines().filter(|line| !line.contains("extern struct ompi_predefined"));
         let in_headers = used.flat_map(words).collect();
-        let theirs = peers.iter().flat_map(|peer| symbols(peer.to_str().unwrap())).map(|(name, _)| name);
-        let public: Vec<_> = theirs.filter(|name| is_public(name, &in_headers)).collect();
+        let theirs = peers.iter().flat_map(|peer| symbols(peer.to_str().unwrap()));
+        let public: Vec<_> = theirs.filter(|(name, _)| is_public(name, &in_headers)).collect();
         assert!(public.len() > 400, "{toolchain:?}");
-        lacking.extend(public.into_iter().filter(|name| !ours.contains(name)));
+        for (name, size) in public {
+            let bytes = |size: &str| u64::from_str_radix(size, 16).unwrap_or(0);
+            // The loader warns of an executable's copy that is shorter than the library's variable.
+            let is_copied = ["mpi_fortran_", "ompi_", "___vtab", "___def_init"].iter().any(|part| name.contains(part))
+                && !name.contains("_op_");
+            if ours.get(&name).is_none_or(|own| is_copied && bytes(own) > bytes(&size)) {
+                lacking.insert(name);
+            }
+        }
     }
     assert!(lacking.is_empty(), "{lacking:?}");
 }

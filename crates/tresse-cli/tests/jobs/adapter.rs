@@ -35,6 +35,13 @@ fn fortran_and_a_profiler_run_on_another_family() {
 }
 
 #[test]
+fn a_plug_in_that_calls_mpi_as_it_is_loaded_reaches_its_own() {
+    let (program, place) = (Toolchain::Mpich4.build("adapted.c"), directory());
+    let output = succeed(adapted("openmpi", 2, &[&program]).env("OMPI_MCA_io", "romio321").current_dir(&place));
+    assert!(output.contains("ok on Open M"), "{output}");
+}
+
+#[test]
 #[ignore = "long"]
 fn the_full_matrix_passes() {
     for target in targets() {
