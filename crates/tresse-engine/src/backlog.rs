@@ -53,7 +53,12 @@ impl Backlog {
     }
 
     pub fn push(&mut self, peer: Peer, job: Job) {
-        self.queues.entry(peer).or_insert_with(|| self.spare.pop().unwrap_or_default()).push_back(job);
+        self.queue(peer).push_back(job);
+    }
+
+    /// The caller must add to it.
+    fn queue(&mut self, peer: Peer) -> &mut VecDeque<Job> {
+        self.queues.entry(peer).or_insert_with(|| self.spare.pop().unwrap_or_default())
     }
 
     /// Takes out an eager send of which nothing has gone, and returns whether there was one.
@@ -146,10 +151,12 @@ impl Job {
 impl<R: Rail> Engine<R> {
     /// Does a job at once as far as order and room allow, and queues the rest.
     pub(crate) fn submit(&mut self, to: Peer, mut job: Job) {
-        // Behind this rank's own data, a pull would make the two directions of an exchange take turns.
-        let must_wait = self.state.backlog.blocks(to) && !matches!(job, Job::Control(Control::Pull { .. }));
+        // Behind this rank's own data, a request for the peer's would make the two directions of an exchange take turns.
+        let is_urgent = matches!(job, Job::Control(Control::Pull { .. } | Control::Relieve { .. }));
+        let must_wait = self.state.backlog.blocks(to) && !is_urgent;
         if must_wait || !job.advance(&mut self.rail, to, &mut self.state.operations, &mut false) {
-            self.state.backlog.push(to, job);
+            let queue = self.state.backlog.queue(to);
+            if is_urgent { queue.push_front(job) } else { queue.push_back(job) }
         }
     }
 

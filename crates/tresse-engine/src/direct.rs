@@ -2,7 +2,9 @@
 //!
 //! Where both buffers are contiguous and within reach, the receiver reads chunks from the front while the sender writes
 //! chunks from the back. A shared counter gives out one ticket for each chunk, so the two meet wherever their speeds
-//! say, and a sender that is busy elsewhere holds nothing up. Anything else is pulled through the rail as frames.
+//! say, and a sender that is busy elsewhere holds nothing up. Where the rail says that such copies are slow, the
+//! receiver reads only for as long as the sender is away, and the sender then draws all the tickets that are left and
+//! sends their chunks as frames. Anything else is pulled through the rail as frames.
 
 use crate::backlog::Job;
 use crate::frame::{Control, Offer};
@@ -14,6 +16,10 @@ use tresse_rail::{Peer, Rail, Tickets};
 /// Below this, two copies through the rail cost less than a system call.
 const LEAST_BYTES: usize = crate::EAGER_LIMIT;
 const LONGEST_CHUNK: usize = 1 << 20;
+/// What a receiver reads at a time while it hopes to be relieved.
+const STOPGAP_CHUNK: usize = 128 << 10;
+/// For how many idle polls it hopes before it reads any: some microseconds.
+const PATIENCE: u32 = 256;
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -28,11 +34,13 @@ enum Task {
         offer: Offer,
         receive: OperationId,
     },
-    Read {
-        from: Peer,
-        offer: Offer,
+    Read(Reading),
+    /// With how many idle polls have gone by.
+    ReadUntilRelieved(Reading, Tickets, u32),
+    Relieve {
+        to: Peer,
+        send: OperationId,
         receive: OperationId,
-        address: u64,
         len: usize,
     },
     Write {
@@ -42,8 +50,17 @@ enum Task {
         address: u64,
         len: usize,
     },
-    /// Comes after any `Write` for the same send, which must not outlast it.
+    /// Comes after any other task for the same send, which must not outlast it.
     Release(OperationId, Option<Tickets>),
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    from: Peer,
+    offer: Offer,
+    receive: OperationId,
+    address: u64,
+    len: usize,
 }
 
 impl Copies {
@@ -58,6 +75,10 @@ impl Copies {
 
     pub fn help(&mut self, to: Peer, send: OperationId, receive: OperationId, address: u64, len: usize) {
         self.tasks.push_back(Task::Write { to, send, receive, address, len });
+    }
+
+    pub fn relieve(&mut self, to: Peer, send: OperationId, receive: OperationId, len: usize) {
+        self.tasks.push_back(Task::Relieve { to, send, receive, len });
     }
 
     pub fn release(&mut self, send: OperationId, tickets: Option<Tickets>) {
@@ -76,14 +97,15 @@ impl<R: Rail> Engine<R> {
     pub(crate) fn suits_direct_copy(&self, peer: Peer, len: usize) -> bool {
         len > LEAST_BYTES || (len > 0 && self.rail.is_self(peer))
     }
+
     pub(crate) fn copy_directly(&mut self) -> bool {
         let busy = !self.state.copies.is_empty();
         while let Some(task) = self.state.copies.tasks.pop_front() {
             match task {
                 Task::Accept { from, offer, receive } => self.accept(from, offer, receive),
-                Task::Read { from, offer, receive, address, len } => {
-                    self.read_share(from, offer, receive, address, len)
-                }
+                Task::Read(reading) => self.read_share(reading),
+                Task::ReadUntilRelieved(reading, tickets, polls) => self.read_until_relieved(reading, tickets, polls),
+                Task::Relieve { to, send, receive, len } => self.relieve(to, send, receive, len),
                 Task::Write { to, send, receive, address, len } => self.write_share(to, send, receive, address, len),
                 Task::Release(send, tickets) => {
                     self.state.copies.offers -= 1;
@@ -101,18 +123,25 @@ impl<R: Rail> Engine<R> {
         let (send, len) = (offer.send, self.state.operations[receive].pending);
         let is_direct = self.suits_direct_copy(from, len);
         let operation = &mut self.state.operations[receive];
-        // In an exchange the sender has reading of its own to do, and one system call each is cheaper than two.
-        offer.tickets.take_if(|_| self.state.copies.offers > 0 && len <= LONGEST_CHUNK);
-        let source = offer.address.filter(|_| is_direct && self.rail.reaches(from));
+        let source = offer.source.filter(|_| is_direct && self.rail.reaches(from));
         match source.and_then(|source| Some((source, self.rail.expose(from, &operation.buffer.slice(0, len))?))) {
-            Some((source, address)) => {
+            Some((source, target)) => {
                 // Keeps the receive open until this side has done its part.
                 operation.pending += 1;
-                if offer.tickets.is_some() {
-                    self.submit(from, Job::Control(Control::Help { send, receive, address, len }));
-                }
+                let reading = |offer| Reading { from, offer, receive, address: source.address, len };
+                let task = if let Some(tickets) = offer.tickets.filter(|_| source.is_slow || target.is_slow) {
+                    self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
+                    Task::ReadUntilRelieved(reading(offer), tickets, 0)
+                } else {
+                    // In an exchange the sender has reading of its own to do, and one system call each is cheaper than two.
+                    offer.tickets.take_if(|_| self.state.copies.offers > 0 && len <= LONGEST_CHUNK);
+                    if offer.tickets.is_some() {
+                        self.submit(from, Job::Control(Control::Help { send, receive, address: target.address, len }));
+                    }
+                    Task::Read(reading(offer))
+                };
                 // Every sender is invited before the first copy starts.
-                self.state.copies.tasks.push_back(Task::Read { from, offer, receive, address: source, len });
+                self.state.copies.tasks.push_back(task);
             }
             None => {
                 match len {
@@ -124,22 +153,59 @@ impl<R: Rail> Engine<R> {
         }
     }
 
-    fn read_share(&mut self, from: Peer, offer: Offer, receive: OperationId, address: u64, len: usize) {
-        let chunks = chunks(len, if offer.tickets.is_some() { 2 } else { 1 });
-        let (send, count, mut read) = (offer.send, chunks.len(), 0);
+    fn read_chunk(&mut self, Reading { from, offer, receive, address, .. }: Reading, chunk: Range<usize>) {
+        let (offset, len) = (chunk.start, chunk.len());
+        if self.rail.read(from, address + offset as u64, &self.state.operations[receive].buffer.slice(offset, len)) {
+            self.state.operations.advance(receive, len);
+        } else {
+            self.submit(from, Job::Control(Control::Pull { send: offer.send, receive, offset, len }));
+        }
+    }
+
+    fn stop_reading(&mut self, Reading { from, offer, receive, .. }: Reading) {
+        self.submit(from, Job::Control(Control::Release { send: offer.send }));
+        self.state.operations.advance(receive, 1);
+    }
+
+    fn read_share(&mut self, reading: Reading) {
+        let tickets = reading.offer.tickets;
+        let chunks = chunks(reading.len, if tickets.is_some() { 2 } else { 1 });
+        let count = chunks.len();
         for chunk in chunks {
-            if offer.tickets.is_some_and(|tickets| self.rail.draw(Some(from), tickets) as usize >= count) {
+            if tickets.is_some_and(|tickets| self.rail.draw(Some(reading.from), tickets, 1) as usize >= count) {
                 break;
             }
-            let into = self.state.operations[receive].buffer.slice(chunk.start, chunk.len());
-            if self.rail.read(from, address + chunk.start as u64, &into) {
-                read += chunk.len();
-            } else {
-                self.submit(from, Job::Control(Control::Pull { send, receive, offset: chunk.start, len: chunk.len() }));
-            }
+            self.read_chunk(reading, chunk);
         }
-        self.submit(from, Job::Control(Control::Release { send }));
-        self.state.operations.advance(receive, read + 1);
+        self.stop_reading(reading);
+    }
+
+    /// One step, after which it comes back in the same round of progress. So one test still ends the receive of a sender
+    /// that is away.
+    fn read_until_relieved(&mut self, reading: Reading, tickets: Tickets, polls: u32) {
+        let is_hoping = polls < PATIENCE;
+        let start = self.rail.draw(Some(reading.from), tickets, (!is_hoping).into()) as usize * STOPGAP_CHUNK;
+        if start >= reading.len {
+            return self.stop_reading(reading);
+        }
+        if !is_hoping {
+            self.read_chunk(reading, start..reading.len.min(start + STOPGAP_CHUNK));
+        }
+        // The sender may be waiting for this rank in the same way.
+        let is_idle = !(self.rail.poll(&mut self.state) | self.flush());
+        self.state.copies.tasks.push_back(Task::ReadUntilRelieved(
+            reading,
+            tickets,
+            polls + u32::from(is_idle && is_hoping),
+        ));
+    }
+
+    fn relieve(&mut self, to: Peer, send: OperationId, receive: OperationId, len: usize) {
+        let Some((_, Some(tickets))) = self.state.operations[send].offered else { return };
+        let start = self.rail.draw(None, tickets, len.div_ceil(STOPGAP_CHUNK) as u32) as usize * STOPGAP_CHUNK;
+        if start < len {
+            self.state.stream(to, send, receive, start..len);
+        }
     }
 
     fn write_share(&mut self, to: Peer, send: OperationId, receive: OperationId, address: u64, len: usize) {
@@ -148,7 +214,7 @@ impl<R: Rail> Engine<R> {
         };
         let (count, mut written) = (chunks(len, 2).len(), 0);
         for chunk in chunks(len, 2).rev() {
-            if self.rail.draw(None, tickets) as usize >= count {
+            if self.rail.draw(None, tickets, 1) as usize >= count {
                 break;
             }
             let from = self.state.operations[send].buffer.slice(chunk.start, chunk.len());

@@ -1,7 +1,7 @@
 //! What engines say to each other, and how it is laid in a rail's frames.
 
 use crate::{ContextId, OperationId, Selector};
-use tresse_rail::{Flow, Header, Peer, Rail, Tickets};
+use tresse_rail::{Exposed, Flow, Header, Peer, Rail, Tickets};
 
 /// What a message is matched by.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +16,7 @@ pub(crate) struct Offer {
     pub send: OperationId,
     pub len: usize,
     /// Where the receiver may read it.
-    pub address: Option<u64>,
+    pub source: Option<Exposed>,
     pub tickets: Option<Tickets>,
 }
 
@@ -41,6 +41,12 @@ pub(crate) enum Control {
         send: OperationId,
         receive: OperationId,
         address: u64,
+        len: usize,
+    },
+    /// Invites the sender to send as `Data` frames all of `len` bytes that the receiver has not begun to read.
+    Relieve {
+        send: OperationId,
+        receive: OperationId,
         len: usize,
     },
     Wrote {
@@ -79,9 +85,12 @@ mod kind {
     pub const HELP: u32 = 8;
     pub const WROTE: u32 = 9;
     pub const RELEASE: u32 = 10;
+    pub const RELIEVE: u32 = 11;
 }
 
 const NO_TICKETS: u64 = u64::MAX;
+/// In the first word of an offer.
+const SLOW_SOURCE: u32 = 1 << 8;
 
 impl Envelope {
     #[inline]
@@ -145,10 +154,9 @@ impl Control {
         match self {
             Self::Offer(envelope, offer) => {
                 let tickets = offer.tickets.map_or(NO_TICKETS, |tickets| tickets.0.into());
-                send(
-                    envelope.header(kind::OFFER),
-                    &[offer.send.0.into(), offer.len as u64, offer.address.unwrap_or(0), tickets],
-                )
+                let Exposed { address, is_slow } = offer.source.unwrap_or(Exposed { address: 0, is_slow: false });
+                let first_word = if is_slow { kind::OFFER | SLOW_SOURCE } else { kind::OFFER };
+                send(envelope.header(first_word), &[offer.send.0.into(), offer.len as u64, address, tickets])
             }
             Self::Withdraw(envelope, id) => send(envelope.header(kind::WITHDRAW), &[id.0.into()]),
             Self::Withdrawn { send: id } => send([kind::WITHDRAWN, id.0, 0, 0], &[]),
@@ -158,6 +166,7 @@ impl Control {
             Self::Help { send: id, receive, address, len } => {
                 send([kind::HELP, id.0, receive.0, 0], &[address, len as u64])
             }
+            Self::Relieve { send: id, receive, len } => send([kind::RELIEVE, id.0, receive.0, 0], &[len as u64]),
             Self::Wrote { receive, len } => send([kind::WROTE, receive.0, 0, 0], &[len as u64]),
             Self::Release { send: id } => send([kind::RELEASE, id.0, 0, 0], &[]),
         }
@@ -181,15 +190,17 @@ impl Frame {
                 });
             }
             kind::OFFER => {
-                let address = Some(word(2)?).filter(|address| *address != 0);
+                let source = Exposed { address: word(2)?, is_slow: header[0] & SLOW_SOURCE != 0 };
+                let source = (source.address != 0).then_some(source);
                 let tickets =
                     Some(word(3)?).filter(|tickets| *tickets != NO_TICKETS).map(|tickets| Tickets(tickets as u32));
-                Control::Offer(envelope, Offer { send: OperationId(word(0)? as u32), len: size(1)?, address, tickets })
+                Control::Offer(envelope, Offer { send: OperationId(word(0)? as u32), len: size(1)?, source, tickets })
             }
             kind::WITHDRAW => Control::Withdraw(envelope, OperationId(word(0)? as u32)),
             kind::WITHDRAWN => Control::Withdrawn { send: first },
             kind::PULL => Control::Pull { send: first, receive: second, offset: size(0)?, len: size(1)? },
             kind::HELP => Control::Help { send: first, receive: second, address: word(0)?, len: size(1)? },
+            kind::RELIEVE => Control::Relieve { send: first, receive: second, len: size(0)? },
             kind::WROTE => Control::Wrote { receive: first, len: size(0)? },
             kind::RELEASE => Control::Release { send: first },
             _ => return None,

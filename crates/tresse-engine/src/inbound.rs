@@ -197,7 +197,9 @@ impl State {
             Control::Pull { send, offset, len, .. } => {
                 offered(send).zip(offset.checked_add(len)).is_some_and(|(whole, end)| len > 0 && end <= whole)
             }
-            Control::Help { send, len, .. } => offered(send).is_some_and(|whole| len <= whole),
+            Control::Help { send, len, .. } | Control::Relieve { send, len, .. } => {
+                offered(send).is_some_and(|whole| len <= whole)
+            }
             Control::Wrote { receive, len } => self
                 .operations
                 .active(receive, Status::Received)
@@ -221,6 +223,7 @@ impl State {
             }
             Control::Pull { send, receive, offset, len } => self.stream(from, send, receive, offset..offset + len),
             Control::Help { send, receive, address, len } => self.copies.help(from, send, receive, address, len),
+            Control::Relieve { send, receive, len } => self.copies.relieve(from, send, receive, len),
             Control::Wrote { receive, len } => self.operations.advance(receive, len),
             Control::Release { send } => self.release(send),
         }

@@ -63,11 +63,11 @@ impl<R: Rail> Engine<R> {
             false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer, is_exchange)),
         };
         let job = if synchronous || is_long {
-            let address = (is_direct && !is_scheduled).then(|| self.rail.expose(to.peer, &operation.buffer)).flatten();
-            let tickets = address.and_then(|_| self.rail.open_tickets());
+            let source = (is_direct && !is_scheduled).then(|| self.rail.expose(to.peer, &operation.buffer)).flatten();
+            let tickets = source.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
             self.state.copies.offers += 1;
-            Job::Control(Control::Offer(envelope, Offer { send, len, address, tickets }))
+            Job::Control(Control::Offer(envelope, Offer { send, len, source, tickets }))
         } else {
             Job::Eager { send, envelope, sent: 0 }
         };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tresse_braid::Braid;
 use tresse_layout::Buffer;
 use tresse_rail::shm::SharedMemory;
-use tresse_rail::{Flow, Header, Parcel, Peer, Rail, Sink, Tickets};
+use tresse_rail::{Exposed, Flow, Header, Parcel, Peer, Rail, Sink, Tickets};
 use tresse_tcp::Tcp;
 
 /// A poll of the network takes a system call. When this many have found nothing, a wait makes only one in `SPARSE`.
@@ -144,7 +144,7 @@ impl Rail for Rails {
         self.local.poll(sink) | self.network.as_mut().is_some_and(|network| network.poll(sink))
     }
 
-    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         self.local.expose(to, buffer)
     }
 
@@ -176,7 +176,7 @@ impl Rail for Rails {
         self.local.close_tickets(tickets);
     }
 
-    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets) -> u32 {
-        self.local.draw(owner, tickets)
+    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets, count: u32) -> u32 {
+        self.local.draw(owner, tickets, count)
     }
 }

@@ -90,6 +90,14 @@ pub trait Sink {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tickets(pub u32);
 
+/// Memory that a peer may copy to or from.
+#[derive(Clone, Copy, Debug)]
+pub struct Exposed {
+    pub address: u64,
+    /// Frames would be quicker, if both ranks were at hand.
+    pub is_slow: bool,
+}
+
 pub trait Rail {
     /// The most payload that a frame may carry. It is at least 64 bytes.
     fn frame_capacity(&self) -> usize;
@@ -141,8 +149,8 @@ pub trait Rail {
     /// Offers what has arrived, and returns whether any of it was taken.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
-    /// The address by which the peer may copy to or from `buffer`, if it can have one.
-    fn expose(&mut self, _to: Peer, _buffer: &Buffer) -> Option<u64> {
+    /// Lets the peer copy to or from `buffer`, if it can.
+    fn expose(&mut self, _to: Peer, _buffer: &Buffer) -> Option<Exposed> {
         None
     }
 
@@ -179,8 +187,8 @@ pub trait Rail {
 
     fn close_tickets(&mut self, _tickets: Tickets) {}
 
-    /// Draws the next number from a counter of `owner`, or from one's own.
-    fn draw(&mut self, _owner: Option<Peer>, _tickets: Tickets) -> u32 {
+    /// Draws `count` numbers from a counter of `owner`, or from one's own, and returns what it stood at.
+    fn draw(&mut self, _owner: Option<Peer>, _tickets: Tickets, _count: u32) -> u32 {
         unreachable!("this rail opens no tickets")
     }
 }

@@ -17,7 +17,7 @@ pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};
 
-use crate::{Flow, Header, Peer, Rail, Sink, Tickets, Verdict};
+use crate::{Exposed, Flow, Header, Peer, Rail, Sink, Tickets, Verdict};
 use direct::Direct;
 use incoming::Incoming;
 use outgoing::{Outgoing, Warming};
@@ -286,7 +286,7 @@ impl Rail for SharedMemory {
         taken
     }
 
-    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+    fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         self.direct.expose(to, buffer)
     }
 
@@ -326,7 +326,8 @@ impl Rail for SharedMemory {
         self.free_tickets.push(tickets);
     }
 
-    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets) -> u32 {
-        self.segment.mailbox(owner.unwrap_or(self.me)).tickets[tickets.0 as usize].fetch_add(1, Relaxed)
+    fn draw(&mut self, owner: Option<Peer>, tickets: Tickets, count: u32) -> u32 {
+        let counter = &self.segment.mailbox(owner.unwrap_or(self.me)).tickets[tickets.0 as usize];
+        if count == 0 { counter.load(Relaxed) } else { counter.fetch_add(count, Relaxed) }
     }
 }

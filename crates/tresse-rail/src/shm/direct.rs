@@ -1,10 +1,10 @@
 //! Copies straight between two processes' own memory, where the kernel allows it.
 
 use super::{Options, huge_pages::HugePages, segment::Segment};
-use crate::Peer;
+use crate::{Exposed, Peer};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::*};
-use tresse_layout::Buffer;
+use tresse_layout::{Buffer, Processor};
 
 #[derive(Clone, Copy)]
 pub(super) enum Way {
@@ -18,7 +18,7 @@ pub(super) struct Direct {
     enabled: bool,
     /// For each peer, whether a copy has worked, once one has been tried.
     reachable: Vec<Option<bool>>,
-    huge_pages: Option<HugePages>,
+    huge_pages: HugePages,
 }
 
 impl Direct {
@@ -28,16 +28,15 @@ impl Direct {
         mailbox.process.store(process, Relaxed);
         mailbox.token.store(token, Relaxed);
         mailbox.token_address.store(Box::leak(Box::new(AtomicU64::new(token))).as_ptr() as u64, Release);
-        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], options.huge_pages.then(HugePages::default));
+        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], HugePages::new(options.huge_pages));
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 
-    pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<u64> {
+    pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
-        if let Some(huge_pages) = &mut self.huge_pages {
-            huge_pages.note_use(address, buffer.len());
-        }
-        Some(address as u64)
+        let has_small_pages = to != self.me && !self.huge_pages.note_use(address, buffer.len());
+        // There the ring is twice as quick as pinning small pages. On Intel's processors it is slower.
+        Some(Exposed { address: address as u64, is_slow: has_small_pages && Processor::here() == Processor::LateZen })
     }
 
     /// Reads the peer's token. That shows both that the call is allowed and that its process number, which may come

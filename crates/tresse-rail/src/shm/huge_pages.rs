@@ -1,63 +1,111 @@
-//! Moves buffers that carry large messages again and again onto huge pages.
+//! Knows which buffers lie on huge pages, and moves there those that carry large messages again and again.
 //!
-//! A direct copy spends about half of its time pinning the other process's pages one by one; on huge pages that cost
+//! A direct copy spends half of its time or more pinning the other process's pages one by one; on huge pages that cost
 //! is gone. `MADV_COLLAPSE` (Linux 6.1) changes nothing that a program can see, and leaves no state to go stale when
-//! memory is freed. It costs as much as several copies, so a region must first have paid that much in pinning.
+//! memory is freed. It costs as much as a dozen copies, so a region must first have carried that much at a good pace.
 
-use std::sync::OnceLock;
+use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 const MADV_COLLAPSE: libc::c_int = 25;
 const REGIONS: usize = 512;
-const FIRST_THRESHOLD: usize = 4 * HUGE_PAGE;
+/// A region is looked at each time that it has carried this much, since the program may have mapped it anew.
+const LOOK_EVERY: usize = 4 * HUGE_PAGE;
+/// It is moved after this many looks in a row, each within this time of the last.
+const STREAK: (u32, Duration) = (3, Duration::from_millis(200));
 
-#[derive(Clone, Copy, Default)]
+/// The administrator's setting, which the advice itself ignores.
+static MODE: LazyLock<String> =
+    LazyLock::new(|| std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default());
+
+#[derive(Clone, Copy)]
 struct Region {
     number: usize,
+    is_huge: bool,
     moved: usize,
+    looked_at: Instant,
+    streak: u32,
+    /// Since it was last seen to be huge.
     attempts: u32,
 }
 
-#[derive(Default)]
 pub(super) struct HugePages {
+    may_move: bool,
     /// Recently used regions, each at its number modulo the length.
-    regions: Vec<Region>,
+    regions: Vec<Option<Region>>,
 }
 
 impl HugePages {
-    pub fn note_use(&mut self, address: usize, len: usize) {
-        self.regions.resize(REGIONS, Region::default());
-        let end = address + len.min(REGIONS * HUGE_PAGE);
+    pub fn new(may_move: bool) -> Self {
+        Self { may_move, regions: Vec::new() }
+    }
+
+    /// Returns whether most of the range is on huge pages.
+    pub fn note_use(&mut self, address: usize, len: usize) -> bool {
+        self.regions.resize(REGIONS, None);
+        let (end, mut huge) = (address + len.min(REGIONS * HUGE_PAGE), 0);
         for number in address / HUGE_PAGE..end.div_ceil(HUGE_PAGE) {
-            let (region, start) = (&mut self.regions[number % REGIONS], number * HUGE_PAGE);
-            if region.number != number {
-                *region = Region { number, ..Region::default() };
+            let used = address.max(number * HUGE_PAGE)..end.min((number + 1) * HUGE_PAGE);
+            let slot = &mut self.regions[number % REGIONS];
+            slot.take_if(|region| region.number != number);
+            let region = slot.get_or_insert_with(|| Region::new(number, used.start));
+            region.moved += used.len();
+            if region.moved >= if region.is_huge { 8 * LOOK_EVERY } else { LOOK_EVERY } {
+                region.look(used.start, self.may_move);
             }
-            region.moved += end.min(start + HUGE_PAGE) - address.max(start);
-            // The memory may have been mapped anew since, so attempts are repeated, but ever more rarely.
-            if region.moved >= FIRST_THRESHOLD << (2 * region.attempts).min(24) {
-                (region.moved, region.attempts) = (0, region.attempts + 1);
-                collapse(start);
-            }
+            huge += if region.is_huge { used.len() } else { 0 };
+        }
+        2 * huge >= end - address
+    }
+}
+
+impl Region {
+    fn new(number: usize, address: usize) -> Self {
+        let is_huge = is_huge(address).unwrap_or_else(|| MODE.contains("[always]"));
+        Self { number, is_huge, moved: 0, looked_at: Instant::now(), streak: 0, attempts: 0 }
+    }
+
+    #[cold]
+    fn look(&mut self, address: usize, may_move: bool) {
+        let (now, seen) = (Instant::now(), is_huge(address));
+        self.streak = if now - self.looked_at < STREAK.1 { self.streak.saturating_add(1) } else { 0 };
+        (self.moved, self.looked_at, self.is_huge) = (0, now, seen.unwrap_or(self.is_huge));
+        if seen == Some(true) {
+            (self.streak, self.attempts) = (0, 0);
+        } else if may_move && self.streak >= STREAK.0 << (2 * self.attempts).min(24) {
+            (self.streak, self.attempts) = (0, self.attempts + 1);
+            self.is_huge |= collapse(self.number * HUGE_PAGE);
         }
     }
 }
 
-fn collapse(start: usize) {
-    // The advice ignores the administrator's setting, so that is checked here.
-    static WANTED: OnceLock<bool> = OnceLock::new();
-    let wanted = WANTED.get_or_init(|| {
-        let mode = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
-        rustix::param::page_size() == PAGE && mode.is_ok_and(|mode| !mode.contains("[never]"))
-    });
+/// `None` if the kernel cannot tell: the request is `PAGEMAP_SCAN`, of Linux 6.7.
+fn is_huge(address: usize) -> Option<bool> {
+    const PAGEMAP_SCAN: u32 = 0xc060_6610;
+    const PAGE_IS_HUGE: usize = 1 << 6;
+    let page = rustix::param::page_size();
+    let (start, mut found) = (address - address % page, [0_usize; 3]);
+    let into = found.as_mut_ptr().expose_provenance();
+    // Its own size, flags, the range, where the scan ended, room for one result, a limit, and four masks.
+    let mut request = [96, 0, start, start + page, 0, into, 1, 0, 0, PAGE_IS_HUGE, 0, PAGE_IS_HUGE];
+    let file = std::fs::File::open("/proc/self/pagemap").ok()?;
+    // SAFETY: the request is laid out as `struct pm_scan_arg`, and with no flag it changes no page.
+    let count = unsafe { libc::ioctl(file.as_raw_fd(), PAGEMAP_SCAN as _, request.as_mut_ptr()) };
+    (count >= 0).then_some(count > 0)
+}
+
+fn collapse(start: usize) -> bool {
+    let is_allowed = rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]");
     let mut pages = [0_u8; HUGE_PAGE / PAGE];
     // SAFETY: `pages` has a byte for each page. Neither call changes what memory holds; both fail if it is unmapped.
     unsafe {
-        let mapped = *wanted && libc::mincore(start as *mut _, HUGE_PAGE, pages.as_mut_ptr()) == 0;
-        // A mostly untouched region is left alone, or the process would grow.
-        if mapped && pages.iter().filter(|page| **page & 1 == 1).count() >= pages.len() / 2 {
-            libc::madvise(start as *mut _, HUGE_PAGE, MADV_COLLAPSE);
-        }
+        is_allowed
+            && libc::mincore(start as *mut _, HUGE_PAGE, pages.as_mut_ptr()) == 0
+            // A mostly untouched region is left alone, or the process would grow.
+            && pages.iter().filter(|page| **page & 1 == 1).count() >= pages.len() / 2
+            && libc::madvise(start as *mut _, HUGE_PAGE, MADV_COLLAPSE) == 0
     }
 }
