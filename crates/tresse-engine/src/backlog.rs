@@ -134,10 +134,9 @@ impl Job {
                     (*send, frame::data_header(*receive, range.start), &mut range.start, range.end)
                 }
             };
-            let len = capacity.min(end - *offset);
-            if !rail.try_send_part(to, header, &operations[send].buffer, *offset..*offset + len) {
+            let Some(len) = rail.try_send_part(to, header, &operations[send].buffer, *offset..end) else {
                 return false;
-            }
+            };
             *moved = true;
             *offset += len;
             if *offset == end {

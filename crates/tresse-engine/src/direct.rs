@@ -18,8 +18,8 @@ const LEAST_BYTES: usize = crate::EAGER_LIMIT;
 const LONGEST_CHUNK: usize = 1 << 20;
 /// What a receiver reads at a time while it hopes to be relieved.
 const STOPGAP_CHUNK: usize = 128 << 10;
-/// For how many idle polls it hopes before it reads any: some microseconds.
-const PATIENCE: u32 = 256;
+/// For how many idle polls it hopes before it reads any: some tens of microseconds.
+const PATIENCE: u32 = 1024;
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -188,7 +188,9 @@ impl<R: Rail> Engine<R> {
         if start >= reading.len {
             return self.stop_reading(reading);
         }
-        if !is_hoping {
+        if is_hoping {
+            std::hint::spin_loop();
+        } else {
             self.read_chunk(reading, start..reading.len.min(start + STOPGAP_CHUNK));
         }
         // The sender may be waiting for this rank in the same way.

@@ -58,11 +58,10 @@ impl<R: Rail> Engine<R> {
             #[inline(always)]
             |header, payload| {
                 let selector = Envelope::if_eager_in(context, header).filter(|selector| wanted.accepts(*selector));
-                received = selector.and_then(|selector| {
-                    buffer.plain_writer(payload.len()).map(|write| {
-                        write(payload);
-                        (selector, payload.len())
-                    })
+                let fits = buffer.address().is_some() && payload.len() <= buffer.len();
+                received = selector.filter(|_| fits).map(|selector| {
+                    buffer.write(0, payload);
+                    (selector, payload.len())
                 });
                 received.is_some()
             },

@@ -79,7 +79,7 @@ const SHORT: usize = 64;
 /// Whether a copy of this length overwrites its target's lines without fetching them, so that a prefetch would only hinder it.
 #[inline(always)]
 pub fn is_copied_unfetched(len: usize) -> bool {
-    (4 << 10..=8 << 10).contains(&len) && Processor::here() == Processor::LateZen
+    (4 << 10..=64 << 10).contains(&len) && Processor::here() == Processor::LateZen
 }
 
 /// `copy_from_slice`, for lengths that are mostly short.

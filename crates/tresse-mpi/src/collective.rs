@@ -1,6 +1,6 @@
 //! Collective operations: what they are, and which algorithm runs each.
 //!
-//! A small blocking one works in place on the [`Team`]'s boards. All others are `async` functions over messages, so
+//! A small blocking one works in place on the [`Team`]'s boards, or is [`Flat`]. All others are `async` functions over messages, so
 //! that one body serves the blocking, non-blocking and persistent forms. All ranks get the same bits from a
 //! reduction, and an operator that does not commute is applied in rank order.
 
@@ -8,6 +8,7 @@ mod all_gather;
 mod all_reduce;
 mod all_to_all;
 mod call;
+mod flat;
 mod inter;
 mod reduction;
 mod rooted;
@@ -22,6 +23,7 @@ pub(crate) use sites::Sites;
 pub(crate) use team::Team;
 
 use crate::{Comm, Result, Task, Topology};
+use flat::{FEW_RANKS, Flat};
 use std::rc::Rc;
 use tresse_layout::{Buffer, Kernel};
 
@@ -45,6 +47,15 @@ impl Pieces {
             Self::Regular { whole, each } => whole.slice(rank * each, *each),
             Self::Listed(pieces) => pieces[rank].clone(),
             Self::Same(buffer) => buffer.clone(),
+        }
+    }
+
+    #[inline]
+    fn longest(&self) -> usize {
+        match self {
+            Self::Regular { each, .. } => *each,
+            Self::Listed(pieces) => pieces.iter().map(Buffer::len).max().unwrap_or(0),
+            Self::Same(buffer) => buffer.len(),
         }
     }
 
@@ -120,6 +131,24 @@ pub enum Collective {
     },
 }
 
+impl Collective {
+    /// Whether no rank has anything to give. All ranks of an intracommunicator find the same.
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        use Collective::*;
+        match self {
+            Broadcast { data, .. } => data.is_empty(),
+            AllGather { receive, .. } | AllToAll { receive: receive @ Pieces::Regular { .. }, .. } => {
+                receive.longest() == 0
+            }
+            Reduce { send, .. } | AllReduce { send, .. } | ReduceScatter { send, .. } | Scan { send, .. } => {
+                send.is_empty()
+            }
+            _ => false,
+        }
+    }
+}
+
 /// A collective that has its place in the communicator's order, and can be started any number of times.
 pub struct Plan {
     comm: Rc<Comm>,
@@ -143,10 +172,15 @@ impl Plan {
 
 impl Comm {
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        match self.team().and_then(|team| team.run(collective)) {
-            Some(result) => result,
-            None => self.run_with_messages(collective),
+        if collective.is_empty() && self.remote_group().is_none() {
+            return Ok(());
         }
+        let routes = self.routes()?;
+        let quickly = routes.team.as_ref().and_then(|team| {
+            let is_few = routes.targets.len() <= FEW_RANKS;
+            team.run(collective).or_else(|| is_few.then(|| Flat::run(self, &routes.targets, collective))?)
+        });
+        quickly.unwrap_or_else(|| self.run_with_messages(collective))
     }
 
     /// A barrier, if it can be done on boards.
@@ -158,7 +192,8 @@ impl Comm {
     /// An allreduce, if it can be done on boards.
     #[inline(always)]
     pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Kernel) -> Option<Result<()>> {
-        self.team()?.try_all_reduce(send, receive, Some(kernel))
+        let team = self.team()?;
+        if send.is_empty() { Some(Ok(())) } else { team.try_all_reduce(send, receive, Some(kernel)) }
     }
 
     #[inline(never)]
@@ -173,6 +208,7 @@ impl Comm {
     async fn execute(&self, call: &Call, collective: &Collective) -> Result<()> {
         use Collective::*;
         match collective {
+            _ if collective.is_empty() && !call.is_inter() => Ok(()),
             Gather { send, receive, root } => call.gather(send.as_ref(), receive.as_ref(), *root).await,
             Scatter { send, receive, root } => call.scatter(send.as_ref(), receive.as_ref(), *root).await,
             AllGather { send, receive } => call.all_gather(send.as_ref(), receive).await,

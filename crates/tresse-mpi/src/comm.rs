@@ -23,7 +23,9 @@ pub struct Comm {
     /// Empty only while a non-blocking duplication is under way.
     routes: OnceCell<Routes>,
     /// How many collectives have been called, which tells their messages apart.
-    pub(crate) collectives: Cell<u32>,
+    collectives: Cell<u32>,
+    /// For the short reductions, of which it has one at a time.
+    working_space: OnceCell<Buffer>,
     /// How many partitioned operations have been made.
     pub(crate) partitioned: RefCell<FxHashMap<PartitionedKey, u32>>,
     /// How the network serves its messages, if not as it does any.
@@ -102,6 +104,20 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn team(&self) -> Option<&Team> {
         self.routes.get()?.team.as_ref()
+    }
+
+    /// Gives the next collective its tag.
+    #[inline(always)]
+    pub(crate) fn count_collective(&self) -> u32 {
+        self.collectives.replace((self.collectives.get() + 1) % (1 << 31))
+    }
+
+    /// Every caller asks for the same length.
+    pub(crate) fn working_space(&self, len: usize) -> Result<&Buffer> {
+        match self.working_space.get() {
+            Some(space) => Ok(space),
+            None => Ok(Buffer::scratch(len).map(|space| self.working_space.get_or_init(|| space))?),
+        }
     }
 
     #[inline]

@@ -62,13 +62,13 @@ impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
         let (local, connected, may_remap) = (start.open_shared_memory()?, start.connect()?, start.allows_single_copy());
-        let Start { rank, size, job, locals, cores, settings, lock, fail, on_stall, own_strategies, .. } = start;
+        let Start { rank, size, job, locals, settings, lock, fail, on_stall, own_strategies, .. } = start;
         let strategy_names = crate::strategy::built_in().iter().chain(&own_strategies).map(|it| it.name()).collect();
         let peers = Peers::new(job, size);
         let mpi: &Self = Box::leak(Box::new(Self {
             tasks: Tasks::default(),
             boards: local.boards(),
-            sleeper: local.sleeper(locals.len() > cores as usize),
+            sleeper: local.sleeper(),
             engine: RefCell::new(Engine::new(Rails::new(local))),
             label: peers.label(Peer(rank)),
             peers,

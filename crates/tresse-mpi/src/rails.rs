@@ -96,7 +96,7 @@ impl Rail for Rails {
         }
     }
 
-    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
         self.local.try_send_part(to, header, data, range)
     }
 

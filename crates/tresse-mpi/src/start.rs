@@ -48,7 +48,8 @@ impl Start<'_> {
     }
 
     pub(crate) fn open_shared_memory(&self) -> Result<SharedMemory> {
-        let options = shm::Options { single_copy: self.allows_single_copy(), huge_pages: self.settings.huge_pages };
+        let (single_copy, huge_pages) = (self.allows_single_copy(), self.settings.huge_pages);
+        let options = shm::Options { single_copy, huge_pages, is_crowded: self.locals.len() > self.cores as usize };
         let (me, count) = (Peer(self.rank), self.locals.len());
         let opened = if self.settings.rails.shared_memory {
             SharedMemory::open(self.segment, me, &self.locals.iter().copied().map(Peer).collect::<Vec<_>>(), options)

@@ -106,9 +106,11 @@ pub trait Rail {
     /// Frames to one peer arrive in order.
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
-    /// As `try_send`, with a range of `data` for its bytes. Not for a peer that it schedules.
-    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
-        self.try_send(to, header, range.len(), |bytes| data.read(range.start, bytes))
+    /// As `try_send`, with as much of the start of a range of `data` as suits one frame, and returns how much that was.
+    /// It is all of a range of up to [`Rail::frame_capacity`]. Not for a peer that it schedules.
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
+        let len = range.len().min(self.frame_capacity());
+        self.try_send(to, header, len, |bytes| data.read(range.start, bytes)).then_some(len)
     }
 
     /// As `try_send`, but in order only within `flow`, and it may also refuse because sending would take some work.

@@ -8,6 +8,7 @@ mod huge_pages;
 mod idle;
 mod incoming;
 mod outgoing;
+mod parts;
 mod region;
 pub mod ring;
 mod segment;
@@ -22,7 +23,7 @@ use direct::Direct;
 use incoming::Incoming;
 use outgoing::{Outgoing, Warming};
 use ring::Consumer;
-use segment::{Mailbox, RingMemory, Segment, TICKET_COUNTERS};
+use segment::{Mailbox, Segment, TICKET_COUNTERS};
 use std::sync::atomic::Ordering::*;
 use std::{io, ops::Range, os::fd::BorrowedFd};
 use tresse_layout::{Buffer, Processor};
@@ -36,6 +37,8 @@ const FRAME_CAPACITY: usize = 8 << 10;
 pub struct Options {
     pub single_copy: bool,
     pub huge_pages: bool,
+    /// The ranks outnumber their cores.
+    pub is_crowded: bool,
 }
 
 pub struct SharedMemory {
@@ -49,6 +52,7 @@ pub struct SharedMemory {
 
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
+    is_crowded: bool,
     free_tickets: Vec<Tickets>,
 }
 
@@ -69,6 +73,7 @@ impl SharedMemory {
             warming: Warming { peer: me, done: 0, wanted: 0 },
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),
+            is_crowded: options.is_crowded,
             free_tickets: (0..TICKET_COUNTERS as u32).rev().map(Tickets).collect(),
         })
     }
@@ -85,17 +90,12 @@ impl SharedMemory {
         matches!(self.outgoing.get(peer.index()), Some(Some(_)))
     }
 
-    fn ring_if_far(&self, to: Peer) -> Option<RingMemory> {
-        self.outgoing[to.index()].as_ref().map(|it| *it.ring.memory()).filter(|memory| memory.far().load(Relaxed))
-    }
-
     pub fn boards(&self) -> Boards {
         Boards::new(self.segment, self.me)
     }
 
-    /// `crowded` says that the ranks outnumber their cores.
-    pub fn sleeper(&self, crowded: bool) -> Sleeper {
-        Sleeper::new(self.segment, self.me, crowded)
+    pub fn sleeper(&self) -> Sleeper {
+        Sleeper::new(self.segment, self.me, self.is_crowded)
     }
 
     #[inline(always)]
@@ -176,31 +176,8 @@ impl Rail for SharedMemory {
         true
     }
 
-    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> bool {
-        let suits_shuttle =
-            range.len() == FRAME_CAPACITY && data.address().is_some() && Processor::here() == Processor::LateZen;
-        if suits_shuttle
-            && let Some(outgoing) = self.outgoing[to.index()].as_mut().filter(|outgoing| outgoing.watched)
-            && outgoing.ring.try_send_shuttle(header, |bytes| data.read(range.start, bytes))
-        {
-            idle::wake(self.segment, outgoing.mailbox);
-            return true;
-        }
-        let Some(memory) = self.ring_if_far(to).filter(|_| range.len() == FRAME_CAPACITY) else {
-            return self.try_send(to, header, range.len(), |bytes| data.read(range.start, bytes));
-        };
-        let has_gone = self.try_send(to, header, range.len(), |payload| match data.address() {
-            _ if distance::is_probe(memory.offset_of(payload), payload.len()) => data.read(range.start, payload),
-            Some(_) => data.with_bytes(|bytes| distance::write_unfetched(&bytes[range], payload)),
-            None => {
-                let mut staging = [0; FRAME_CAPACITY];
-                data.read(range.start, &mut staging);
-                distance::write_unfetched(&staging, payload);
-            }
-        });
-        // Fetching the lines would only bring them into the caches again.
-        self.warming.wanted = 0;
-        has_gone
+    fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
+        self.send_part(to, header, data, range)
     }
 
     #[inline(always)]

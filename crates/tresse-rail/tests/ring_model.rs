@@ -89,19 +89,19 @@ impl Memory for Model {
         // SAFETY: as in `body`.
         unsafe { &(&*self.0.bytes.get())[at as usize..][..len] }
     }
-    fn take_shuttle(&self) -> Option<u32> {
+    fn take_shuttle(&self, _: usize) -> Option<u32> {
         // SAFETY: as in `write`.
         self.1.is_held_by[self.2].with_mut(|is_held| unsafe { is_held.replace(false) }).then_some(0)
     }
-    fn keep_shuttle(&self, _: u32) {
+    fn keep_shuttle(&self, _: u32, _: usize) {
         // SAFETY: as in `write`.
         self.1.is_held_by[1 - self.2].with_mut(|is_held| unsafe { *is_held = true });
     }
-    unsafe fn fill_shuttle(&self, _: u32, fill: impl FnOnce(&mut [u8])) {
+    unsafe fn fill_shuttle(&self, _: u32, _: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: as in `write`.
         self.1.bytes.with_mut(|bytes| fill(unsafe { &mut *bytes }));
     }
-    unsafe fn shuttle(&self, _: u32) -> &[u8] {
+    unsafe fn shuttle(&self, _: u32, _: usize) -> &[u8] {
         // SAFETY: as in `body`.
         self.1.bytes.with(|bytes| unsafe { &*bytes })
     }
@@ -151,13 +151,13 @@ fn a_shuttle_goes_to_and_fro_and_stays_put_while_its_frame_is_held() {
     fn play(side: u8, mut producer: Producer<Model>, mut consumer: Consumer<Model>) {
         for turn in 0..3 {
             if turn % 2 == side {
-                assert!(producer.try_send_shuttle([0; 4], |bytes| bytes.fill(turn)));
+                assert!(producer.try_send_shuttle([0; 4], 64, |bytes| bytes.fill(turn)));
                 continue;
             }
             while consumer.receive(|_, _| Verdict::Hold).is_none() {
                 loom::thread::yield_now();
             }
-            assert!(!producer.try_send_shuttle([0; 4], |_| ()));
+            assert!(!producer.try_send_shuttle([0; 4], 64, |_| ()));
             consumer.receive(|_, payload| {
                 assert_eq!(payload, [turn; 64]);
                 Verdict::Next

@@ -103,6 +103,21 @@ impl Integers {
         Ok(Numbers { width, values, name })
     }
 
+    #[inline]
+    pub fn get(self, index: usize) -> Result<i64> {
+        let Self { pointer, width, name } = self;
+        Ok(match width {
+            Width::Int => Array { pointer: pointer.cast::<c_int>(), name }.read(index + 1)?[index].into(),
+            Width::Address | Width::Count => Array { pointer: pointer.cast::<i64>(), name }.read(index + 1)?[index],
+        })
+    }
+
+    /// The number at `index`, which must not be negative.
+    #[inline]
+    pub fn count(self, index: usize) -> Result<usize> {
+        count(self.get(index)?, self.name)
+    }
+
     pub fn set(self, value: usize) -> Result<()> {
         let Self { pointer, width, name } = self;
         match width {

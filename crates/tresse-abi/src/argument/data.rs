@@ -126,21 +126,24 @@ enum Datatypes {
 
 impl Varied {
     pub fn pieces(&self, library: &Library, ranks: usize) -> Result<Pieces> {
-        let (counts, displacements) = (self.counts.read(ranks)?, self.displacements.read(ranks)?);
-        let piece = |rank: usize| {
-            let (count, displacement) = (counts.count(rank)?, displacements.values[rank] as isize);
-            match &self.datatypes {
+        let (mut pieces, mut common) = (Vec::with_capacity(ranks), None);
+        for rank in 0..ranks {
+            let (count, displacement) = (self.counts.count(rank)?, self.displacements.get(rank)? as isize);
+            pieces.push(match &self.datatypes {
                 Datatypes::One(datatype) => {
-                    let datatype = library.datatypes.get(*datatype)?;
-                    self.address.typed(displacement.wrapping_mul(datatype.layout.extent()), count, &datatype)
+                    let datatype = match &common {
+                        Some(known) => known,
+                        None => common.insert(library.datatypes.get(*datatype)?),
+                    };
+                    self.address.typed(displacement.wrapping_mul(datatype.layout.extent()), count, datatype)?
                 }
-                Datatypes::Each(_) if count == 0 => Ok(Buffer::EMPTY),
+                Datatypes::Each(_) if count == 0 => Buffer::EMPTY,
                 Datatypes::Each(datatypes) => {
-                    self.address.typed(displacement, count, &*library.datatypes.get(datatypes.read(ranks)?[rank])?)
+                    self.address.typed(displacement, count, &*library.datatypes.get(datatypes.read(ranks)?[rank])?)?
                 }
-            }
-        };
-        (0..ranks).map(piece).collect::<Result<_>>().map(Pieces::Listed)
+            });
+        }
+        Ok(Pieces::Listed(pieces))
     }
 }
 

@@ -80,7 +80,7 @@ fn scattered(
     library: &Library,
     send: Address,
     receive: Address,
-    counts: Vec<usize>,
+    mut counts: Vec<usize>,
     datatype: Type,
     op: Op,
     comm: &Comm,
@@ -88,8 +88,8 @@ fn scattered(
     let total = counts.iter().fold(0_usize, |total, count| total.saturating_add(*count));
     let send = if is_in_place(send, comm) { receive } else { send }.typed(0, total, &datatype)?;
     let receive = receive.typed(0, counts[comm.rank() as usize], &datatype)?;
-    let lens = counts.iter().map(|count| count * datatype.layout.size()).collect();
-    Ok(Collective::ReduceScatter { send, receive, lens, reduction: bind(library, &op, &datatype)? })
+    counts.iter_mut().for_each(|count| *count *= datatype.layout.size());
+    Ok(Collective::ReduceScatter { send, receive, lens: counts, reduction: bind(library, &op, &datatype)? })
 }
 
 pub fn reduce_scatter(
@@ -101,7 +101,6 @@ pub fn reduce_scatter(
     op: Op,
     comm: &Comm,
 ) -> Result<Collective> {
-    let counts = counts.read(comm.size())?;
     scattered(
         library,
         send,

@@ -14,6 +14,11 @@ fn messages_of_every_mode_arrive_whole_and_in_order() {
 }
 
 #[test]
+fn ranks_that_are_away_or_choose_differently_still_meet() {
+    passes(&mut job(2, &[&Toolchain::Tresse.build("uneven.c")]));
+}
+
+#[test]
 fn messages_arrive_from_more_peers_than_a_rank_watches() {
     passes(&mut job(20, &[&Toolchain::Tresse.build("point_to_point.c")]));
 }

@@ -1,10 +1,9 @@
 //! Allgather over messages: straight to everyone, or through one rank when there are many and the pieces are small.
 
-use super::{Call, Pieces, Root};
+use super::{Call, Pieces, Root, flat::FEW_RANKS};
 use crate::Result;
 use tresse_layout::Buffer;
 
-const FEW_RANKS: u32 = 8;
 const SMALL_PIECE: usize = 1 << 10;
 
 impl Call {
@@ -15,7 +14,7 @@ impl Call {
             return Box::pin(levels.all_gather(&mine, receive)).await;
         }
         let total = || receive.iter(size).map(|piece| piece.len()).sum::<usize>();
-        if self.is_inter() || self.size() <= FEW_RANKS || total() > size * SMALL_PIECE {
+        if self.is_inter() || size <= FEW_RANKS || total() > size * SMALL_PIECE {
             return self.exchange_with_all(&Pieces::Same(mine), receive).await;
         }
         let (whole, mut end) = (Buffer::scratch(total())?, 0);

@@ -1,13 +1,13 @@
 //! The messages of one collective call.
 
-use super::{Pieces, Root, Sites};
+use super::{Root, Sites};
 use crate::{Comm, ContextId, Error, Mpi, OperationId, Result, Selector, error, task};
 use smallvec::SmallVec;
 use std::{cell::Cell, rc::Rc};
 use tresse_engine::Destination;
 use tresse_layout::Buffer;
 
-const COLLECTIVE_LANE: u32 = 1;
+pub(super) const COLLECTIVE_LANE: u32 = 1;
 const SUBGROUP_LANE: u32 = 2;
 
 /// Messages carry the sender's label, not its rank, so one context serves any view of its members.
@@ -36,8 +36,7 @@ pub(super) struct Batch<'a> {
 impl Call {
     /// The next collective of a communicator.
     pub fn next(comm: &Comm) -> Result<Self> {
-        let (routes, tag) = (comm.routes()?, comm.collectives.get());
-        comm.collectives.set((tag + 1) % (1 << 31));
+        let (routes, tag) = (comm.routes()?, comm.count_collective());
         let local = comm.remote_group().map(|_| routes.local.clone());
         let (sites, local_sites) =
             if local.is_some() { (None, routes.sites.clone()) } else { (routes.sites.clone(), None) };
@@ -84,8 +83,12 @@ impl Call {
 
     /// Ends at rank 0 once all have called it.
     pub(super) async fn gather_signals(&self) -> Result<()> {
-        let all = (self.rank == 0).then_some(Pieces::Same(Buffer::EMPTY));
-        self.gather(Some(&Buffer::EMPTY), all.as_ref(), Root::Rank(0)).await
+        if self.rank != 0 {
+            return self.send(0, &Buffer::EMPTY).await;
+        }
+        let mut batch = self.batch();
+        self.others().try_for_each(|from| batch.receive(from, Buffer::EMPTY))?;
+        batch.finish().await
     }
 
     pub fn is_inter(&self) -> bool {
@@ -187,6 +190,15 @@ impl Batch<'_> {
         let selector = Selector { source: mpi.peers.label(self.call.targets[from as usize].peer), tag };
         self.pending.push(mpi.engine().receive(context.lane(lane), selector, into)?);
         Ok(())
+    }
+
+    /// As `send`, for a piece of the program's data. An empty one needs no message, and its receiver knows that too.
+    pub fn send_piece(&mut self, to: u32, data: &Buffer) -> Result<()> {
+        if data.is_empty() { Ok(()) } else { self.send(to, data) }
+    }
+
+    pub fn receive_piece(&mut self, from: u32, into: Buffer) -> Result<()> {
+        if into.is_empty() { Ok(()) } else { self.receive(from, into) }
     }
 
     pub async fn finish(mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Collectives with a root: trees for broadcast and reduce, straight lines for gather and scatter.
 
+use super::flat::FEW_RANKS;
 use super::reduction::{packed, room_for};
 use super::{Call, Pieces, Reduction, Root};
 use crate::Result;
@@ -21,7 +22,7 @@ struct Tree {
 impl Tree {
     fn new(call: &Call, root: u32, len: usize) -> Self {
         // Small messages cost their sender little, so a wide tree is quickest.
-        let radix = if len <= EAGER_LIMIT / 4 { 8 } else { 2 };
+        let radix = if len <= EAGER_LIMIT / 4 { FEW_RANKS as u32 } else { 2 };
         let leader = |start: u32, span: u32| if (start..start + span).contains(&root) { root } else { start };
         let (mut levels, mut span) = (SmallVec::new(), 1);
         while span < call.size() {
@@ -75,7 +76,7 @@ impl Call {
                 let at_the_top = tree.parent.is_none() && level + 1 == tree.levels.len();
                 partial = operands.fold(reduction, at_the_top.then_some(&result))?;
             }
-            if let Some(parent) = tree.parent {
+            if let Some(parent) = tree.parent.filter(|_| len > 0) {
                 self.send(parent, &partial).await?;
             }
         }
@@ -89,10 +90,10 @@ impl Call {
         let mut batch = self.batch();
         match (send, receive, root) {
             (_, Some(pieces), _) => {
-                self.others().try_for_each(|from| batch.receive(from, pieces.get(from as usize)))?;
+                self.others().try_for_each(|from| batch.receive_piece(from, pieces.get(from as usize)))?;
                 send.inspect(|mine| self.copy(mine, &pieces.get(self.rank as usize)));
             }
-            (Some(mine), None, Root::Rank(root)) => batch.send(root, mine)?,
+            (Some(mine), None, Root::Rank(root)) => batch.send_piece(root, mine)?,
             _ => {}
         }
         batch.finish().await
@@ -102,10 +103,10 @@ impl Call {
         let mut batch = self.batch();
         match (send, receive, root) {
             (Some(pieces), _, _) => {
-                self.others().try_for_each(|to| batch.send(to, &pieces.get(to as usize)))?;
+                self.others().try_for_each(|to| batch.send_piece(to, &pieces.get(to as usize)))?;
                 receive.inspect(|mine| self.copy(&pieces.get(self.rank as usize), mine));
             }
-            (None, Some(mine), Root::Rank(root)) => batch.receive(root, mine.clone())?,
+            (None, Some(mine), Root::Rank(root)) => batch.receive_piece(root, mine.clone())?,
             _ => {}
         }
         batch.finish().await

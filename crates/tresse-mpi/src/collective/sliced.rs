@@ -1,6 +1,7 @@
 //! Large reductions: each rank reduces its own slice of the data, so that all cores work and each byte moves twice.
 
 use super::call::Batch;
+use super::flat::FEW_RANKS;
 use super::reduction::packed;
 use super::{Call, Reduction};
 use crate::Result;
@@ -47,7 +48,7 @@ impl Call {
             if rank != self.rank {
                 operand = room.slice(used, own.len());
                 used += stride;
-                batch.receive(rank, operand.clone())?;
+                batch.receive_piece(rank, operand.clone())?;
                 operands.work.get_or_insert_with(|| operand.clone());
             }
             operands.all.push(operand);
@@ -58,7 +59,7 @@ impl Call {
     /// Sends each rank its slice of this rank's data, and gets this rank's slice from each.
     async fn deal(&self, slice: impl Fn(u32) -> Buffer) -> Result<Operands> {
         let mut batch = self.batch();
-        self.others().try_for_each(|to| batch.send(to, &slice(to)))?;
+        self.others().try_for_each(|to| batch.send_piece(to, &slice(to)))?;
         self.collect_operands(0..self.size(), &slice(self.rank), batch).await
     }
 
@@ -116,7 +117,7 @@ impl Call {
         if let Some(levels) = self.levels_for(reduction, 0) {
             return Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await;
         }
-        let mine = if self.size() <= 8 || self.is_worth_slicing(send.len(), reduction) {
+        let mine = if self.size() as usize <= FEW_RANKS || self.is_worth_slicing(send.len(), reduction) {
             let send = packed(send)?;
             self.deal(|rank| slice(&send, rank)).await?.fold(reduction, None)?
         } else {

@@ -81,6 +81,7 @@ impl Seat {
             group.peers().iter().position(|peer| *peer == self.mpi.me).expect("a seat's rank is a member") as u32;
         let (routes, collectives, partitioned, service, is_tied) = Default::default();
         Rc::new(Comm {
+            working_space: Default::default(),
             mpi: self.mpi,
             rank,
             seat: self,

@@ -12,10 +12,11 @@ const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 const MADV_COLLAPSE: libc::c_int = 25;
 const REGIONS: usize = 512;
-/// A region is looked at each time that it has carried this much, since the program may have mapped it anew.
-const LOOK_EVERY: usize = 4 * HUGE_PAGE;
-/// It is moved after this many looks in a row, each within this time of the last.
+/// A region is moved once it has carried `STRETCH` bytes this many times in a row, each within this time of the last.
 const STREAK: (u32, Duration) = (3, Duration::from_millis(200));
+const STRETCH: usize = 4 * HUGE_PAGE;
+/// Asking the kernel takes microseconds. It is asked again about a huge region after this much, in case it is mapped anew.
+const TRUSTED_BYTES: usize = 64 * HUGE_PAGE;
 
 /// The administrator's setting, which the advice itself ignores.
 static MODE: LazyLock<String> =
@@ -26,7 +27,7 @@ struct Region {
     number: usize,
     is_huge: bool,
     moved: usize,
-    looked_at: Instant,
+    stretch_start: Instant,
     streak: u32,
     /// Since it was last seen to be huge.
     attempts: u32,
@@ -53,8 +54,8 @@ impl HugePages {
             slot.take_if(|region| region.number != number);
             let region = slot.get_or_insert_with(|| Region::new(number, used.start));
             region.moved += used.len();
-            if region.moved >= if region.is_huge { 8 * LOOK_EVERY } else { LOOK_EVERY } {
-                region.look(used.start, self.may_move);
+            if region.moved >= if region.is_huge { TRUSTED_BYTES } else { STRETCH } {
+                region.end_stretch(used.start, self.may_move);
             }
             huge += if region.is_huge { used.len() } else { 0 };
         }
@@ -65,19 +66,22 @@ impl HugePages {
 impl Region {
     fn new(number: usize, address: usize) -> Self {
         let is_huge = is_huge(address).unwrap_or_else(|| MODE.contains("[always]"));
-        Self { number, is_huge, moved: 0, looked_at: Instant::now(), streak: 0, attempts: 0 }
+        Self { number, is_huge, moved: 0, stretch_start: Instant::now(), streak: 0, attempts: 0 }
     }
 
     #[cold]
-    fn look(&mut self, address: usize, may_move: bool) {
-        let (now, seen) = (Instant::now(), is_huge(address));
-        self.streak = if now - self.looked_at < STREAK.1 { self.streak.saturating_add(1) } else { 0 };
-        (self.moved, self.looked_at, self.is_huge) = (0, now, seen.unwrap_or(self.is_huge));
-        if seen == Some(true) {
-            (self.streak, self.attempts) = (0, 0);
-        } else if may_move && self.streak >= STREAK.0 << (2 * self.attempts).min(24) {
-            (self.streak, self.attempts) = (0, self.attempts + 1);
-            self.is_huge |= collapse(self.number * HUGE_PAGE);
+    fn end_stretch(&mut self, address: usize, may_move: bool) {
+        let now = Instant::now();
+        self.streak = if now - self.stretch_start < STREAK.1 { self.streak + 1 } else { 0 };
+        (self.moved, self.stretch_start) = (0, now);
+        let is_due = self.streak >= STREAK.0 << (2 * self.attempts).min(24);
+        if self.is_huge || is_due {
+            let seen = is_huge(address);
+            (self.streak, self.attempts) = (0, if seen == Some(true) { 0 } else { self.attempts + u32::from(is_due) });
+            self.is_huge = seen.unwrap_or(self.is_huge);
+            if is_due && may_move && seen != Some(true) {
+                self.is_huge |= collapse(self.number * HUGE_PAGE);
+            }
         }
     }
 }

@@ -19,7 +19,7 @@ const WRITE_AHEAD: u32 = 12;
 /// The same for a reader that has more frames to take. A longer reach would take lines from a writer that is just ahead.
 const READ_AHEAD: u32 = 6;
 
-/// A length from this one on stands for a shuttle's number.
+/// A length from this one on holds a shuttle's number in its low byte, and the payload's length above that.
 const SHUTTLED: u32 = 1 << 31;
 
 /// What a cell holds besides its stamp.
@@ -69,19 +69,19 @@ pub trait Memory: Clone {
     /// The bytes must be in range, and the writer must be done with them.
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8];
 
-    /// Gives up one of the shuttles that the writer holds.
-    fn take_shuttle(&self) -> Option<u32>;
+    /// Gives up adjacent shuttles of the writer's with room for `len` bytes, and returns the first one's number.
+    fn take_shuttle(&self, len: usize) -> Option<u32>;
 
-    /// Adds a shuttle to those that the reader holds, for the ring that it writes in the other direction.
-    fn keep_shuttle(&self, number: u32);
+    /// Adds them to those that the reader holds, for the ring that it writes in the other direction.
+    fn keep_shuttle(&self, number: u32, len: usize);
 
     /// # Safety
     /// The caller must have just taken it.
-    unsafe fn fill_shuttle(&self, number: u32, fill: impl FnOnce(&mut [u8]));
+    unsafe fn fill_shuttle(&self, number: u32, len: usize, fill: impl FnOnce(&mut [u8]));
 
     /// # Safety
     /// The writer must be done with it.
-    unsafe fn shuttle(&self, number: u32) -> &[u8];
+    unsafe fn shuttle(&self, number: u32, len: usize) -> &[u8];
 }
 
 /// How many cells and bytes have gone by. Both wrap around.
@@ -157,18 +157,19 @@ impl<M: Memory> Producer<M> {
         true
     }
 
-    /// Sends a payload that fills a shuttle, if the writer holds one and a cell is known to be free.
+    /// Sends a payload by shuttle, if the writer holds enough of them and a cell is known to be free.
     #[inline]
-    pub fn try_send_shuttle(&mut self, header: Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn try_send_shuttle(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let (cell, memory) = (self.written.cells, &self.memory);
         let has_cell = cell.wrapping_sub(self.returned.cells) < memory.cells();
-        let Some(number) = has_cell.then(|| memory.take_shuttle()).flatten() else { return false };
+        let Some(number) = has_cell.then(|| memory.take_shuttle(len)).flatten() else { return false };
         self.written.cells = cell.wrapping_add(1);
         memory.expect_write(cell, WRITE_AHEAD);
         // SAFETY: the shuttle has just been taken, and the cell is free.
         unsafe {
-            memory.fill_shuttle(number, fill);
-            memory.write(cell, 0, 0, |body, _| (body.len, body.header) = (SHUTTLED + number, header));
+            memory.fill_shuttle(number, len, fill);
+            memory
+                .write(cell, 0, 0, |body, _| (body.len, body.header) = (SHUTTLED | (len as u32) << 8 | number, header));
         }
         memory.store_stamp(cell, cell.wrapping_add(1), Release);
         true
@@ -270,9 +271,9 @@ impl<M: Memory> Consumer<M> {
             let body = self.memory.body(cell);
             let len = body.len as usize;
             let payload = body.inline.get(..len).unwrap_or_else(|| {
-                shuttle = body.len.checked_sub(SHUTTLED);
-                if let Some(number) = shuttle {
-                    return self.memory.shuttle(number);
+                if let Some(rest) = body.len.checked_sub(SHUTTLED) {
+                    let (number, len) = *shuttle.insert((rest & 0xff, rest as usize >> 8));
+                    return self.memory.shuttle(number, len);
                 }
                 let at;
                 (at, next.bytes) = self.read.place(len, &self.memory);
@@ -283,7 +284,7 @@ impl<M: Memory> Consumer<M> {
         let verdict = deliver(header, payload);
         if verdict != Verdict::Hold {
             self.read = next;
-            shuttle.into_iter().for_each(|number| self.memory.keep_shuttle(number));
+            shuttle.into_iter().for_each(|(number, len)| self.memory.keep_shuttle(number, len));
         }
         Some(verdict)
     }

@@ -15,7 +15,7 @@ const MAX_RANKS: usize = 64 * 64;
 const RING_BUDGET: usize = 8 << 20;
 const LONGEST_RING: usize = 1 << 20;
 /// Of a pair of ranks with the longest rings. Each starts with half of them.
-const SHUTTLES: usize = 16;
+const SHUTTLES: usize = 64;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -72,7 +72,7 @@ struct RingControl {
     watched: Apart<AtomicBool>,
     far: Apart<AtomicBool>,
     /// How the set of shuttles that the writer holds differs from what it was dealt. Only its process touches this.
-    traded: Apart<AtomicU32>,
+    traded: Apart<AtomicU64>,
 }
 
 /// The mapping is never undone: peers may write to it for as long as they live.
@@ -186,6 +186,10 @@ impl Segment {
         unsafe { self.at(size_of::<Host>() + self.index(rank) * size_of::<Mailbox>()) }
     }
 
+    pub fn has_shuttles(self) -> bool {
+        self.0.shuttles() > 0
+    }
+
     pub fn board(self, rank: Peer, board: usize) -> &'static Board {
         assert!(board < BOARDS_PER_RANK);
         // SAFETY: both indices are in range.
@@ -219,7 +223,7 @@ pub(super) struct RingMemory {
     control: &'static RingControl,
     back: &'static RingControl,
     shuttles: *mut u8,
-    dealt: u32,
+    dealt: u64,
     cells: *const Cell,
     bytes: *mut u8,
     cell_count: u32,
@@ -245,8 +249,9 @@ impl RingMemory {
     }
 
     #[inline]
-    fn shuttle_at(&self, number: u32) -> *mut u8 {
-        assert!((number as usize) < SHUTTLES && self.dealt != 0, "shared memory names a shuttle that does not exist");
+    fn shuttle_at(&self, number: u32, len: usize) -> *mut u8 {
+        let exists = number as usize * FRAME_CAPACITY + len <= SHUTTLES * FRAME_CAPACITY && self.dealt != 0;
+        assert!(exists, "shared memory names a shuttle that does not exist");
         self.shuttles.wrapping_add(number as usize * FRAME_CAPACITY)
     }
 
@@ -255,6 +260,12 @@ impl RingMemory {
         // SAFETY: the mask keeps the index among the ring's cells.
         unsafe { &*self.cells.add((cell & self.cell_mask) as usize) }
     }
+}
+
+/// The set of those that `len` bytes fill, from this number on.
+#[inline]
+fn shuttles_for(number: u32, len: usize) -> u64 {
+    ((1 << len.div_ceil(FRAME_CAPACITY)) - 1) << number
 }
 
 impl ring::Memory for RingMemory {
@@ -334,27 +345,29 @@ impl ring::Memory for RingMemory {
 
     /// Both ends take the lowest, so that the same few go to and fro.
     #[inline]
-    fn take_shuttle(&self) -> Option<u32> {
+    fn take_shuttle(&self, len: usize) -> Option<u32> {
         let traded = self.control.traded.load(Relaxed);
-        let number = NonZero::new(traded ^ self.dealt)?.trailing_zeros();
-        self.control.traded.store(traded ^ 1 << number, Relaxed);
+        let held = traded ^ self.dealt;
+        let starts = (1..len.div_ceil(FRAME_CAPACITY)).fold(held, |starts, next| starts & held >> next);
+        let number = NonZero::new(starts)?.trailing_zeros();
+        self.control.traded.store(traded ^ shuttles_for(number, len), Relaxed);
         Some(number)
     }
 
     #[inline]
-    fn keep_shuttle(&self, number: u32) {
-        self.back.traded.store(self.back.traded.load(Relaxed) ^ 1 << number, Relaxed);
+    fn keep_shuttle(&self, number: u32, len: usize) {
+        self.back.traded.store(self.back.traded.load(Relaxed) ^ shuttles_for(number, len), Relaxed);
     }
 
     #[inline]
-    unsafe fn fill_shuttle(&self, number: u32, fill: impl FnOnce(&mut [u8])) {
+    unsafe fn fill_shuttle(&self, number: u32, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: it is in the map, and the caller holds it.
-        fill(unsafe { slice::from_raw_parts_mut(self.shuttle_at(number), FRAME_CAPACITY) })
+        fill(unsafe { slice::from_raw_parts_mut(self.shuttle_at(number, len), len) })
     }
 
     #[inline]
-    unsafe fn shuttle(&self, number: u32) -> &[u8] {
+    unsafe fn shuttle(&self, number: u32, len: usize) -> &[u8] {
         // SAFETY: it is in the map, and the caller knows that the writer is done with it.
-        unsafe { slice::from_raw_parts(self.shuttle_at(number), FRAME_CAPACITY) }
+        unsafe { slice::from_raw_parts(self.shuttle_at(number, len), len) }
     }
 }

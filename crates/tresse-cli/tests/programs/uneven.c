@@ -1,0 +1,63 @@
+/* Long messages whose sender is away for part of their time, or for all of it, and collectives that ranks see differently. */
+#include "check.h"
+#include <stdatomic.h>
+
+/* Each round has memory of its own, which is on small pages. */
+static void the_sender_comes_back_at_any_time(atomic_int *done) {
+    for (int round = 1; round <= 60; round++) {
+        int count = 33000 + mix(round, 0, 0) % 900000, stays_away = round % 4 == 0;
+        uint32_t *data = ints(count, 1);
+        MPI_Request request;
+        for (int i = 0; i < count; i++) data[i] = rank ? 0 : mix(round, i, 1);
+        MPI_Barrier(WORLD);
+        if (rank == 0) {
+            MPI_Isend(data, count, MPI_UNSIGNED, 1, 0, WORLD, &request);
+            for (double end = MPI_Wtime() + mix(round, 0, 2) % 300 * 1e-6; MPI_Wtime() < end;) {}
+            while (stays_away && *done != round) usleep(100);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            memset(data, 0, count * sizeof *data);
+        } else {
+            MPI_Recv(data, count, MPI_UNSIGNED, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            *done = round;
+            for (int i = 0; i < count; i++) CHECK(data[i] == mix(round, i, 1));
+        }
+        free(data);
+    }
+}
+
+/* Pieces are empty, of one frame or of many, so one rank takes the quick way where the other cannot. */
+static void pieces_of_unlike_sizes_meet(void) {
+    enum { MOST = 50000 };
+    static const int COUNTS[] = {0, 3, 2047, 2048, MOST};
+    uint32_t *out = ints(2 * MOST, 1), *in = ints(2 * MOST, 1);
+    for (int round = 0; round < 300; round++) {
+        int sent[2], received[2], places[] = {0, MOST};
+        for (int r = 0; r < 2; r++) sent[r] = COUNTS[mix(round, rank, r) % 5], received[r] = COUNTS[mix(round, r, rank) % 5];
+        for (int r = 0; r < 2; r++)
+            for (int i = 0; i < sent[r]; i++) out[r * MOST + i] = mix(round, rank, i);
+        MPI_Alltoallv(out, sent, places, MPI_UNSIGNED, in, received, places, MPI_UNSIGNED, WORLD);
+        for (int r = 0; r < 2; r++)
+            for (int i = 0; i < received[r]; i++) CHECK(in[r * MOST + i] == mix(round, r, i));
+
+        for (int r = 0; r < 2; r++) received[r] = COUNTS[mix(round, r, 9) % 5];
+        for (int i = 0; i < received[0] + received[1]; i++) out[i] = mix(round, rank, i);
+        MPI_Reduce_scatter(out, in, received, MPI_UNSIGNED, MPI_SUM, WORLD);
+        for (int i = 0, at = rank * received[0]; i < received[rank]; i++) CHECK(in[i] == mix(round, 0, at + i) + mix(round, 1, at + i));
+    }
+    free(out), free(in);
+}
+
+int main(void) {
+    atomic_int *done;
+    MPI_Aint bytes;
+    MPI_Win window;
+    int unit;
+    start();
+    MPI_Win_allocate_shared(rank ? 0 : sizeof *done, 1, MPI_INFO_NULL, WORLD, &done, &window);
+    MPI_Win_shared_query(window, 0, &bytes, &unit, &done);
+    if (rank == 0) *done = 0;
+    the_sender_comes_back_at_any_time(done);
+    pieces_of_unlike_sizes_meet();
+    MPI_Win_free(&window);
+    return finish();
+}

@@ -1,0 +1,155 @@
+//! Short blocking collectives of a few ranks on one host, as plain sends and receives with no task around them.
+//!
+//! The messages are the very ones that the `async` algorithms pass at these sizes, so each rank chooses for itself.
+
+use super::call::{COLLECTIVE_LANE, check_fit};
+use super::{Collective, Pieces, Reduction, Root};
+use crate::{Comm, Error, OperationId, Result, Selector};
+use smallvec::SmallVec;
+use tresse_engine::Destination;
+use tresse_layout::Buffer;
+
+/// Up to this many ranks, the trees have one level and the exchanges are direct.
+pub(super) const FEW_RANKS: usize = 8;
+/// A longer message takes several frames, and is better received beside the others than after them.
+const LONGEST: usize = (8 << 10) - 1;
+
+pub(super) struct Flat<'a> {
+    comm: &'a Comm,
+    targets: &'a [Destination],
+    rank: usize,
+    tag: u32,
+    sends: SmallVec<[OperationId; 4]>,
+    /// It must not stop the algorithm, because other ranks wait.
+    fault: Option<Error>,
+}
+
+impl<'a> Flat<'a> {
+    /// `None`, with nothing done, if the collective is not one of these. The ranks must be few and share a host.
+    #[inline(always)]
+    pub fn run(comm: &'a Comm, targets: &'a [Destination], collective: &Collective) -> Option<Result<()>> {
+        use Collective::*;
+        let (rank, size) = (comm.rank() as usize, targets.len());
+        let is_short = |buffer: &Buffer| buffer.len() <= LONGEST;
+        let are_short = |pieces: &Pieces| pieces.longest() <= LONGEST;
+        let begin = || Self { comm, targets, rank, tag: comm.count_collective(), sends: SmallVec::new(), fault: None };
+        Some(match collective {
+            Broadcast { data, root: Root::Rank(root) } if is_short(data) => begin().with(|flat| match *root as usize {
+                root if root == rank => flat.send_to_all(|_| data.clone()),
+                root => flat.receive(root, data),
+            }),
+            Gather { send: Some(mine), receive: None, root: Root::Rank(root) } => {
+                begin().with(|flat| flat.send(*root as usize, mine))
+            }
+            Gather { send, receive: Some(all), .. } if are_short(all) => {
+                begin().with(|flat| flat.receive_from_all(send.as_ref(), all))
+            }
+            Scatter { send: None, receive: Some(mine), root: Root::Rank(root) } => {
+                begin().with(|flat| flat.receive(*root as usize, mine))
+            }
+            Scatter { send: Some(all), receive, .. } => begin().with(|flat| {
+                flat.send_to_all(|to| all.get(to))?;
+                receive.iter().for_each(|mine| flat.copy(&all.get(rank), mine));
+                Ok(())
+            }),
+            AllGather { send, receive } if are_short(receive) => begin().with(|flat| {
+                flat.send_to_all(|_| send.clone().unwrap_or_else(|| receive.get(rank)))?;
+                flat.receive_from_all(send.as_ref(), receive)
+            }),
+            AllToAll { send: Some(send), receive } if are_short(receive) => begin().with(|flat| {
+                flat.send_to_all(|to| send.get(to))?;
+                flat.receive_from_all(Some(&send.get(rank)), receive)
+            }),
+            Reduce { send, receive, reduction, root: Root::Rank(root) } if is_short(send) => {
+                begin().with(|flat| match *root as usize {
+                    root if root == rank => flat.fold(send, receive, reduction),
+                    root => flat.send(root, send),
+                })
+            }
+            ReduceScatter { send, receive, lens, reduction } if send.len() <= LONGEST * size && is_short(receive) => {
+                let slice = |rank: usize| send.slice(lens[..rank].iter().sum(), lens[rank]);
+                // In place, the result would overwrite what a send has yet to take.
+                if send.address().is_none_or(|start| Some(start) == receive.address()) {
+                    return None;
+                }
+                begin().with(|flat| flat.send_to_all(slice).and_then(|()| flat.fold(&slice(rank), receive, reduction)))
+            }
+            _ => return None,
+        })
+    }
+
+    #[inline(always)]
+    fn with(mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let result = work(&mut self);
+        self.sends.iter().for_each(|send| _ = self.comm.mpi.complete(*send));
+        result.and(self.fault.map_or(Ok(()), |fault| Err(fault.in_context(self.comm.context()))))
+    }
+
+    #[inline(always)]
+    fn note(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            self.fault = Some(error);
+        }
+    }
+
+    fn copy(&mut self, from: &Buffer, into: &Buffer) {
+        self.note(check_fit(from.len(), into.len()));
+        into.copy_from(&from.slice(0, from.len().min(into.len())));
+    }
+
+    #[inline(always)]
+    fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        (self.rank + 1..self.targets.len()).chain(0..self.rank)
+    }
+
+    fn send(&mut self, to: usize, data: &Buffer) -> Result<()> {
+        let (mpi, Destination { peer, context }) = (self.comm.mpi, self.targets[to]);
+        let to = Destination { peer, context: context.lane(COLLECTIVE_LANE) };
+        let (selector, mut engine) = (Selector { source: mpi.label, tag: self.tag }, mpi.engine());
+        if !data.is_empty() && !engine.try_send(to, selector, data) {
+            self.sends.push(engine.send(to, selector, data.clone(), false)?);
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, from: usize, into: &Buffer) -> Result<()> {
+        let (mpi, context) = (self.comm.mpi, self.comm.context().lane(COLLECTIVE_LANE));
+        let selector = Selector { source: mpi.peers.label(self.targets[from].peer), tag: self.tag };
+        if !into.is_empty() && mpi.intercept(context, selector, into).is_none() {
+            let receive = mpi.engine().receive(context, selector, into.clone())?;
+            let outcome = mpi.complete(receive);
+            self.note(check_fit(outcome.len, outcome.room));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_to_all(&mut self, piece: impl Fn(usize) -> Buffer) -> Result<()> {
+        self.others().try_for_each(|to| self.send(to, &piece(to)))
+    }
+
+    #[inline(always)]
+    fn receive_from_all(&mut self, own: Option<&Buffer>, all: &Pieces) -> Result<()> {
+        own.into_iter().for_each(|own| self.copy(own, &all.get(self.rank)));
+        self.others().rev().try_for_each(|from| self.receive(from, &all.get(from)))
+    }
+
+    /// Reduces `own` and an operand from each other rank, in their order.
+    fn fold(&mut self, own: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+        let room = self.comm.working_space(2 * (LONGEST + 1))?;
+        let (total, next) = (room.slice(0, own.len()), room.slice(LONGEST + 1, own.len()));
+        for from in 0..self.targets.len() {
+            let operand = if from == 0 { &total } else { &next };
+            if from == self.rank {
+                operand.copy_from(own)
+            } else {
+                self.receive(from, operand)?
+            }
+            if from > 0 {
+                reduction.combine(&total, &total, &next)?;
+            }
+        }
+        result.copy_from(&total);
+        Ok(())
+    }
+}
