@@ -1,7 +1,7 @@
 //! What each arriving frame sets going.
 
 use crate::backlog::{Job, NO_TOKEN};
-use crate::frame::{Control, Envelope, Frame, Offer};
+use crate::frame::{Control, Envelope, Frame, MORE_HEADER, Offer};
 use crate::operation::Operations;
 use crate::{ContextId, OperationId, Selector, State, Status};
 use rustc_hash::FxHashMap;
@@ -30,7 +30,41 @@ impl Arrival {
 }
 
 /// For each peer, the eager message of several frames that is coming in.
-pub(crate) type Assemblies = FxHashMap<Peer, Assembly>;
+#[derive(Default)]
+pub(crate) struct Assemblies {
+    /// There is seldom more than one.
+    first: Option<(Peer, Assembly)>,
+    others: FxHashMap<Peer, Assembly>,
+    /// One has begun since this was last cleared.
+    pub has_begun: bool,
+}
+
+impl Assemblies {
+    #[inline]
+    fn begin(&mut self, from: Peer, assembly: Assembly) {
+        self.has_begun = true;
+        match self.first {
+            None => self.first = Some((from, assembly)),
+            Some(_) => drop(self.others.insert(from, assembly)),
+        }
+    }
+
+    #[inline]
+    fn of(&mut self, from: Peer) -> Option<&mut Assembly> {
+        match &mut self.first {
+            Some((peer, assembly)) if *peer == from => Some(assembly),
+            _ => self.others.get_mut(&from),
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, from: Peer) -> Option<Assembly> {
+        self.first
+            .take_if(|(peer, _)| *peer == from)
+            .map(|(_, assembly)| assembly)
+            .or_else(|| self.others.remove(&from))
+    }
+}
 
 pub(crate) enum Assembly {
     Expected(OperationId),
@@ -55,7 +89,13 @@ impl Sink for State {
 
     #[inline(never)]
     fn deliver(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict {
-        let Some(envelope) = Envelope::if_eager(header) else { return self.deliver_other(from, header, payload) };
+        let Some(envelope) = Envelope::if_eager(header) else {
+            return if header == MORE_HEADER {
+                self.assemble(from, payload)
+            } else {
+                self.deliver_other(from, header, payload)
+            };
+        };
         let Some(context) = self.contexts.get(envelope.context) else { return Verdict::Next };
         let Some(receive) = context.posted.take(envelope.selector) else { return self.keep(from, envelope, payload) };
         let verdict = after_match(context.posted.is_empty());
@@ -146,12 +186,12 @@ impl State {
                     None => return Verdict::Hold,
                 },
             };
-        self.assemblies.insert(from, assembly);
+        self.assemblies.begin(from, assembly);
         self.assemble(from, payload)
     }
 
     fn assemble(&mut self, from: Peer, payload: &[u8]) -> Verdict {
-        let whole = match self.assemblies.get_mut(&from) {
+        let whole = match self.assemblies.of(from) {
             Some(&mut Assembly::Expected(receive)) if payload.len() <= self.operations[receive].pending => {
                 let operation = &self.operations[receive];
                 let (offset, whole) = (operation.outcome.len - operation.pending, operation.pending == payload.len());
@@ -170,7 +210,7 @@ impl State {
         if !whole {
             return Verdict::Next;
         }
-        if let Some(Assembly::Unexpected { envelope, body, .. }) = self.assemblies.remove(&from) {
+        if let Some(Assembly::Unexpected { envelope, body, .. }) = self.assemblies.end(from) {
             self.arrive(from, envelope, Body::Here(body));
         }
         Verdict::Enough

@@ -44,6 +44,12 @@ impl<R: Rail> Engine<R> {
         queues.unexpected.is_empty() && queues.posted.is_empty() && self.is_quiet()
     }
 
+    /// Whether a receive into `buffer` will likely take several frames, as one has since this was last asked.
+    #[inline(always)]
+    pub fn expects_frames(&mut self, buffer: &Buffer) -> bool {
+        buffer.len() > 8 << 10 && std::mem::take(&mut self.state.assemblies.has_begun)
+    }
+
     /// Receives straight from the rail, with no operation, while [`Engine::is_clear`] holds. Returns the message's
     /// selector and length; `Some(None)` if something else has arrived, and `None` if nothing has.
     #[inline(always)]

@@ -375,7 +375,7 @@ impl Mpi {
     #[inline(always)]
     pub(crate) fn intercept(&self, context: ContextId, wanted: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
         let mut engine = self.engine();
-        if !engine.is_clear(context) || !self.tasks.is_empty() {
+        if !engine.is_clear(context) || !self.tasks.is_empty() || engine.expects_frames(buffer) {
             return None;
         }
 

@@ -6,9 +6,14 @@ use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 use tresse_layout::{Buffer, Processor};
 
 /// The string copy gains by a long frame, but the reader cannot start before the first is written.
-fn string_frame_len(message_len: usize) -> usize {
-    let longest = if message_len > 128 << 10 { 64 << 10 } else { 32 << 10 };
-    (message_len / 2).next_multiple_of(FRAME_CAPACITY).min(longest)
+fn string_frame_len(message_len: usize, offset: usize) -> usize {
+    let kibibytes = match message_len.div_ceil(1024) {
+        ..=48 if offset == 0 => 8,
+        ..=48 => 24,
+        49..=128 => 32,
+        _ => (offset >> 10).clamp(16, 64),
+    };
+    kibibytes << 10
 }
 
 impl SharedMemory {
@@ -18,8 +23,8 @@ impl SharedMemory {
 
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
         let suits_string_copy = Processor::here() == Processor::LateZen && data.address().is_some();
-        if suits_string_copy && self.segment.has_shuttles() && range.len() >= FRAME_CAPACITY {
-            let len = range.len().min(string_frame_len(data.len()));
+        if suits_string_copy && self.segment.has_shuttles() && data.len() >= FRAME_CAPACITY {
+            let len = range.len().min(string_frame_len(data.len(), range.start));
             let fill = |bytes: &mut [u8]| data.read(range.start, bytes);
             return (self.send_by_shuttle(to, header, len, fill) || self.try_send(to, header, len, fill))
                 .then_some(len);
