@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 const SPINS: u32 = 2000;
 /// Waking costs tens of microseconds, which is little beside this.
 const YIELD_TIME: Duration = Duration::from_millis(4);
+/// Among hundreds of ranks, one turn for each takes longer than that, and a collective needs a few.
+const LEAST_YIELDS: u32 = 16;
 /// A yield that takes longer than this has let someone else run.
 const LONELY_YIELD: Duration = Duration::from_micros(8);
 const FIRST_NAP: Duration = Duration::from_micros(200);
@@ -71,7 +73,7 @@ impl Idle {
     /// Whether the rank may be marked as asleep because of this wait.
     #[inline]
     pub fn has_lain_down(&self) -> bool {
-        self.spins == SPINS
+        self.spins >= SPINS
     }
 }
 
@@ -118,9 +120,9 @@ impl Sleeper {
     }
 
     fn next_long(&self, idle: &mut Idle) -> Pause {
-        idle.spins = SPINS;
-        let now = Instant::now();
-        if now - *idle.since.get_or_insert(now) < YIELD_TIME {
+        idle.spins = idle.spins.max(SPINS).saturating_add(1);
+        let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
+        if !has_yielded_enough || idle.since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
             return Pause::Yield;
         }
         if self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0 {
