@@ -115,20 +115,25 @@ pub(crate) fn report(outcome: &Outcome, status: Option<&mut Status>) -> Result<(
     Mpi::check_fit(outcome)
 }
 
+#[inline(always)]
 pub(crate) fn state(library: &Library, handle: Handle) -> Result<State> {
-    let complete = match as_transfer(handle) {
-        Some(id) => library.mpi().outcome(id)?.is_some(),
-        None if handle == standard::REQUEST_NULL => return Ok(State::Inactive),
-        None if is_finished(handle) => true,
-        None => match &**library.requests.get(handle)? {
-            Request::Task(task) => task.result().is_some(),
-            Request::Moved(_) => true,
-            Request::Pair([send, receive]) => {
-                state(library, *send)? == State::Complete && state(library, *receive)? == State::Complete
-            }
-            Request::Persistent { active, .. } => return state(library, active.get()),
-            Request::Generalized(request) => request.complete.get(),
-        },
+    match as_transfer(handle) {
+        Some(id) => Ok(if library.mpi().has_ended(id)? { State::Complete } else { State::Pending }),
+        None if handle == standard::REQUEST_NULL => Ok(State::Inactive),
+        None if is_finished(handle) => Ok(State::Complete),
+        None => state_of_object(library, handle),
+    }
+}
+
+fn state_of_object(library: &Library, handle: Handle) -> Result<State> {
+    let complete = match &**library.requests.get(handle)? {
+        Request::Task(task) => task.result().is_some(),
+        Request::Moved(_) => true,
+        Request::Pair([send, receive]) => {
+            state(library, *send)? == State::Complete && state(library, *receive)? == State::Complete
+        }
+        Request::Persistent { active, .. } => return state(library, active.get()),
+        Request::Generalized(request) => request.complete.get(),
     };
     Ok(if complete { State::Complete } else { State::Pending })
 }

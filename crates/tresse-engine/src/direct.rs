@@ -20,10 +20,14 @@ const LONGEST_CHUNK: usize = 1 << 20;
 const STOPGAP_CHUNK: usize = 128 << 10;
 /// For how many idle polls it hopes before it reads any: some tens of microseconds.
 const PATIENCE: u32 = 1024;
+/// Where ranks share cores, it hopes for this many rounds of progress instead, between which it gives its core away.
+const CROWDED_PATIENCE: u32 = 12;
 
 #[derive(Default)]
 pub(crate) struct Copies {
     tasks: VecDeque<Task>,
+    /// Put off until the next round.
+    resting: Vec<Task>,
     /// This rank's own offers that are still open.
     pub offers: usize,
 }
@@ -99,8 +103,9 @@ impl<R: Rail> Engine<R> {
     }
 
     pub(crate) fn copy_directly(&mut self) -> bool {
-        let busy = !self.state.copies.is_empty();
+        let mut steps = 0;
         while let Some(task) = self.state.copies.tasks.pop_front() {
+            steps += 1;
             match task {
                 Task::Accept { from, offer, receive } => self.accept(from, offer, receive),
                 Task::Read(reading) => self.read_share(reading),
@@ -116,7 +121,9 @@ impl<R: Rail> Engine<R> {
                 }
             }
         }
-        busy
+        let Copies { tasks, resting, .. } = &mut self.state.copies;
+        tasks.extend(resting.drain(..));
+        steps > tasks.len()
     }
 
     fn accept(&mut self, from: Peer, mut offer: Offer, receive: OperationId) {
@@ -180,13 +187,17 @@ impl<R: Rail> Engine<R> {
         self.stop_reading(reading);
     }
 
-    /// One step, after which it comes back in the same round of progress. So one test still ends the receive of a sender
-    /// that is away.
+    /// One step. A rank with a core of its own takes the next in the same round of progress, so that one test ends the
+    /// receive of a sender that is away.
     fn read_until_relieved(&mut self, reading: Reading, tickets: Tickets, polls: u32) {
         let is_hoping = polls < PATIENCE;
         let start = self.rail.draw(Some(reading.from), tickets, (!is_hoping).into()) as usize * STOPGAP_CHUNK;
         if start >= reading.len {
             return self.stop_reading(reading);
+        }
+        if is_hoping && self.rail.is_crowded() {
+            let next = Task::ReadUntilRelieved(reading, tickets, polls + PATIENCE / CROWDED_PATIENCE);
+            return self.state.copies.resting.push(next);
         }
         if is_hoping {
             std::hint::spin_loop();

@@ -324,10 +324,14 @@ impl Mpi {
     }
 
     /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
-    pub fn poll(&self) {
-        if !self.progress() && self.sleeper.shares_core() {
-            self.lock.give_way(|| self.sleeper.pause(Pause::Yield));
+    /// Returns whether anything moved.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        let moved = self.progress();
+        if !moved && self.sleeper.shares_core() {
+            self.pause(Pause::Yield);
         }
+        moved
     }
 
     /// Makes progress until `ready` has an answer.
@@ -393,6 +397,11 @@ impl Mpi {
     #[inline]
     pub fn outcome(&self, id: OperationId) -> Result<Option<Outcome>> {
         self.engine().outcome(id).map(Option::<&Outcome>::copied).map_err(|_| unknown_operation())
+    }
+
+    #[inline(always)]
+    pub fn has_ended(&self, id: OperationId) -> Result<bool> {
+        self.engine().outcome(id).map(|outcome| outcome.is_some()).map_err(|_| unknown_operation())
     }
 
     /// Forgets an operation. One that has not ended goes on.
@@ -474,6 +483,7 @@ fn truncated(&Outcome { len, room, selector: Selector { source, tag }, context, 
     .in_context(context)
 }
 
+#[cold]
 fn unknown_operation() -> Error {
     error!(REQUEST, "the request has already been completed or freed")
 }

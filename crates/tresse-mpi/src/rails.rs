@@ -156,6 +156,10 @@ impl Rail for Rails {
         self.local.is_self(peer)
     }
 
+    fn is_crowded(&self) -> bool {
+        self.local.is_crowded()
+    }
+
     fn reaches(&mut self, peer: Peer) -> bool {
         self.local.has(peer) && self.local.reaches(peer)
     }

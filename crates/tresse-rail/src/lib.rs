@@ -167,6 +167,11 @@ pub trait Rail {
         false
     }
 
+    /// Whether a peer may need this rank's core in order to answer.
+    fn is_crowded(&self) -> bool {
+        false
+    }
+
     /// Whether direct copies with `peer` can work.
     fn reaches(&mut self, _peer: Peer) -> bool {
         false

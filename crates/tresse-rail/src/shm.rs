@@ -280,6 +280,10 @@ impl Rail for SharedMemory {
         peer == self.me
     }
 
+    fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
     fn reaches(&mut self, peer: Peer) -> bool {
         self.direct.reaches(peer)
     }

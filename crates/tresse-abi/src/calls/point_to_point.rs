@@ -217,15 +217,13 @@ pub fn isendrecv_replace(
     leave_both(library, start_both(library, None, (dest, send_tag), data, (source, tag), &comm)?)
 }
 
-/// Tries `attempt` until it succeeds, or if not `blocking`, before and after one round of progress.
+/// Tries `attempt` until it succeeds, or if not `blocking`, before and after a round of progress that moves anything.
+#[inline(always)]
 pub(super) fn look<T>(library: &Library, blocking: bool, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     if blocking {
         return Some(library.mpi().wait_until(attempt));
     }
-    attempt().or_else(|| {
-        library.mpi().poll();
-        attempt()
-    })
+    attempt().or_else(|| library.mpi().poll().then(attempt)?)
 }
 
 fn describe_found(status: Option<&mut Status>, found: Option<(Selector, usize)>) {

@@ -60,6 +60,7 @@ enum Manner {
 
 impl Manner {
     /// Makes progress, once or for as long as it takes, for `ready` to have an answer.
+    #[inline(always)]
     fn until<T>(self, library: &Library, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
         super::point_to_point::look(library, self == Self::Wait, || ready().transpose()).transpose()
     }
@@ -73,6 +74,7 @@ impl Manner {
     }
 
     /// The first request that is complete; `Some(None)` if none is active.
+    #[inline(always)]
     fn first_complete(self, library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
         self.until(library, || {
             let mut pending = false;
@@ -86,6 +88,7 @@ impl Manner {
         })
     }
 
+    #[inline(always)]
     fn any(
         self,
         library: &Library,
@@ -211,6 +214,7 @@ pub fn test(library: &Library, request: &mut Handle, flag: &mut i32, status: Opt
 }
 
 /// An error belongs to a request that has ended, so the flag is set then too.
+#[inline(always)]
 fn testany_in(
     manner: Manner,
     library: &Library,

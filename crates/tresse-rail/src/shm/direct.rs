@@ -16,7 +16,7 @@ pub(super) struct Direct {
     segment: Segment,
     me: Peer,
     enabled: bool,
-    shuns_small_pages: bool,
+
     /// For each peer, whether a copy has worked, once one has been tried.
     reachable: Vec<Option<bool>>,
     huge_pages: HugePages,
@@ -30,15 +30,14 @@ impl Direct {
         mailbox.token.store(token, Relaxed);
         mailbox.token_address.store(Box::leak(Box::new(AtomicU64::new(token))).as_ptr() as u64, Release);
         let (reachable, huge_pages) = (vec![None; segment.peer_bound()], HugePages::new(options.huge_pages));
-        // On Zen 5 the ring is twice as quick as pinning small pages, if both ranks have a core. On Intel's it is slower.
-        let shuns_small_pages = Processor::here() == Processor::LateZen && !options.is_crowded;
-        Self { segment, me, enabled: options.single_copy, shuns_small_pages, reachable, huge_pages }
+        Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 
     pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
         let has_small_pages = to != self.me && !self.huge_pages.note_use(address, buffer.len());
-        Some(Exposed { address: address as u64, is_slow: has_small_pages && self.shuns_small_pages })
+        // On Zen 5 the ring is twice as quick as pinning small pages. On Intel's processors it is slower.
+        Some(Exposed { address: address as u64, is_slow: has_small_pages && Processor::here() == Processor::LateZen })
     }
 
     /// Reads the peer's token. That shows both that the call is allowed and that its process number, which may come
