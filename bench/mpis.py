@@ -8,6 +8,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS", "/tmp/peers"))
 TESTBED, RSH = str(HERE / "testbed"), str(HERE / "testbed-rsh")
+# A greater share of the best peer's time is a loss.
+BEHIND = 1.05
 
 
 @dataclass
@@ -47,6 +49,9 @@ class Mpi:
             return [] if crowded else ["-bind-to", "hwthread"]
         if hosts:
             agent = ["--mca", "plm_rsh_agent", RSH, "--mca", "plm_rsh_no_tree_spawn", "1"]
+            if ranks > len(hosts):
+                listed = ",".join(f"{host}:{ranks // len(hosts)}" for host in hosts)
+                agent += ["--mca", "mpi_yield_when_idle", "1"]
             return [*agent, "--host", listed, "--bind-to", "none", "-x", "UCX_TLS=tcp,self"]
         return ["--use-hwthread-cpus", "--oversubscribe", "--bind-to", "none" if crowded else "hwthread"]
 

@@ -1,4 +1,4 @@
-//! Alltoall over messages: straight to everyone, or by Bruck's algorithm when there are many and the pieces are small.
+//! Alltoall over messages: straight to everyone, or when the pieces are small, site by site or by Bruck's algorithm.
 
 use super::{Call, Pieces};
 use crate::{Result, goes_first};
@@ -9,6 +9,12 @@ const SMALL_PIECE: usize = 256;
 
 impl Call {
     pub(super) async fn all_to_all(&self, send: Option<&Pieces>, receive: &Pieces) -> Result<()> {
+        if let (Pieces::Regular { whole: from, .. }, Pieces::Regular { whole, each }) =
+            (send.unwrap_or(receive), receive)
+            && let Some(levels) = self.levels_for_pieces(*each)
+        {
+            return Box::pin(levels.all_to_all(from, whole, *each)).await;
+        }
         match (send, receive) {
             (_, Pieces::Regular { each, .. })
                 if !self.is_inter() && self.size() > FEW_RANKS && *each <= SMALL_PIECE =>

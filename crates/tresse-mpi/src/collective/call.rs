@@ -95,6 +95,11 @@ impl Call {
         self.local.is_some()
     }
 
+    /// All members find the same.
+    pub(super) fn shares_memory(&self) -> bool {
+        self.targets.iter().all(|target| self.mpi.is_local(target.peer))
+    }
+
     pub(super) fn size(&self) -> u32 {
         self.targets.len() as u32
     }

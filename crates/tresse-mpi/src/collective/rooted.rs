@@ -66,7 +66,8 @@ impl Call {
         }
         let (mut partial, len) = (packed(send)?, send.len());
         let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
-        if self.is_worth_slicing(len, reduction) && len > SHORTEST_SLICED {
+        // Between two ranks, slices put half as much again on the network.
+        if len > SHORTEST_SLICED && self.is_worth_slicing(len, reduction) && (self.size() > 2 || self.shares_memory()) {
             self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
             partial = result;
         } else {

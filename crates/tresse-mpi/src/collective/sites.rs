@@ -98,6 +98,15 @@ impl Call {
         self.levels(root).filter(|levels| levels.sites.is_in_order || reduction.commutes())
     }
 
+    /// As `levels`, if pieces of `each` bytes are so short that fewer messages between sites are worth two more copies.
+    pub(super) fn levels_for_pieces(&self, each: usize) -> Option<Box<Levels<'_>>> {
+        const LONGEST_PIECE: usize = 4 << 10;
+        const MOST_AT_A_SPEAKER: usize = 4 << 20;
+        let largest_site = self.sites.as_ref()?.members.iter().map(Vec::len).max()?;
+        (each <= LONGEST_PIECE && largest_site * self.size() as usize * each <= MOST_AT_A_SPEAKER)
+            .then(|| self.levels(0))?
+    }
+
     pub(super) fn levels_in_order(&self) -> Option<Box<Levels<'_>>> {
         self.levels(0).filter(|levels| levels.sites.is_in_order)
     }
@@ -180,6 +189,32 @@ impl Levels<'_> {
         self.within.broadcast(&whole, 0).await?;
         self.ranks_with(&pieces).for_each(|(rank, piece)| receive.get(rank as usize).copy_from(piece));
         Ok(())
+    }
+
+    /// Both buffers have a piece of `each` bytes for every rank. Speakers trade all that their two sites have for each other.
+    pub async fn all_to_all(self, send: &Buffer, receive: &Buffer, each: usize) -> Result<()> {
+        let Some(between) = &self.between else {
+            self.within.gather(Some(send), None, Root::Rank(0)).await?;
+            return self.within.scatter(None, Some(receive), Root::Rank(0)).await;
+        };
+        let (neighbors, row) = (self.within.size() as usize, receive.len());
+        let table = Buffer::scratch(neighbors * row)?;
+        let rows = Pieces::Regular { whole: table.clone(), each: row };
+        let cell = |neighbor: usize, rank: u32| table.slice(neighbor * row + rank as usize * each, each);
+        self.within.gather(Some(send), Some(&rows), Root::Rank(0)).await?;
+
+        // A run has the pieces for one site, or from it, by receiver and then by sender.
+        let ((_, outgoing, by_receiver), (_, incoming, _)) =
+            (self.by_site(|_| neighbors * each)?, self.by_site(|_| neighbors * each)?);
+        for (receiver, pieces) in self.ranks_with(&by_receiver) {
+            (0..neighbors).for_each(|sender| pieces.slice(sender * each, each).copy_from(&cell(sender, receiver)));
+        }
+        between.exchange_with_all(&Pieces::Listed(outgoing), &Pieces::Listed(incoming.clone())).await?;
+        for (run, senders) in incoming.iter().zip(&self.sites.members) {
+            let cells = (0..neighbors).flat_map(|receiver| senders.iter().map(move |sender| cell(receiver, *sender)));
+            cells.enumerate().for_each(|(index, cell)| cell.copy_from(&run.slice(index * each, each)));
+        }
+        self.within.scatter(Some(&rows), Some(receive), Root::Rank(0)).await
     }
 
     /// `slice` gives a rank's part of a buffer that is as long as `send`.

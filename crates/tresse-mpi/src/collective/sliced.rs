@@ -9,6 +9,8 @@ use smallvec::SmallVec;
 use tresse_layout::{Buffer, Processor};
 
 const SHORTEST_SLICE: usize = 4 << 10;
+/// Over a network, the second round of messages costs more.
+const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
 const LONGEST_SLICE: usize = 256 << 10;
 
@@ -30,7 +32,10 @@ impl Operands {
 
 impl Call {
     pub(super) fn is_worth_slicing(&self, len: usize, reduction: &Reduction) -> bool {
-        self.size() > 1 && len / self.size() as usize >= SHORTEST_SLICE.max(reduction.unit())
+        let slice = len / self.size() as usize;
+        self.size() > 1
+            && slice >= SHORTEST_SLICE.max(reduction.unit())
+            && (slice >= SHORTEST_DISTANT_SLICE || self.shares_memory())
     }
 
     /// Receives from each of `ranks` an operand as long as `own`, while the rest of `batch` goes on.
