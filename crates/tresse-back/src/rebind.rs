@@ -34,8 +34,8 @@ pub fn rebind_target() {
 pub fn load_file_plugins() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
-        // SAFETY: a loaded object's name is a C string.
         let path = |object: &dl_phdr_info| {
+            // SAFETY: a loaded object's name is a C string.
             Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(object.dlpi_name) }.to_bytes()))
         };
         let directories: BTreeSet<_> = objects_of_target().iter().filter_map(|object| path(object).parent()).collect();
