@@ -216,12 +216,17 @@ impl Path {
     }
 
     /// Gives up the loads in flight for another path to carry. They may still arrive by this one too.
-    pub fn surrender(&mut self) -> impl Iterator<Item = Load> {
+    pub fn surrender(&mut self, wire: &impl Wire) -> impl Iterator<Item = Load> {
         // The program may have its buffer back before this path has room again.
         if let Some((head, body)) = &mut self.unwritten {
             head.extend(std::mem::take(body).to_vec());
         }
-        self.flights.iter_mut().filter_map(|flight| flight.load.take())
+        self.flights.iter_mut().filter_map(|flight| flight.load.take()).map(|mut load| {
+            if let Load::Chunk { body, .. } = &mut load {
+                *body = wire.salvage(body);
+            }
+            load
+        })
     }
 }
 

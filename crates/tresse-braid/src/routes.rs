@@ -240,7 +240,7 @@ impl Strand {
         let mut path = self.paths.remove(index);
         loom.close(path.id);
         loom.extra_paths -= usize::from(path.is_dialled && path.purpose == Purpose::Extra);
-        self.orphans.extend(path.surrender());
+        self.orphans.extend(path.surrender(&loom.wire));
         let is_replaced = self.paths.iter().any(|other| other.route == path.route && other.purpose == Purpose::Shared);
         if !is_replaced
             && !path.is_retiring

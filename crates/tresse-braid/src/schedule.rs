@@ -117,7 +117,7 @@ impl Strand {
                 is_resent,
             });
         }
-        // If a second copy were lent, the program could have its buffer back by the first while it is read.
+        // What goes again is a short-lived copy, which is not worth lending.
         let may_lend = !is_resent && matches!(load, Load::Chunk { .. });
         self.transmit(path, self.prefix(Kind::Frames, load.len(), is_prompt, loom.now), Some(load), may_lend, loom);
     }
@@ -290,7 +290,7 @@ impl Strand {
             // A path that is known to be slow is relieved early, and one that should be quick once it is overdue.
             let patience = if here > 4.0 * elsewhere { elsewhere } else { 2.0 * here.max(elsewhere) + 0.001 };
             if path.silence(loom.now).is_some_and(|silence| silence > patience + self.peer_lag) {
-                self.orphans.extend(path.surrender());
+                self.orphans.extend(path.surrender(&loom.wire));
             }
         }
         self.orphans.len() > before

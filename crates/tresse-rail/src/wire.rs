@@ -72,6 +72,12 @@ pub trait Wire {
     /// Writes as much of `head` and then of the contiguous `body` as there is room for, and returns how much.
     fn write(&mut self, path: PathId, head: &[u8], body: &Buffer) -> io::Result<usize>;
 
+    /// A copy of a contiguous body that has been written once. If it has arrived, the program may have learnt so from a
+    /// reply, and unmapped it. The copy may then hold anything, since the peer drops what it has already.
+    fn salvage(&self, body: &Buffer) -> Buffer {
+        body.packed().expect("there is memory for a chunk")
+    }
+
     /// Whether `lend` may go on reading a body on this path after it has returned.
     fn lends(&self, _path: PathId) -> bool {
         false

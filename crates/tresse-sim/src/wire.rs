@@ -10,11 +10,18 @@ use tresse_rail::wire::{Event, PathId, Purpose, Route, Seconds, Wire};
 pub struct SimulatedWire {
     network: Rc<RefCell<Network>>,
     me: Peer,
+    /// What has been read of each body, if that is kept. Holding it keeps its address from being used again.
+    bodies_read: Option<Vec<Buffer>>,
 }
 
 impl SimulatedWire {
     pub(crate) fn new(network: Rc<RefCell<Network>>, me: Peer) -> Self {
-        Self { network, me }
+        Self { network, me, bodies_read: None }
+    }
+
+    /// From now on, panics if a write reads any byte of a body that an earlier write has read.
+    pub fn forbid_second_reads(&mut self) {
+        self.bodies_read = Some(Vec::new());
     }
 
     /// As when the process ends: dials are refused from now on.
@@ -71,6 +78,14 @@ impl Wire for SimulatedWire {
         let (for_head, for_body) = bytes.split_at_mut(len.min(head.len()));
         for_head.copy_from_slice(&head[..for_head.len()]);
         body.read(0, for_body);
+        if let Some(earlier) = self.bodies_read.as_mut().filter(|_| !for_body.is_empty()) {
+            let span =
+                |buffer: &Buffer| buffer.address().map_or(0..0, |start| start.addr()..start.addr() + buffer.len());
+            let read = body.slice(0, for_body.len());
+            let overlaps = |other: &Buffer| span(other).start < span(&read).end && span(&read).start < span(other).end;
+            assert!(!earlier.iter().any(overlaps), "a body is read a second time");
+            earlier.push(read);
+        }
         network.send_bytes(other_end(path), &bytes);
         Ok(len)
     }

@@ -54,6 +54,18 @@ fn a_rail_that_dies_costs_under_a_second_and_one_line_and_is_used_again() {
     }
 }
 
+/// The program may have unmapped its buffer by then, if only the acknowledgement was lost.
+#[test]
+fn a_chunk_that_goes_again_is_not_written_from_the_programs_buffer() {
+    for fault in [Fault::Cut(0), Fault::Break(0), Fault::Cut(1)] {
+        let mut traffic = two_rails();
+        traffic.world.engines[0].rail().wire().forbid_second_reads();
+        traffic.world.schedule(traffic.world.now() + 0.02, fault);
+        traffic.deliver(&[Message::new(0, 1, 0, BULK)]).unwrap();
+        assert!(traffic.world.engines[0].rail().counters().resent > 0, "{fault:?}");
+    }
+}
+
 #[test]
 fn with_no_rail_left_the_job_ends_after_the_timeout() {
     let mut traffic = two_rails();

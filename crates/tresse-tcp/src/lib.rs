@@ -11,6 +11,7 @@ mod gateway;
 mod handshake;
 mod line;
 pub mod meeting;
+mod salvage;
 mod socket;
 mod switchboard;
 mod wire;

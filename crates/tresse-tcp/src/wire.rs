@@ -289,6 +289,10 @@ impl Wire for Tcp {
         self.send(path, head, body, false)
     }
 
+    fn salvage(&self, body: &Buffer) -> Buffer {
+        crate::salvage::salvage(body)
+    }
+
     fn lends(&self, path: PathId) -> bool {
         self.connections.get(&path).is_some_and(|connection| connection.line.stream.is_some())
     }
