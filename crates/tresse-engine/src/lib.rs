@@ -4,6 +4,7 @@
 //! at once (*eager*). A long or synchronous one is offered, and moves when its receive is known (*rendezvous*).
 //! Communicators, ranks and waiting belong to the layer above.
 
+mod assembly;
 mod backlog;
 mod context;
 mod direct;
@@ -35,7 +36,7 @@ struct State {
     contexts: context::Contexts,
     flow: flow::Flow,
     backlog: backlog::Backlog,
-    assemblies: inbound::Assemblies,
+    assemblies: assembly::Assemblies,
     copies: direct::Copies,
     /// The latest receive with room for more than an eager message. While it waits, a send is half of an exchange.
     long_receive: Option<OperationId>,

@@ -1,4 +1,9 @@
-//! The state of one rank, and how it waits.
+//! The state of one rank, and the networks and threads that it keeps.
+
+mod outcomes;
+mod waiting;
+
+pub use outcomes::Harvest;
 
 use crate::allocation::Allocations;
 use crate::attendant::Attendant;
@@ -7,21 +12,14 @@ use crate::rails::Rails;
 use crate::stall::Stall;
 use crate::start::Connected;
 use crate::task::Tasks;
-use crate::{ContextId, Error, Lock, OperationId, Outcome, Peer, Result, Selector, Start, error};
+use crate::{Error, Lock, Peer, Result, Start, error};
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use tresse_config::Settings;
 use tresse_engine::Engine;
-use tresse_layout::Buffer;
-use tresse_rail::shm::{Boards, Idle, Pause, Sleeper};
+use tresse_rail::shm::{Boards, Sleeper};
 use tresse_tcp::{Directory, Tcp};
-
-/// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
-/// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
-const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
-
-const INTERCEPT_SPINS: u32 = 200;
 
 pub struct Mpi {
     engine: RefCell<Engine<Rails>>,
@@ -271,219 +269,4 @@ impl Mpi {
     pub fn call_out<T>(&self, callback: impl FnOnce() -> T) -> T {
         self.lock.let_go(false, callback)
     }
-
-    /// Wakes threads of this rank that sleep in a wait, because what they wait for may have happened.
-    #[inline]
-    pub fn rouse(&self) {
-        self.sleeper.rise();
-    }
-
-    /// Moves all that can move now, and returns whether anything did.
-    #[inline(always)]
-    fn progress(&self) -> bool {
-        let mut engine = self.engine();
-        let mut moved = engine.progress();
-        if !moved && engine.is_holding_back() {
-            self.relieve(&mut engine);
-        }
-        drop(engine);
-        moved |= !self.tasks.is_empty() && self.tasks.run(true);
-        if moved {
-            self.rouse();
-        }
-        moved
-    }
-
-    #[cold]
-    fn relieve(&self, engine: &mut Engine<Rails>) {
-        let (allowance, limit) = (engine.allowance(), self.settings.unexpected_limit);
-        let deadlocked = !self.has_network() && self.sleeper.all_asleep();
-        // Whether the ranks of other hosts wait is not known, so there time decides.
-        let is_stuck = self.has_network() && self.last_relief.get().elapsed() >= self.settings.network_timeout;
-        if allowance >= limit {
-            if deadlocked || is_stuck {
-                let (who, held) = (
-                    if deadlocked { "every rank waits, and this one" } else { "this rank waits, and" },
-                    allowance >> 20,
-                );
-                (self.fail)(error!(
-                    NO_MEM,
-                    "{who} holds {held} MiB of messages that it has not received; receive them sooner, or raise \
-                     TRESSE_UNEXPECTED_LIMIT"
-                ));
-            }
-        } else if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
-            self.last_relief.set(Instant::now());
-            engine.set_allowance((allowance + if deadlocked { allowance } else { RELIEF.0 }).min(limit));
-        }
-    }
-
-    /// One round of progress.
-    pub fn advance(&self) {
-        self.progress();
-    }
-
-    /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
-    /// Returns whether anything moved.
-    #[inline]
-    pub fn poll(&self) -> bool {
-        let moved = self.progress();
-        if !moved && self.sleeper.shares_core() {
-            self.pause(Pause::Yield);
-        }
-        moved
-    }
-
-    /// Makes progress until `ready` has an answer.
-    #[inline(always)]
-    pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
-        let mut idle = Idle::default();
-        loop {
-            if let Some(answer) = ready() {
-                if idle.has_lain_down() {
-                    self.rouse();
-                }
-                return answer;
-            }
-            self.step(&mut idle);
-        }
-    }
-
-    #[inline(always)]
-    fn step(&self, idle: &mut Idle) {
-        if self.progress() {
-            *idle = Idle::default();
-        } else {
-            match self.sleeper.next(idle) {
-                Pause::Spin if !self.has_network() => self.lock.give_way(std::hint::spin_loop),
-                pause => self.pause(pause),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn pause(&self, pause: Pause) {
-        if let Pause::Nap(time) = pause {
-            self.stall.note_nap(time);
-            // Only the attendant hears the network while this thread sleeps.
-            self.summon_network_attendant();
-            return self.lock.let_go(true, || self.sleeper.pause(pause));
-        }
-        if let Some(network) = self.engine().rail().network.as_mut().filter(|_| pause == Pause::Spin) {
-            network.note_spin();
-        }
-        self.lock.give_way(|| self.sleeper.pause(pause));
-    }
-
-    /// A blocking receive of a message that comes within microseconds, while nothing else is going on.
-    #[inline(always)]
-    pub(crate) fn intercept(&self, context: ContextId, wanted: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
-        let mut engine = self.engine();
-        if !engine.is_clear(context) || !self.tasks.is_empty() || engine.expects_frames(buffer) {
-            return None;
-        }
-
-        for _ in 0..if self.sleeper.shares_core() { 1 } else { INTERCEPT_SPINS } {
-            if let Some(received) = engine.intercept(context, wanted, buffer) {
-                return received;
-            }
-
-            std::hint::spin_loop();
-        }
-        None
-    }
-
-    /// How an operation ended, if it has.
-    #[inline]
-    pub fn outcome(&self, id: OperationId) -> Result<Option<Outcome>> {
-        self.engine().outcome(id).map(Option::<&Outcome>::copied).map_err(|_| unknown_operation())
-    }
-
-    #[inline(always)]
-    pub fn has_ended(&self, id: OperationId) -> Result<bool> {
-        self.engine().outcome(id).map(|outcome| outcome.is_some()).map_err(|_| unknown_operation())
-    }
-
-    /// Forgets an operation. One that has not ended goes on.
-    #[inline]
-    pub fn release(&self, id: OperationId) {
-        self.engine().release(id);
-    }
-
-    /// Waits for an operation of this library's own, and forgets it.
-    #[inline]
-    pub fn complete(&self, id: OperationId) -> Outcome {
-        self.wait_until(|| self.take_outcome(id))
-    }
-
-    /// Waits for an operation that the program names, shows `ended` how it ended, and forgets it.
-    #[inline(always)]
-    pub fn complete_with(&self, id: OperationId, ended: impl FnOnce(&Outcome) -> Result<()>) -> Result<()> {
-        let mut engine = self.engine();
-        if !matches!(engine.outcome(id), Ok(Some(_))) {
-            drop(engine);
-            self.wait_for(id);
-            engine = self.engine();
-        }
-        let Ok(Some(outcome)) = engine.outcome(id) else { return Err(unknown_operation()) };
-        let result = ended(outcome);
-        engine.release(id);
-        result
-    }
-
-    #[inline(never)]
-    fn wait_for(&self, id: OperationId) {
-        self.stall.awaited.set(Some(id));
-        self.wait_until(|| (!matches!(self.engine().outcome(id), Ok(None))).then_some(()));
-        self.stall.awaited.set(None);
-    }
-
-    #[inline]
-    pub fn take_outcome(&self, id: OperationId) -> Option<Outcome> {
-        let mut engine = self.engine();
-        let outcome = *engine.outcome(id).expect("nobody else releases it")?;
-        engine.release(id);
-        Some(outcome)
-    }
-
-    #[inline(always)]
-    pub fn harvest(&self) -> Harvest<'_> {
-        Harvest(self.engine())
-    }
-
-    pub fn cancel(&self, id: OperationId) {
-        self.engine().cancel(id);
-        self.rouse();
-    }
-
-    /// An error if the operation was a receive whose message did not fit.
-    #[inline(always)]
-    pub fn check_fit(outcome: &Outcome) -> Result<()> {
-        if outcome.len <= outcome.room { Ok(()) } else { Err(truncated(outcome)) }
-    }
-}
-
-/// Takes many operations that have ended, in a row. Nothing else may be done while it lives.
-pub struct Harvest<'a>(RefMut<'a, Engine<Rails>>);
-
-impl Harvest<'_> {
-    /// If the operation has ended without error, shows `ended` how, forgets it, and returns `true`.
-    #[inline(always)]
-    pub fn take(&mut self, id: OperationId, ended: impl FnOnce(&Outcome)) -> bool {
-        self.0.take_if(id, |outcome| (outcome.len <= outcome.room).then(|| ended(outcome)).is_some())
-    }
-}
-
-#[cold]
-fn truncated(&Outcome { len, room, selector: Selector { source, tag }, context, .. }: &Outcome) -> Error {
-    error!(
-        TRUNCATE,
-        "a message of {len} bytes from rank {source} with tag {tag} does not fit in the buffer of {room} bytes"
-    )
-    .in_context(context)
-}
-
-#[cold]
-fn unknown_operation() -> Error {
-    error!(REQUEST, "the request has already been completed or freed")
 }

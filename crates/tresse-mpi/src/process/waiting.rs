@@ -1,0 +1,138 @@
+//! How a rank makes progress, and waits.
+
+use super::Mpi;
+use crate::rails::Rails;
+use crate::{ContextId, Selector, error};
+use std::time::{Duration, Instant};
+use tresse_engine::Engine;
+use tresse_layout::Buffer;
+use tresse_rail::shm::{Idle, Pause};
+
+/// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
+/// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
+const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
+
+const INTERCEPT_SPINS: u32 = 200;
+
+impl Mpi {
+    /// Wakes threads of this rank that sleep in a wait, because what they wait for may have happened.
+    #[inline]
+    pub fn rouse(&self) {
+        self.sleeper.rise();
+    }
+
+    /// Moves all that can move now, and returns whether anything did.
+    #[inline(always)]
+    fn progress(&self) -> bool {
+        let mut engine = self.engine();
+        let mut moved = engine.progress();
+        if !moved && engine.is_holding_back() {
+            self.relieve(&mut engine);
+        }
+        drop(engine);
+        moved |= !self.tasks.is_empty() && self.tasks.run(true);
+        if moved {
+            self.rouse();
+        }
+        moved
+    }
+
+    #[cold]
+    fn relieve(&self, engine: &mut Engine<Rails>) {
+        let (allowance, limit) = (engine.allowance(), self.settings.unexpected_limit);
+        let deadlocked = !self.has_network() && self.sleeper.all_asleep();
+        // Whether the ranks of other hosts wait is not known, so there time decides.
+        let is_stuck = self.has_network() && self.last_relief.get().elapsed() >= self.settings.network_timeout;
+        if allowance >= limit {
+            if deadlocked || is_stuck {
+                let (who, held) = (
+                    if deadlocked { "every rank waits, and this one" } else { "this rank waits, and" },
+                    allowance >> 20,
+                );
+                (self.fail)(error!(
+                    NO_MEM,
+                    "{who} holds {held} MiB of messages that it has not received; receive them sooner, or raise \
+                     TRESSE_UNEXPECTED_LIMIT"
+                ));
+            }
+        } else if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
+            self.last_relief.set(Instant::now());
+            engine.set_allowance((allowance + if deadlocked { allowance } else { RELIEF.0 }).min(limit));
+        }
+    }
+
+    /// One round of progress.
+    pub fn advance(&self) {
+        self.progress();
+    }
+
+    /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
+    /// Returns whether anything moved.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        let moved = self.progress();
+        if !moved && self.sleeper.shares_core() {
+            self.pause(Pause::Yield);
+        }
+        moved
+    }
+
+    /// Makes progress until `ready` has an answer.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        let mut idle = Idle::default();
+        loop {
+            if let Some(answer) = ready() {
+                if idle.has_lain_down() {
+                    self.rouse();
+                }
+                return answer;
+            }
+            self.step(&mut idle);
+        }
+    }
+
+    #[inline(always)]
+    fn step(&self, idle: &mut Idle) {
+        if self.progress() {
+            *idle = Idle::default();
+        } else {
+            match self.sleeper.next(idle) {
+                Pause::Spin if !self.has_network() => self.lock.give_way(std::hint::spin_loop),
+                pause => self.pause(pause),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn pause(&self, pause: Pause) {
+        if let Pause::Nap(time) = pause {
+            self.stall.note_nap(time);
+            // Only the attendant hears the network while this thread sleeps.
+            self.summon_network_attendant();
+            return self.lock.let_go(true, || self.sleeper.pause(pause));
+        }
+        if let Some(network) = self.engine().rail().network.as_mut().filter(|_| pause == Pause::Spin) {
+            network.note_spin();
+        }
+        self.lock.give_way(|| self.sleeper.pause(pause));
+    }
+
+    /// A blocking receive of a message that comes within microseconds, while nothing else is going on.
+    #[inline(always)]
+    pub(crate) fn intercept(&self, context: ContextId, wanted: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
+        let mut engine = self.engine();
+        if !engine.is_clear(context) || !self.tasks.is_empty() || engine.expects_frames(buffer) {
+            return None;
+        }
+
+        for _ in 0..if self.sleeper.shares_core() { 1 } else { INTERCEPT_SPINS } {
+            if let Some(received) = engine.intercept(context, wanted, buffer) {
+                return received;
+            }
+
+            std::hint::spin_loop();
+        }
+        None
+    }
+}
