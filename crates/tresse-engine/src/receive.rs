@@ -47,7 +47,8 @@ impl<R: Rail> Engine<R> {
     /// Whether a receive into `buffer` will likely take several frames, as one has since this was last asked.
     #[inline(always)]
     pub fn expects_frames(&mut self, buffer: &Buffer) -> bool {
-        buffer.len() > 8 << 10 && std::mem::take(&mut self.state.assemblies.has_begun)
+        let has_begun = &mut self.state.assemblies.has_begun;
+        *has_begun && buffer.len() > self.rail.frame_capacity() && std::mem::take(has_begun)
     }
 
     /// Receives straight from the rail, with no operation, while [`Engine::is_clear`] holds. Returns the message's

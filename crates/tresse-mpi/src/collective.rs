@@ -1,7 +1,7 @@
 //! Collective operations: what they are, and which algorithm runs each.
 //!
-//! A small blocking one works in place on the [`Team`]'s boards, or is [`Flat`]. All others are `async` functions over messages, so
-//! that one body serves the blocking, non-blocking and persistent forms. All ranks get the same bits from a
+//! A small blocking one works in place on the [`Team`]'s boards, or is [`Flat`]. All others are `async` functions over
+//! messages, so that one body serves the blocking, non-blocking and persistent forms. All ranks get the same bits from a
 //! reduction, and an operator that does not commute is applied in rank order.
 
 mod all_gather;

@@ -31,7 +31,7 @@ use tresse_layout::{Buffer, Processor};
 /// A rank polls the rings of the first peers that write to it. Later ones ring a bell, so that a poll stays short.
 const WATCHED_RINGS: usize = 16;
 /// Short enough that the reader of a message starts while its writer is still at work.
-const FRAME_CAPACITY: usize = 8 << 10;
+pub const FRAME_CAPACITY: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Options {

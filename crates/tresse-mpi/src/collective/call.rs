@@ -141,8 +141,7 @@ impl Call {
 
     /// What a rank gives to itself.
     pub(super) fn copy(&self, from: &Buffer, into: &Buffer) {
-        self.note(check_fit(from.len(), into.len()));
-        into.copy_from(&from.slice(0, from.len().min(into.len())));
+        self.note(copy_what_fits(from, into));
     }
 
     pub(super) fn note(&self, result: Result<()>) {
@@ -174,6 +173,25 @@ pub(super) fn check_fit(len: usize, room: usize) -> Result<()> {
     if len <= room { Ok(()) } else { Err(mismatch(len, room)) }
 }
 
+pub(super) fn copy_what_fits(from: &Buffer, into: &Buffer) -> Result<()> {
+    into.copy_from(&from.slice(0, from.len().min(into.len())));
+    check_fit(from.len(), into.len())
+}
+
+/// Returns the send, unless it has ended already.
+#[inline(always)]
+pub(super) fn start_send(
+    mpi: &Mpi,
+    to: Destination,
+    lane: u32,
+    tag: u32,
+    data: &Buffer,
+) -> Result<Option<OperationId>> {
+    let to = Destination { context: to.context.lane(lane), ..to };
+    let (selector, mut engine) = (Selector { source: mpi.label, tag }, mpi.engine());
+    Ok(if engine.try_send(to, selector, data) { None } else { Some(engine.send(to, selector, data.clone(), false)?) })
+}
+
 pub(super) fn mismatch(len: usize, room: usize) -> Error {
     error!(TRUNCATE, "a rank gave {len} bytes where this one expected {room}; do the counts and datatypes agree?")
 }
@@ -181,11 +199,8 @@ pub(super) fn mismatch(len: usize, room: usize) -> Error {
 impl Batch<'_> {
     pub fn send(&mut self, to: u32, data: &Buffer) -> Result<()> {
         let Call { mpi, lane, tag, .. } = *self.call;
-        let Destination { peer, context } = self.call.targets[to as usize];
-        let (to, selector) = (Destination { peer, context: context.lane(lane) }, Selector { source: mpi.label, tag });
-        let mut engine = mpi.engine();
-        if !engine.try_send(to, selector, data) {
-            self.pending.push(engine.send(to, selector, data.clone(), false)?);
+        if let Some(send) = start_send(mpi, self.call.target(to), lane, tag, data)? {
+            self.pending.push(send);
         }
         Ok(())
     }

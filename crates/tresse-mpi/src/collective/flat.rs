@@ -2,7 +2,7 @@
 //!
 //! The messages are the very ones that the `async` algorithms pass at these sizes, so each rank chooses for itself.
 
-use super::call::{COLLECTIVE_LANE, check_fit};
+use super::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, start_send};
 use super::{Collective, Pieces, Reduction, Root};
 use crate::{Comm, Error, OperationId, Result, Selector};
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use tresse_layout::Buffer;
 /// Up to this many ranks, the trees have one level and the exchanges are direct.
 pub(super) const FEW_RANKS: usize = 8;
 /// A longer message takes several frames, and is better received beside the others than after them.
-const LONGEST: usize = (8 << 10) - 1;
+const LONGEST: usize = tresse_rail::shm::FRAME_CAPACITY - 1;
 
 pub(super) struct Flat<'a> {
     comm: &'a Comm,
@@ -49,7 +49,7 @@ impl<'a> Flat<'a> {
             }
             Scatter { send: Some(all), receive, .. } => begin().with(|flat| {
                 flat.send_to_all(|to| all.get(to))?;
-                receive.iter().for_each(|mine| flat.copy(&all.get(rank), mine));
+                receive.iter().for_each(|mine| flat.note(copy_what_fits(&all.get(rank), mine)));
                 Ok(())
             }),
             AllGather { send, receive } if are_short(receive) => begin().with(|flat| {
@@ -92,22 +92,16 @@ impl<'a> Flat<'a> {
         }
     }
 
-    fn copy(&mut self, from: &Buffer, into: &Buffer) {
-        self.note(check_fit(from.len(), into.len()));
-        into.copy_from(&from.slice(0, from.len().min(into.len())));
-    }
-
     #[inline(always)]
     fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         (self.rank + 1..self.targets.len()).chain(0..self.rank)
     }
 
     fn send(&mut self, to: usize, data: &Buffer) -> Result<()> {
-        let (mpi, Destination { peer, context }) = (self.comm.mpi, self.targets[to]);
-        let to = Destination { peer, context: context.lane(COLLECTIVE_LANE) };
-        let (selector, mut engine) = (Selector { source: mpi.label, tag: self.tag }, mpi.engine());
-        if !data.is_empty() && !engine.try_send(to, selector, data) {
-            self.sends.push(engine.send(to, selector, data.clone(), false)?);
+        if !data.is_empty()
+            && let Some(send) = start_send(self.comm.mpi, self.targets[to], COLLECTIVE_LANE, self.tag, data)?
+        {
+            self.sends.push(send);
         }
         Ok(())
     }
@@ -130,7 +124,7 @@ impl<'a> Flat<'a> {
 
     #[inline(always)]
     fn receive_from_all(&mut self, own: Option<&Buffer>, all: &Pieces) -> Result<()> {
-        own.into_iter().for_each(|own| self.copy(own, &all.get(self.rank)));
+        own.into_iter().for_each(|own| self.note(copy_what_fits(own, &all.get(self.rank))));
         self.others().rev().try_for_each(|from| self.receive(from, &all.get(from)))
     }
 

@@ -16,7 +16,6 @@ pub(super) struct Direct {
     segment: Segment,
     me: Peer,
     enabled: bool,
-
     /// For each peer, whether a copy has worked, once one has been tried.
     reachable: Vec<Option<bool>>,
     huge_pages: HugePages,
@@ -35,9 +34,11 @@ impl Direct {
 
     pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
-        let has_small_pages = to != self.me && !self.huge_pages.note_use(address, buffer.len());
         // On Zen 5 the ring is twice as quick as pinning small pages. On Intel's processors it is slower.
-        Some(Exposed { address: address as u64, is_slow: has_small_pages && Processor::here() == Processor::LateZen })
+        let pages_matter = to != self.me && Processor::here() == Processor::LateZen;
+        let is_noted = pages_matter || (to != self.me && self.huge_pages.may_move);
+        let has_small_pages = is_noted && !self.huge_pages.note_use(address, buffer.len());
+        Some(Exposed { address: address as u64, is_slow: has_small_pages && pages_matter })
     }
 
     /// Reads the peer's token. That shows both that the call is allowed and that its process number, which may come

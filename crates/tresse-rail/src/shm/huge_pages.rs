@@ -34,7 +34,7 @@ struct Region {
 }
 
 pub(super) struct HugePages {
-    may_move: bool,
+    pub may_move: bool,
     /// Recently used regions, each at its number modulo the length.
     regions: Vec<Option<Region>>,
 }
