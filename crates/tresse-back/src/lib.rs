@@ -33,7 +33,7 @@ use tresse_front::{direct::Passage, numbering::Numbering, value::Value};
 static NUMBERING: Numbering = Numbering::empty();
 
 fn entries<A: Target>(path: &[u8]) -> Vec<usize> {
-    library::open(path);
+    library::open(path, A::HAS_PLUGINS);
     A::find_constants();
     let others = [special::peer_counts::<A> as _, passage::<A> as _];
     functions::entries::<A>().into_iter().chain(others).map(|entry| entry as usize).collect()

@@ -1,7 +1,7 @@
 //! The target's library.
 
 use crate::functions::NAMES;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
@@ -34,12 +34,23 @@ pub fn give_up(message: &str) -> ! {
     std::process::exit(127)
 }
 
-/// It is opened privately: its names are also the front's.
-pub fn open(path: &[u8]) {
+/// The target is opened privately, since its names are also the front's. But Open MPI's plug-ins ask for their library by
+/// name. If the front has that name, they find the target only among what is global, where the front must then be first.
+fn scope() -> c_int {
+    if !crate::rebind::is_loaded("libmpi.so.40") {
+        return libc::RTLD_LOCAL;
+    }
+    // SAFETY: the name is a C string, and nothing is loaded.
+    unsafe { libc::dlopen(c"libmpi.so.40".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL) };
+    libc::RTLD_GLOBAL
+}
+
+pub fn open(path: &[u8], has_plugins: bool) {
+    let scope = if has_plugins { scope() } else { libc::RTLD_LOCAL };
     let path = PATH.get_or_init(|| CString::new(path).unwrap_or_default());
     // SAFETY: the path is a C string, and if the loader fails it has a message.
     let library = unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL | libc::RTLD_NODELETE);
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | scope | libc::RTLD_NODELETE);
         if library.is_null() {
             give_up(&format!("cannot load the MPI to run on: {}", CStr::from_ptr(libc::dlerror()).to_string_lossy()));
         }
@@ -50,5 +61,5 @@ pub fn open(path: &[u8]) {
         // Not every library has the profiling twin of every function.
         entry.store(Some(symbol(name)).filter(|found| !found.is_null()).unwrap_or_else(|| symbol(&name[1..])), Relaxed);
     }
-    crate::rebind::rebind_target();
+    crate::rebind::rebind_all_but(&[]);
 }

@@ -1,4 +1,4 @@
-//! Points the target's own uses of `MPI_` and `PMPI_` names back at itself.
+//! Points the target's own uses of MPI's names back at itself.
 //!
 //! The loader has bound them to the front, which comes first in the process. `RTLD_DEEPBIND` would avoid that, but it
 //! also splits `environ` and `malloc` between the program and the target, and misses plug-ins. So the relocations are
@@ -6,9 +6,13 @@
 
 use crate::library;
 use libc::{Elf64_Sym, dl_phdr_info};
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::{collections::BTreeSet, path::Path, slice, sync::Once};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{slice, sync::Mutex};
+
+/// How the names begin, in any case, that a front may have too.
+const SHARED_WITH_FRONTS: [&str; 5] = ["mpi_", "pmpi_", "mpix_", "pmpix_", "ompi_"];
+/// How the names begin of the files that Open MPI has beside its library.
+const PARTS_OF_OPEN_MPI: [&str; 3] = ["mca_", "libmca_", "libopen-pal."];
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -24,48 +28,66 @@ struct Relocation {
     addend: isize,
 }
 
-/// Covers the target and the plug-ins that it has loaded so far. Doing it twice does no harm.
-pub fn rebind_target() {
-    // SAFETY: they are loaded, and the target unloads nothing meanwhile.
-    objects_of_target().iter().for_each(|object| unsafe { rebind(object) });
+/// Stands in for `dlopen` in Open MPI, which calls a plug-in as soon as it has loaded it.
+///
+/// # Safety
+/// As for `dlopen`.
+unsafe extern "C" fn open_plugin(path: *const c_char, flags: c_int) -> *mut c_void {
+    let known: Vec<_> = objects_of_target().iter().map(|object| object.dlpi_addr).collect();
+    // SAFETY: the caller's arguments.
+    let plugin = unsafe { libc::dlopen(path, flags) };
+    if !plugin.is_null() {
+        rebind_all_but(&known);
+    }
+    plugin
 }
 
-/// Open MPI 4 loads ROMIO within the first call that needs it, and ROMIO calls MPI at once. So it is loaded here first.
-pub fn load_file_plugins() {
-    static LOADED: Once = Once::new();
-    LOADED.call_once(|| {
-        let path = |object: &dl_phdr_info| {
-            // SAFETY: a loaded object's name is a C string.
-            Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(object.dlpi_name) }.to_bytes()))
-        };
-        let directories: BTreeSet<_> = objects_of_target().iter().filter_map(|object| path(object).parent()).collect();
-        for entry in directories.into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
-            let name = entry.file_name();
-            if name.as_bytes().starts_with(b"mca_io_romio") && name.as_bytes().ends_with(b".so") {
-                let path = CString::new(entry.path().as_os_str().as_bytes()).unwrap_or_default();
-                // SAFETY: the path is a C string. A plug-in that cannot be loaded is the target's to report.
-                unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NODELETE) };
-            }
-        }
-        rebind_target();
-    });
+/// `known` has the addresses of the objects that are done.
+pub fn rebind_all_but(known: &[u64]) {
+    static UNSEALING: Mutex<()> = Mutex::new(());
+    let _alone = UNSEALING.lock();
+    for object in objects_of_target().iter().filter(|object| !known.contains(&object.dlpi_addr)) {
+        // SAFETY: it has just been loaded, and whoever asked for that still holds it.
+        unsafe { rebind(object) }
+    }
+}
+
+fn definition(name: &CStr) -> Option<*mut c_void> {
+    let begins = |prefix: &str| {
+        name.to_bytes().get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    };
+    match name == c"dlopen" && library::has(c"ompi_mpi_comm_world") {
+        true => Some(open_plugin as *mut c_void),
+        false => SHARED_WITH_FRONTS.into_iter().any(begins).then(|| library::symbol(name)).filter(|own| !own.is_null()),
+    }
+}
+
+pub fn is_loaded(file: &str) -> bool {
+    !objects(&|_, name| name == file.as_bytes()).is_empty()
 }
 
 fn objects_of_target() -> Vec<dl_phdr_info> {
-    unsafe extern "C" fn note(object: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a loaded object, and `found` is the vector below.
+    objects(&|path, name| {
+        path == library::path() || PARTS_OF_OPEN_MPI.iter().any(|start| name.starts_with(start.as_bytes()))
+    })
+}
+
+/// The loaded objects that are wanted, by their paths and file names.
+fn objects(is_wanted: &dyn Fn(&CStr, &[u8]) -> bool) -> Vec<dl_phdr_info> {
+    unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, note: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a loaded object, and `note` is the closure below.
         unsafe {
-            let path = CStr::from_ptr((*object).dlpi_name);
-            let name = path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-            if path == library::path() || name.starts_with(b"mca_") || name.starts_with(b"libmca_") {
-                (*found.cast::<Vec<dl_phdr_info>>()).push(*object);
-            }
-        }
+            (*note.cast::<&mut dyn FnMut(&dl_phdr_info, &CStr)>())(&*object, CStr::from_ptr((*object).dlpi_name))
+        };
         0
     }
-    let mut objects = Vec::<dl_phdr_info>::new();
-    // SAFETY: the callback gets the vector that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut objects).cast()) };
+    let mut objects = Vec::new();
+    let mut note: &mut dyn FnMut(&dl_phdr_info, &CStr) = &mut |object, path| {
+        let name = path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        objects.extend(is_wanted(path, name).then_some(*object));
+    };
+    // SAFETY: the callback gets the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut note).cast()) };
     objects
 }
 
@@ -96,9 +118,7 @@ unsafe fn rebind(object: &dl_phdr_info) {
             for relocation in (0..len / size_of::<Relocation>()).map(|index| &*(table as *const Relocation).add(index))
             {
                 let name = CStr::from_ptr(names.add((*symbols.add((relocation.info >> 32) as usize)).st_name as usize));
-                let is_shared_with_front =
-                    [&b"MPI_"[..], b"PMPI_"].iter().any(|prefix| name.to_bytes().starts_with(prefix));
-                if let Some(own) = is_shared_with_front.then(|| library::symbol(name)).filter(|own| !own.is_null()) {
+                if let Some(own) = definition(name) {
                     *((base + relocation.offset) as *mut *mut c_void) = own.wrapping_byte_offset(relocation.addend);
                 }
             }

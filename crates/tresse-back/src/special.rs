@@ -2,7 +2,7 @@
 
 use crate::argument::{status_from_target, status_to_target};
 use crate::target::Target;
-use crate::{failure, functions, library, rebind, value};
+use crate::{failure, functions, library, value};
 use std::ffi::{c_char, c_int};
 use std::{collections::BTreeSet, sync::Mutex};
 use tresse_front::Kind;
@@ -10,28 +10,6 @@ use tresse_front::special::{Generalized, Key, translate_attribute, translate_int
 use tresse_front::trampoline::Word;
 use tresse_front::value::Value;
 use tresse_standard::{self as standard, Callback, Handle, PeerCounts, Status};
-
-/// Calls during which Open MPI loads plug-ins.
-macro_rules! then_rebind {
-    ($($name:ident => $function:ident($($parameter:ident: $type:ty),*) $(after $first:ident)?;)*) => {$(
-        pub unsafe extern "C" fn $name<A: Target>($($parameter: $type),*) -> c_int {
-            $(rebind::$first();)?
-            // SAFETY: the caller's arguments.
-            let code = unsafe { functions::$function::<A>($($parameter),*) };
-            rebind::rebind_target();
-            code
-        }
-    )*};
-}
-
-then_rebind! {
-    init => Init(argc: Word, argv: Word);
-    init_thread => Init_thread(argc: Word, argv: Word, required: c_int, provided: *mut c_int);
-    file_open => File_open(comm: Handle, name: *mut c_char, mode: c_int, info: Handle, file: *mut Handle) after load_file_plugins;
-    file_delete => File_delete(name: *mut c_char, info: Handle) after load_file_plugins;
-    register_datarep => Register_datarep(name: *mut c_char, read: Callback, write: Callback, extent: Callback, state: Word)
-        after load_file_plugins;
-}
 
 pub use functions::Op_create as op_create_c;
 

@@ -14,6 +14,8 @@ pub trait Target: Abi {
         predefine_integers::<Self>();
     }
 
+    /// Whether it loads parts of itself as it runs.
+    const HAS_PLUGINS: bool = false;
     /// How many low bits are zero in each of its handles.
     const SHIFT: u32 = 0;
     /// What this ABI passes for a status that is ignored.
@@ -126,6 +128,7 @@ impl Abi for OpenMpi {
 }
 
 impl Target for OpenMpi {
+    const HAS_PLUGINS: bool = true;
     const SHIFT: u32 = 3;
     const STATUS_LAYOUT: Option<Layout> = Some(Layout::OpenMpi);
     fn find_constants() {

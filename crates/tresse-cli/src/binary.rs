@@ -1,13 +1,15 @@
 //! What an ELF file needs of MPI, through its libraries too, found without running it.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use goblin::elf::{Elf, header};
+use goblin::elf::{Elf, header, reloc, sym};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io::Read};
 use tresse_spec::Abi;
 
 const MACHINE: u16 = if cfg!(target_arch = "x86_64") { header::EM_X86_64 } else { header::EM_AARCH64 };
+
+const COPY: u32 = if cfg!(target_arch = "x86_64") { reloc::R_X86_64_COPY } else { reloc::R_AARCH64_COPY };
 
 pub fn describe(abi: Abi) -> &'static str {
     match abi {
@@ -34,10 +36,24 @@ fn is_mpi_function(name: &str) -> bool {
         .any(|prefix| name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix)))
 }
 
+/// Whether it is a function of MPI, or one of Open MPI's objects, modules or C++ classes.
+fn is_of_mpi(name: &str) -> bool {
+    is_mpi_function(name) || ["ompi_", "OMPI_", "__mpi_", "_ZN3MPI"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The symbols of MPI without which the file cannot run: those that it copies, and those that it imports and are not weak.
+fn vital(elf: &Elf) -> Vec<String> {
+    let copies = elf.dynrelas.iter().filter(|it| it.r_type == COPY).filter_map(|it| elf.dynsyms.get(it.r_sym));
+    let imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0 && symbol.st_bind() != sym::STB_WEAK);
+    let names = copies.chain(imports).filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name));
+    names.filter(|name| is_of_mpi(name)).map(str::to_owned).collect()
+}
+
 /// One file's dynamic face.
 pub struct Symbols {
     needed: Vec<String>,
     imported: Vec<String>,
+    vital: Vec<String>,
     pub exported: BTreeSet<String>,
     has_own_mpi: bool,
 }
@@ -70,6 +86,7 @@ impl Symbols {
         Ok(Self {
             needed: elf.libraries.iter().map(|name| (*name).to_owned()).collect(),
             imported: dynamic(false).filter(|name| is_mpi_function(name)).collect(),
+            vital: vital(&elf),
             exported: dynamic(true).collect(),
             has_own_mpi: defines_init || mentions_init(),
         })
@@ -81,6 +98,8 @@ pub struct Needs {
     /// Each MPI library that is named, with the file that names it.
     pub libraries: Vec<(Abi, String, PathBuf)>,
     pub functions: BTreeSet<String>,
+    /// The symbols that the loader must find in those libraries.
+    pub vital: BTreeSet<String>,
 }
 
 impl Needs {
@@ -97,6 +116,8 @@ impl Needs {
         let found = lddtree::DependencyAnalyzer::default().analyze(path).map(|tree| tree.libraries).unwrap_or_default();
         let (mut needs, mut seen, has_own_mpi) = (Self::default(), BTreeSet::new(), program.has_own_mpi);
         let mut waiting = vec![(path.to_owned(), program)];
+        // A library's own name may look like one of MPI's.
+        let mut own = BTreeSet::new();
         while let Some((file, symbols)) = waiting.pop() {
             for name in &symbols.needed {
                 match (abi_named(name), found.get(name).and_then(|library| library.realpath.clone())) {
@@ -108,7 +129,10 @@ impl Needs {
                 }
             }
             needs.functions.extend(symbols.imported);
+            own.extend(symbols.exported.into_iter().filter(|name| is_of_mpi(name) && !symbols.vital.contains(name)));
+            needs.vital.extend(symbols.vital);
         }
+        needs.vital.retain(|name| !own.contains(name));
         let is_static = has_own_mpi && needs.libraries.is_empty();
         ensure!(
             !is_static,

@@ -1,9 +1,9 @@
 //! `tresse inspect`: which ABI a binary needs, and which of the installed MPIs have all that it imports.
 
-use crate::binary::{Needs, describe};
+use crate::binary::{Needs, Symbols, describe};
 use crate::target::Target;
 use anyhow::{Result, bail};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{ffi::OsString, fmt::Write, path::Path};
 use tresse_spec::{Function, emit::is_emulated};
 
@@ -19,6 +19,24 @@ fn is_in_fronts(name: &str) -> bool {
         || ["sizeof_", "aint_", "fortran_", "f_status", "unweighted", "weights_empty"]
             .iter()
             .any(|start| name.starts_with(start))
+}
+
+/// `tresse lacks TARGET LIBRARY`, which the redirector runs. It succeeds if its parent's program, or the library, needs
+/// something of Open MPI's that the target does not have.
+pub fn lacks(arguments: &[OsString]) -> Result<u8> {
+    let [target, library] = arguments else { bail!("this command is for Tresse's own use; try `tresse inspect`") };
+    let program = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
+    let directory = Path::new(target).parent().unwrap_or(Path::new(""));
+    let has_all = |needs: Needs| {
+        let stems = needs.libraries.iter().filter_map(|(_, name, _)| name.rsplit('/').next()?.split(['-', '.']).next());
+        let paths: BTreeSet<_> = stems.chain(["libmpi"]).map(|stem| directory.join(format!("{stem}.so.40"))).collect();
+        let Ok(libraries) = paths.iter().map(|path| Symbols::read(path)).collect::<Result<Vec<_>>>() else {
+            return false;
+        };
+        needs.vital.iter().all(|symbol| libraries.iter().any(|library| library.exported.contains(symbol)))
+    };
+    let files = program.into_iter().chain([library.into()]);
+    Ok(files.filter_map(|file| Needs::of(&file).ok()?).all(has_all).into())
 }
 
 pub fn inspect(arguments: &[OsString]) -> Result<u8> {

@@ -91,6 +91,7 @@ fn dispatch(command: &str, arguments: &[OsString]) -> Option<Result<u8>> {
         "bench" => bench::bench(arguments),
         "bench-rank" => bench::play(),
         "inspect" => inspect::inspect(arguments),
+        "lacks" => inspect::lacks(arguments),
         "cc" | "mpicc" => compile::compile(Language::C, arguments),
         "c++" | "mpicxx" | "mpic++" | "mpiCC" => compile::compile(Language::Cxx, arguments),
         "fort" | "mpifort" | "mpif90" | "mpif77" => compile::compile(Language::Fortran, arguments),

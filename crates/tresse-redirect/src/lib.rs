@@ -5,6 +5,7 @@
 //! it does nothing. It uses no C library, not even `memcpy`, which keeps it cheap and fit for any process.
 #![cfg_attr(panic = "abort", no_std, no_builtins)]
 
+mod kernel;
 mod loader;
 
 /// Each of Tresse's libraries, its version as file names have it, and the libraries that it stands in for.

@@ -1,6 +1,6 @@
 //! What the loader calls. It holds its own lock meanwhile, so the statics here have one user at a time.
 
-use crate::{after, is_unversioned, replacement, split_path};
+use crate::{after, is_unversioned, kernel, replacement, split_path};
 use core::ffi::{c_int, c_uint};
 
 const OWN_NAME: &str = "libtresse_redirect.so";
@@ -12,6 +12,10 @@ static mut ANSWER: [u8; PATH_CAPACITY] = [0; PATH_CAPACITY];
 static mut DIRECTORY_LEN: usize = 0;
 /// The adapter's target, as its variable has it, if there is one.
 static mut TARGET: &[u8] = &[];
+/// The `tresse` command, as a C string.
+static mut LAUNCHER: *const u8 = core::ptr::null();
+static mut ENVIRONMENT: *const *const u8 = core::ptr::null();
+static mut NEEDS_TRANSLATION: Option<bool> = None;
 static mut FOLLOWED: [[u8; PATH_CAPACITY]; 2] = [[0; PATH_CAPACITY]; 2];
 
 /// # Safety
@@ -39,6 +43,11 @@ unsafe extern "C" fn find_directory(_: c_int, _: *const *const u8, environment: 
     unsafe {
         let variables = (0..).map(|index| *environment.add(index)).take_while(|variable| !variable.is_null());
         TARGET = variables.clone().find_map(|variable| after(bytes(variable), "TRESSE_TARGET=")).unwrap_or_default();
+        ENVIRONMENT = environment;
+        LAUNCHER = variables
+            .clone()
+            .find_map(|variable| after(bytes(variable), "TRESSE_LAUNCHER="))
+            .map_or(core::ptr::null(), <[u8]>::as_ptr);
         for list in variables.filter_map(|variable| after(bytes(variable), "LD_AUDIT=")) {
             for (directory, name) in list.split(|byte| *byte == b':').map(split_path) {
                 if after(name, OWN_NAME).is_some() {
@@ -54,9 +63,16 @@ extern "C" fn la_version(version: c_uint) -> c_uint {
     version
 }
 
+/// The start of the loader's `struct link_map`, to which an object's cookie points unless an auditor changes it.
+#[repr(C)]
+struct LinkMap {
+    base: usize,
+    path: *const u8,
+}
+
 /// Sees the name that was asked for, and then each path that the loader is about to try.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, _stage: c_uint) -> *const u8 {
+unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, _stage: c_uint) -> *const u8 {
     // SAFETY: the name is a C string, and the statics have one user.
     let (path, answer, followed, directory_len) = unsafe {
         (
@@ -75,13 +91,25 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, _stage: 
     let Some(ours) = replacement(path).or_else(|| is_unversioned(path).then(|| follow_links(path, followed))?) else {
         return name;
     };
-    if after(target, "openmpi:").is_some() && after(ours.as_bytes(), "libmpi.so.40").is_some() {
+    let is_kin = after(target, "openmpi:").is_some() && after(ours.as_bytes(), "libmpi.so.40").is_some();
+    if is_kin && !needs_translation(target_path, asker) {
         return own_kin(split_path(target_path).0, split_path(path).1, &mut followed[0]).unwrap_or(name);
     }
     put(answer, directory_len, ours.as_bytes()).map_or(name, |_| answer.as_ptr())
 }
 
-/// A binary for Open MPI needs no translation to run on another Open MPI, only that one's library of the same name.
+/// Whether the program, or the first library to ask for Open MPI, needs something that the target's version lacks. Only
+/// `tresse` can read files, and only now is it known which they are: a script may have started the program.
+fn needs_translation(target: &[u8], asker: &LinkMap) -> bool {
+    // SAFETY: the statics have one user. The words are C strings: the target's path ends its variable.
+    unsafe {
+        let words = [LAUNCHER, c"lacks".as_ptr().cast(), target.as_ptr(), asker.path, core::ptr::null()];
+        let answer = (&raw mut NEEDS_TRANSLATION).as_mut().unwrap_unchecked();
+        *answer.get_or_insert_with(|| kernel::succeeds(&words, ENVIRONMENT))
+    }
+}
+
+/// Otherwise a binary for Open MPI is given the target's library of the same name, and keeps all of its extensions.
 fn own_kin(directory: &[u8], name: &[u8], answer: &mut [u8]) -> Option<*const u8> {
     let stem = name.split(|byte| matches!(byte, b'-' | b'.')).next()?;
     [directory, stem, b".so.40"].into_iter().try_fold(0, |at, part| put(answer, at, part)).map(|_| answer.as_ptr())
@@ -90,7 +118,7 @@ fn own_kin(directory: &[u8], name: &[u8], answer: &mut [u8]) -> Option<*const u8
 fn follow_links(start: &[u8], [path, target]: &mut [[u8; PATH_CAPACITY]; 2]) -> Option<&'static str> {
     let mut len = put(path, 0, start)?;
     for _ in 0..MOST_LINKS {
-        let target = read_link(path, target)?;
+        let target = kernel::read_link(path, target)?;
         let kept = if target.first() == Some(&b'/') { 0 } else { split_path(path.get(..len)?).0.len() };
         len = put(path, kept, target)?;
         if let Some(ours) = replacement(target) {
@@ -98,20 +126,4 @@ fn follow_links(start: &[u8], [path, target]: &mut [[u8; PATH_CAPACITY]; 2]) -> 
         }
     }
     None
-}
-
-/// `readlinkat`, relative to the working directory. `path` holds a terminator.
-fn read_link<'a>(path: &[u8], target: &'a mut [u8]) -> Option<&'a [u8]> {
-    const WORKING_DIRECTORY: isize = -100;
-    let (from, to, room) = (path.as_ptr(), target.as_mut_ptr(), target.len());
-    let len: isize;
-    // SAFETY: the kernel reads a C string and writes at most `room` bytes.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("syscall", inout("rax") 267_isize => len, in("rdi") WORKING_DIRECTORY, in("rsi") from, in("rdx") to,
-            in("r10") room, out("rcx") _, out("r11") _);
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("svc 0", in("x8") 78, inout("x0") WORKING_DIRECTORY => len, in("x1") from, in("x2") to, in("x3") room);
-    }
-    target.get(..usize::try_from(len).ok()?)
 }

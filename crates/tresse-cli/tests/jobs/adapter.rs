@@ -44,14 +44,24 @@ fn a_plug_in_that_calls_mpi_as_it_is_loaded_reaches_its_own() {
 #[test]
 #[ignore = "long"]
 fn the_full_matrix_passes() {
-    for target in targets() {
-        for toolchain in ONE_OF_EACH_ABI {
-            for source in ["point_to_point.c", "collectives.c", "objects.c", "threads.c"] {
-                passes_on(&target, 2, &[&toolchain.build(source)]);
-            }
-            passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-fallow-argument-mismatch"])]);
-            passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-DWITH_MODULE"])]);
+    let passes_all = |toolchain: Toolchain, flags: &[&str], target: &(String, &str)| {
+        for source in ["adapted.c", "point_to_point.c", "collectives.c", "objects.c", "threads.c"] {
+            passes_on(target, 2, &[&toolchain.build_with(source, flags)]);
         }
+        // The module of Open MPI 5 needs a later gfortran.
+        for form in
+            &["-fallow-argument-mismatch", "-DWITH_MODULE"][..if toolchain == Toolchain::OpenMpi5 { 1 } else { 2 }]
+        {
+            passes_on(target, 2, &[&toolchain.build_with("bindings.F90", &[flags, &[form]].concat())]);
+        }
+    };
+    for target in targets() {
+        ONE_OF_EACH_ABI.into_iter().for_each(|toolchain| passes_all(toolchain, &[], &target));
+    }
+    // Each is made to import something that the other version lacks, and so is translated.
+    if let [fourth, _, fifth, ..] = &targets()[..] {
+        passes_all(Toolchain::OpenMpi5, &["-Wl,-u,MPI_Isendrecv"], fourth);
+        passes_all(Toolchain::OpenMpi4, &["-Wl,-u,MPIX_Barrier_init"], fifth);
     }
 }
 
@@ -80,6 +90,24 @@ fn a_sites_launcher_starts_it_through_exec() {
 fn large_counts_are_emulated_and_what_the_target_lacks_is_named() {
     let ended = run(&mut adapted("openmpi", 1, &[&Toolchain::Tresse.build("lacking.c")]));
     assert_eq!(ended.output.trim(), "ok on Open M", "{}", ended.errors);
+}
+
+#[test]
+fn a_binary_of_one_open_mpi_runs_on_another_that_lacks_some_of_its_needs() {
+    let Some(fifth) = conda("openmpi5") else { return };
+    let program = Toolchain::OpenMpi5.build_with("lacking.c", &["-DPLAIN_COUNTS"]);
+    let module = Toolchain::OpenMpi5.build_with("lacking.c", &["-DPLAIN_COUNTS", "-shared", "-fPIC"]);
+    let loading = ["/usr/bin/python3", "-c", "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).main())", &module];
+    for words in [&[program.as_str()][..], &["sh", "-c", "\"$0\"; exit", &program], &loading] {
+        passes_on(&targets()[0], 2, words);
+    }
+    // With this flag it names the library of the C++ classes, which version 5 has not.
+    let profiled = Toolchain::OpenMpi4.build_with("profiled.cpp", &["-Wl,--no-as-needed"]);
+    passes_on(&(fifth.display().to_string(), "Open M"), 2, &[&profiled]);
+
+    let plain = Toolchain::OpenMpi5.build("endings.c");
+    let mappings = succeed(&mut adapted("openmpi", 1, &[&plain, "mappings"]));
+    assert!(mappings.contains("libopen-pal.so.40") && !mappings.contains("libtresse_back"), "{mappings}");
 }
 
 #[test]

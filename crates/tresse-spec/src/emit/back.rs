@@ -7,8 +7,7 @@ use crate::table::{Direction, Form, Parameter};
 use crate::{Function, functions, handles};
 
 /// Functions with a body in `tresse-back/src/special.rs` beside those that the table marks.
-const SPECIAL: [&str; 7] =
-    ["Init", "Init_thread", "File_open", "File_delete", "Register_datarep", "Op_create_c", "Type_get_envelope_c"];
+const SPECIAL: [&str; 2] = ["Op_create_c", "Type_get_envelope_c"];
 
 pub fn back_functions() -> String {
     let functions = functions();
