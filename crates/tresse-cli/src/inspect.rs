@@ -22,9 +22,12 @@ fn is_in_fronts(name: &str) -> bool {
 }
 
 /// `tresse lacks TARGET LIBRARY`, which the redirector runs. It succeeds if its parent's program, or the library, needs
-/// something of Open MPI's that the target does not have.
+/// something of Open MPI's that the target does not have. No Open MPI has the hook that a trace needs.
 pub fn lacks(arguments: &[OsString]) -> Result<u8> {
     let [target, library] = arguments else { bail!("this command is for Tresse's own use; try `tresse inspect`") };
+    if std::env::var_os(tresse_standard::TRACE_VARIABLE).is_some_and(|directory| !directory.is_empty()) {
+        return Ok(0);
+    }
     let program = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
     let directory = Path::new(target).parent().unwrap_or(Path::new(""));
     let has_all = |needs: Needs| {

@@ -56,9 +56,11 @@ fn every_call_is_recorded_with_its_site_in_each_abi_and_through_the_adapter() {
     for toolchain in ONE_OF_EACH_ABI {
         assert_mixed(&Traced::by(|words| job(3, words), &[&faults(toolchain), "mixed"]).report(), 3);
     }
-    let report = Traced::by(|words| adapted("openmpi", 2, words), &[&faults(Toolchain::Mpich4), "mixed"]).report();
-    assert_mixed(&report, 2);
-    assert!(report["library"].as_str().unwrap().starts_with("Open MPI"));
+    for toolchain in [Toolchain::Mpich4, Toolchain::OpenMpi4] {
+        let report = Traced::by(|words| adapted("openmpi", 2, words), &[&faults(toolchain), "mixed"]).report();
+        assert_mixed(&report, 2);
+        assert!(report["library"].as_str().unwrap().starts_with("Open MPI"));
+    }
 }
 
 #[test]
