@@ -119,8 +119,7 @@ impl<T: Copy + PartialEq> Posted<T> {
     fn index_recent(&mut self) {
         self.index
             .get_or_insert_with(|| self.spare_index.take().unwrap_or_else(|| Box::new(PostedIndex::new())))
-            .extend(self.recent.as_slice());
-        self.recent.clear();
+            .absorb(&mut self.recent);
     }
 
     fn take_indexed(&mut self, message: Selector) -> Option<T> {

@@ -56,8 +56,21 @@ impl<T: Copy> Fifo<T> {
         entry
     }
 
+    /// Moves all entries to the end of `list`, and returns where they start. An empty list just trades memory with this.
+    pub fn move_into(&mut self, list: &mut Vec<T>) -> usize {
+        let mut start = list.len();
+        if list.is_empty() {
+            std::mem::swap(list, &mut self.entries);
+            start = self.taken;
+        } else {
+            list.extend_from_slice(self.as_slice());
+        }
+        self.clear();
+        start
+    }
+
     #[inline(always)]
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.entries.clear();
         self.taken = 0;
     }

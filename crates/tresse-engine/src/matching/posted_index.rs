@@ -1,80 +1,117 @@
 //! Waiting receives by what they ask for.
+//!
+//! The receives stay in the order of their posting, and the tables hold only their places, which also tell their ages.
+//! An index is built while messages wait, and most of that time goes to touching new memory, so it is kept small.
 
-use super::Selector;
-use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use super::{Selector, fifo::Fifo};
+use hashbrown::{HashTable, hash_table::Entry};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::{collections::VecDeque, hash::BuildHasher};
 
-/// A receive with its place in the order of posting, which decides between selectors.
-#[derive(Clone, Copy)]
-struct Entry<T> {
-    /// High half first. Two halves keep an entry small, and so the table.
-    age: [u32; 2],
-    receive: T,
-}
+type Place = u32;
 
 pub(super) struct PostedIndex<T> {
+    /// Among them lie those that have been taken, which no table names.
+    receives: Vec<(Selector, T)>,
     /// The oldest receive of each selector.
-    oldest: FxHashMap<Selector, Entry<T>>,
+    oldest: HashTable<Place>,
     /// The others, for the selectors that have any.
-    later: FxHashMap<Selector, VecDeque<Entry<T>>>,
+    later: FxHashMap<Selector, VecDeque<Place>>,
     by_class: [usize; 4],
-    next_age: u64,
+}
+
+#[inline(always)]
+fn hash(selector: Selector) -> u64 {
+    FxBuildHasher.hash_one(selector)
 }
 
 impl<T: Copy + PartialEq> PostedIndex<T> {
     pub fn new() -> Self {
-        Self { oldest: FxHashMap::default(), later: FxHashMap::default(), by_class: [0; 4], next_age: 0 }
+        Self { receives: Vec::new(), oldest: HashTable::new(), later: FxHashMap::default(), by_class: [0; 4] }
     }
 
     pub fn is_empty(&self) -> bool {
         self.oldest.is_empty()
     }
 
-    pub fn extend(&mut self, receives: &[(Selector, T)]) {
-        self.oldest.reserve(receives.len());
-        for &(selector, receive) in receives {
-            let entry = Entry { age: [(self.next_age >> 32) as u32, self.next_age as u32], receive };
-            if self.oldest.entry(selector).or_insert(entry).age != entry.age {
-                self.later.entry(selector).or_default().push_back(entry);
+    /// Takes all of `recent`, which are younger than any here.
+    pub fn absorb(&mut self, recent: &mut Fifo<(Selector, T)>) {
+        if self.receives.len() > 2 * self.by_class.iter().sum::<usize>() {
+            self.forget_taken();
+        }
+        let start = recent.move_into(&mut self.receives);
+        self.index_from(start);
+    }
+
+    fn forget_taken(&mut self) {
+        if self.is_empty() {
+            return self.receives.clear();
+        }
+        let Self { receives, oldest, later, .. } = std::mem::replace(self, Self::new());
+        let mut places: Vec<Place> = oldest.into_iter().chain(later.into_values().flatten()).collect();
+        places.sort_unstable();
+        self.receives.extend(places.into_iter().map(|place| receives[place as usize]));
+        self.index_from(0);
+    }
+
+    fn index_from(&mut self, start: usize) {
+        let selector_at = |place: &Place| self.receives[*place as usize].0;
+        let hash_at = |place: &Place| hash(selector_at(place));
+        self.oldest.reserve(self.receives.len() - start, hash_at);
+        for place in start as Place..self.receives.len() as Place {
+            let selector = selector_at(&place);
+            match self.oldest.entry(hash(selector), |other| selector_at(other) == selector, hash_at) {
+                Entry::Vacant(entry) => drop(entry.insert(place)),
+                Entry::Occupied(_) => self.later.entry(selector).or_default().push_back(place),
             }
             self.by_class[selector.class()] += 1;
-            self.next_age += 1;
         }
     }
 
+    fn oldest_of(&self, selector: Selector) -> Option<Place> {
+        self.oldest.find(hash(selector), |place| self.receives[*place as usize].0 == selector).copied()
+    }
+
+    #[inline]
     pub fn take(&mut self, message: Selector) -> Option<T> {
         if self.by_class[1..] == [0; 3] {
             return self.remove_oldest(message);
         }
-        let candidates =
-            message.acceptors().into_iter().filter_map(|selector| Some((self.oldest.get(&selector)?.age, selector)));
-        self.remove_oldest(candidates.min_by_key(|(age, _)| *age)?.1)
+        let place = message.acceptors().into_iter().filter_map(|selector| self.oldest_of(selector)).min()?;
+        self.remove_oldest(self.receives[place as usize].0)
     }
 
+    #[inline(always)]
     fn remove_oldest(&mut self, selector: Selector) -> Option<T> {
-        let taken = self.oldest.remove(&selector)?;
+        let is_it = |place: &Place| self.receives[*place as usize].0 == selector;
+        let mut entry = self.oldest.find_entry(hash(selector), is_it).ok()?;
+        let taken = self.receives[*entry.get() as usize].1;
         self.by_class[selector.class()] -= 1;
-        if let Some(next) = self.remove_later(selector, |_| true) {
-            self.oldest.insert(selector, next);
+        match (!self.later.is_empty()).then(|| remove_later(&mut self.later, selector, |_| true)).flatten() {
+            Some(next) => *entry.get_mut() = next,
+            None => drop(entry.remove()),
         }
-        Some(taken.receive)
-    }
-
-    fn remove_later(&mut self, selector: Selector, wanted: impl Fn(&Entry<T>) -> bool) -> Option<Entry<T>> {
-        let queue = self.later.get_mut(&selector)?;
-        let entry = queue.remove(queue.iter().position(wanted)?);
-        if queue.is_empty() {
-            self.later.remove(&selector);
-        }
-        entry
+        Some(taken)
     }
 
     pub fn cancel(&mut self, selector: Selector, receive: T) -> bool {
-        if self.oldest.get(&selector).is_some_and(|entry| entry.receive == receive) {
+        let is_it = |place: &Place| self.receives[*place as usize].1 == receive;
+        if self.oldest_of(selector).as_ref().is_some_and(is_it) {
             return self.remove_oldest(selector).is_some();
         }
-        self.remove_later(selector, |entry| entry.receive == receive)
-            .inspect(|_| self.by_class[selector.class()] -= 1)
-            .is_some()
+        remove_later(&mut self.later, selector, is_it).inspect(|_| self.by_class[selector.class()] -= 1).is_some()
     }
+}
+
+fn remove_later(
+    later: &mut FxHashMap<Selector, VecDeque<Place>>,
+    selector: Selector,
+    wanted: impl Fn(&Place) -> bool,
+) -> Option<Place> {
+    let queue = later.get_mut(&selector)?;
+    let place = queue.remove(queue.iter().position(wanted)?);
+    if queue.is_empty() {
+        later.remove(&selector);
+    }
+    place
 }
