@@ -132,28 +132,49 @@ mod vector {
     use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, prefetch_for_reading, prefetch_for_writing};
     use std::arch::x86_64::*;
 
+    enum Way {
+        Library,
+        Loop,
+        /// A loop over both halves at once, which has twice as many lines on their way.
+        Halves,
+        String,
+    }
+
     /// For a frame's worth of bytes that another core has or will read, a plain loop beats the C library's copy, or on
     /// some processors the string copy does.
+    #[inline(always)]
+    fn way(from: usize, to: usize, len: usize) -> Way {
+        // Zen 3's string copy, which the C library uses too, is 20 times slower if the target is just ahead within its page.
+        let stalls = (1..32).contains(&(to.wrapping_sub(from) % 4096));
+        match len {
+            _ if len < 1 << 10 || from.abs_diff(to) < len => Way::Library,
+            _ if is_copied_unfetched(len) => Way::String,
+            0x1800.. if (len <= 64 << 10 || stalls) && Processor::here() == Processor::EarlyZen => Way::Halves,
+            ..=0x2000 => Way::Loop,
+            _ => Way::Library,
+        }
+    }
+
     #[inline]
     pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        let are_apart = from.addr().abs_diff(to.addr()) >= len;
-        let suits_loop = (1 << 10..=8 << 10).contains(&len) && len.is_multiple_of(64);
-        // SAFETY: the caller vouches for both ranges. Only the last way lets them overlap, and the loop has its AVX2.
+        // SAFETY: the caller vouches for both ranges. They overlap only in the last way, and the loop has its AVX2.
         unsafe {
-            if are_apart && is_copied_unfetched(len) {
-                std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
-                    options(nostack, preserves_flags));
-            } else if are_apart && suits_loop && is_x86_feature_detected!("avx2") {
-                copy_lines(from, to, len)
-            } else {
-                std::ptr::copy(from, to, len)
+            match way(from.addr(), to.addr(), len) {
+                Way::String => {
+                    std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
+                        options(nostack, preserves_flags))
+                }
+                Way::Loop if is_x86_feature_detected!("avx2") => copy_lines::<1>(from, to, len),
+                Way::Halves if is_x86_feature_detected!("avx2") => copy_lines::<2>(from, to, len),
+                _ => std::ptr::copy(from, to, len),
             }
         }
     }
 
+    /// Of at least one line. A store that straddles two lines costs two, so all but the first and last are aligned.
     #[target_feature(enable = "avx2")]
-    unsafe fn copy_lines(from: *const u8, to: *mut u8, len: usize) {
-        for at in (0..len).step_by(64) {
+    unsafe fn copy_lines<const PARTS: usize>(from: *const u8, to: *mut u8, len: usize) {
+        let copy_line = |at: usize| {
             // SAFETY: the line is within both ranges. The fence only keeps the compiler from calling `memcpy` instead.
             unsafe {
                 let halves = [at, at + 32].map(|half| _mm256_loadu_si256(from.add(half).cast()));
@@ -161,7 +182,16 @@ mod vector {
                 _mm256_storeu_si256(to.add(at + 32).cast(), halves[1]);
                 std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
             }
+        };
+        let start = to.addr().wrapping_neg() % 64;
+        let part_len = (len - start) / (64 * PARTS) * 64;
+        if start > 0 {
+            copy_line(0);
         }
+        for at in (start..start + part_len).step_by(64) {
+            (0..PARTS).for_each(|part| copy_line(at + part * part_len));
+        }
+        (start + PARTS * part_len..len).step_by(64).for_each(|at| copy_line(at.min(len - 64)));
     }
 
     /// Moves as many leading blocks as a vector kernel can, and returns their number.
@@ -284,9 +314,9 @@ mod tests {
 
     #[test]
     fn every_way_of_copying_acts_like_memmove() {
-        for len in (0..70).chain([1023, 1024, 4095, 4096, 4097, 8192, 8193]) {
-            for (from, to) in [(0, 9000), (9003, 1), (0, 5), (5, 0), (0, len), (len, 1)] {
-                let (mut bytes, mut expected) = (numbered(18_000), numbered(18_000));
+        for len in (0..70).chain(1023..1090).chain([4095, 4096, 4097]).chain(8190..8330) {
+            for (from, to) in [(0, 9000), (9003, 1), (0, 5), (5, 0), (0, len), (len, 1), (3, 3 * 4096 + 16)] {
+                let (mut bytes, mut expected) = (numbered(21_000), numbered(21_000));
                 expected.copy_within(from..from + len, to);
                 let start = bytes.as_mut_ptr();
                 // SAFETY: both ranges are within the vector.

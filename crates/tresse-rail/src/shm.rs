@@ -164,15 +164,13 @@ impl Rail for SharedMemory {
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
-        if !outgoing.ring.try_send(header, len, fill) {
+        if !outgoing.try_send(header, len, fill, &mut self.warming) {
             return false;
         }
-
         if !outgoing.watched {
             outgoing.announce(self.segment.index(self.me));
         }
         idle::wake(self.segment, outgoing.mailbox);
-        self.warming.note_sent(to, len);
         true
     }
 
@@ -191,9 +189,8 @@ impl Rail for SharedMemory {
     ) -> bool {
         let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
         let mailbox = outgoing.mailbox;
-        let sent = outgoing.watched && outgoing.ring.try_send(header, len, fill);
+        let sent = outgoing.watched && outgoing.try_send(header, len, fill, &mut self.warming);
         if sent {
-            self.warming.note_sent(to, len);
             idle::wake(self.segment, mailbox);
         }
         sent
@@ -268,12 +265,8 @@ impl Rail for SharedMemory {
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
-        match Processor::here() {
-            Processor::LateZen => true,
-            // An exchange keeps both cores busy anyway. Through a slow cache, one direct copy each beats the ring's two.
-            processor if is_exchange => processor == Processor::EarlyZen,
-            _ => self.ring_if_far(peer).is_none(),
-        }
+        // An exchange keeps both cores busy anyway. Through a slow cache, one direct copy each beats the ring's two.
+        Processor::here() != Processor::Other || (!is_exchange && self.ring_if_far(peer).is_none())
     }
 
     fn is_self(&self, peer: Peer) -> bool {

@@ -151,13 +151,13 @@ fn a_shuttle_goes_to_and_fro_and_stays_put_while_its_frame_is_held() {
     fn play(side: u8, mut producer: Producer<Model>, mut consumer: Consumer<Model>) {
         for turn in 0..3 {
             if turn % 2 == side {
-                assert!(producer.try_send_shuttle([0; 4], 64, |bytes| bytes.fill(turn)));
+                assert!(producer.try_send_shuttle([0; 4], 64, |bytes| bytes.fill(turn)).is_ok());
                 continue;
             }
             while consumer.receive(|_, _| Verdict::Hold).is_none() {
                 loom::thread::yield_now();
             }
-            assert!(!producer.try_send_shuttle([0; 4], 64, |_| ()));
+            assert!(producer.try_send_shuttle([0; 4], 64, |_| ()).is_err());
             consumer.receive(|_, payload| {
                 assert_eq!(payload, [turn; 64]);
                 Verdict::Next

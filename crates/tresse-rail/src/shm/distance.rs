@@ -2,13 +2,13 @@
 //!
 //! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written without
 //! fetching their lines, and longer messages copied directly. A virtual machine hides and changes where ranks run, so some
-//! full frames are *probes*: they always go through the caches, and the reader times a few of their lines.
+//! full frames are *probes*: a few of their lines always go through the caches, and the reader times those.
 
 use super::FRAME_CAPACITY;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use tresse_layout::Processor;
+use tresse_layout::{Buffer, Processor};
 
 /// A ring has a probe in each stretch of this many bytes.
 const PROBE_SPACING: usize = 32 * FRAME_CAPACITY;
@@ -20,7 +20,9 @@ const RETRY_AFTER: u32 = 512;
 /// For a payload of `len` bytes, `at` this offset of its ring.
 #[inline]
 pub(super) fn is_probe(at: Option<usize>, len: usize) -> bool {
-    len == FRAME_CAPACITY && at.is_some_and(|at| at % PROBE_SPACING < FRAME_CAPACITY)
+    // Zen 5 writes its long frames alike at any distance.
+    (len == FRAME_CAPACITY || (len > FRAME_CAPACITY && Processor::here() != Processor::LateZen))
+        && at.is_some_and(|at| at % PROBE_SPACING < len)
 }
 
 /// The reader's side.
@@ -55,19 +57,32 @@ impl Distance {
     }
 }
 
+/// Fills a frame that lies `at` this offset of a far reader's ring, from `start` of `data` on. Unless that is contiguous,
+/// the frame must be of [`FRAME_CAPACITY`].
+pub(super) fn write_far(data: &Buffer, start: usize, frame: &mut [u8], at: usize) {
+    if data.address().is_some() {
+        data.with_bytes(|bytes| write_unfetched(&bytes[start..][..frame.len()], frame));
+    } else {
+        let mut staging = [0; FRAME_CAPACITY];
+        data.read(start, &mut staging);
+        write_unfetched(&staging, frame);
+    }
+    if is_probe(Some(at), frame.len()) {
+        TIMED_BYTES.into_iter().for_each(|at| frame[at] = black_box(frame[at]));
+    }
+}
+
 /// Copies without first fetching the lines of `to`, which starts at one.
-pub(super) fn write_unfetched(from: &[u8], to: &mut [u8]) {
+fn write_unfetched(from: &[u8], to: &mut [u8]) {
     if Processor::here() == Processor::LateZen {
         return tresse_layout::copy_short(from, to);
     }
     #[cfg(target_arch = "x86_64")]
-    if to.as_ptr().addr().is_multiple_of(32)
-        && from.len() == to.len()
-        && to.len().is_multiple_of(32)
-        && is_x86_feature_detected!("avx")
-    {
+    if to.as_ptr().addr().is_multiple_of(32) && from.len() == to.len() && is_x86_feature_detected!("avx") {
+        let lines = to.len() - to.len() % 64;
+        to[lines..].copy_from_slice(&from[lines..]);
         // SAFETY: the processor has AVX, and the lengths and the target are as it wants them.
-        return unsafe { stream(from, to) };
+        return unsafe { stream(&from[..lines], &mut to[..lines]) };
     }
     to.copy_from_slice(from);
 }

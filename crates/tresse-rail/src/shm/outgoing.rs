@@ -2,19 +2,41 @@
 
 use super::ring::{self, Producer};
 use super::segment::{Mailbox, RingMemory, Segment};
-use crate::Peer;
+use crate::{Header, Peer};
 use std::sync::atomic::{Ordering::*, fence};
 
 pub(super) struct Outgoing {
     pub ring: Producer<RingMemory>,
     pub mailbox: &'static Mailbox,
     pub watched: bool,
+    to: Peer,
+    has_shuttles: bool,
 }
 
 impl Outgoing {
     #[cold]
     pub fn open(segment: Segment, me: Peer, to: Peer) -> Box<Self> {
-        Box::new(Self { ring: Producer::new(segment.ring(me, to)), mailbox: segment.mailbox(to), watched: false })
+        let (ring, mailbox) = (Producer::new(segment.ring(me, to)), segment.mailbox(to));
+        Box::new(Self { ring, mailbox, watched: false, to, has_shuttles: segment.has_shuttles() })
+    }
+
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+        warming: &mut Warming,
+    ) -> bool {
+        let may_shuttle = len > ring::INLINE_CAPACITY && self.has_shuttles;
+        let Err(fill) = (if may_shuttle { self.ring.try_send_shuttle(header, len, fill) } else { Err(fill) }) else {
+            return true;
+        };
+        let has_gone = self.ring.try_send(header, len, fill);
+        if has_gone {
+            warming.note_sent(self.to, len);
+        }
+        has_gone
     }
 
     #[cold]
@@ -40,7 +62,7 @@ impl Warming {
     const MOST: u32 = 64 << 10;
 
     #[inline(always)]
-    pub fn note_sent(&mut self, peer: Peer, len: usize) {
+    fn note_sent(&mut self, peer: Peer, len: usize) {
         if len > ring::INLINE_CAPACITY && !tresse_layout::is_copied_unfetched(len) {
             let so_far = if self.peer == peer && self.done == 0 { self.wanted } else { 0 };
             *self = Self { peer, done: 0, wanted: Self::MOST.min(so_far + len as u32) };

@@ -131,16 +131,11 @@ impl<M: Memory> Producer<M> {
         let inline = len <= INLINE_CAPACITY;
         let (at, bytes) = if inline { (0, self.written.bytes) } else { self.written.place(len, &self.memory) };
         let next = Position { cells: self.written.cells.wrapping_add(1), bytes };
-        if !self.fits(next, inline) {
-            std::hint::cold_path();
-            let returned = self.memory.load_returned(Acquire);
-            self.returned = Position { cells: (returned >> 32) as u32, bytes: returned as u32 };
-            if !self.fits(next, inline) {
-                return false;
-            }
+        if !self.has_room(next, inline) {
+            return false;
         }
         self.written.bytes = bytes;
-        // SAFETY: `fits` says that there is room.
+        // SAFETY: there is room.
         unsafe { self.write(header, len, at, fill) };
         true
     }
@@ -157,12 +152,12 @@ impl<M: Memory> Producer<M> {
         true
     }
 
-    /// Sends a payload by shuttle, if the writer holds enough of them and a cell is known to be free.
-    #[inline]
-    pub fn try_send_shuttle(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    /// Sends a payload by shuttle, if the writer holds enough of them and there is a free cell. Otherwise gives `fill` back.
+    #[inline(always)]
+    pub fn try_send_shuttle<F: FnOnce(&mut [u8])>(&mut self, header: Header, len: usize, fill: F) -> Result<(), F> {
+        let has_cell = self.has_room(Position { cells: self.written.cells.wrapping_add(1), ..self.written }, true);
         let (cell, memory) = (self.written.cells, &self.memory);
-        let has_cell = cell.wrapping_sub(self.returned.cells) < memory.cells();
-        let Some(number) = has_cell.then(|| memory.take_shuttle(len)).flatten() else { return false };
+        let Some(number) = has_cell.then(|| memory.take_shuttle(len)).flatten() else { return Err(fill) };
         self.written.cells = cell.wrapping_add(1);
         memory.expect_write(cell, WRITE_AHEAD);
         // SAFETY: the shuttle has just been taken, and the cell is free.
@@ -172,7 +167,7 @@ impl<M: Memory> Producer<M> {
                 .write(cell, 0, 0, |body, _| (body.len, body.header) = (SHUTTLED | (len as u32) << 8 | number, header));
         }
         memory.store_stamp(cell, cell.wrapping_add(1), Release);
-        true
+        Ok(())
     }
 
     /// # Safety
@@ -220,6 +215,16 @@ impl<M: Memory> Producer<M> {
             ahead
                 .step_by(LINE as usize)
                 .for_each(|offset| self.memory.expect_payload(self.written.bytes.wrapping_add(offset)));
+        }
+    }
+
+    #[inline(always)]
+    fn has_room(&mut self, next: Position, inline: bool) -> bool {
+        self.fits(next, inline) || {
+            std::hint::cold_path();
+            let returned = self.memory.load_returned(Acquire);
+            self.returned = Position { cells: (returned >> 32) as u32, bytes: returned as u32 };
+            self.fits(next, inline)
         }
     }
 

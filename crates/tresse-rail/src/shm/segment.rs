@@ -6,7 +6,7 @@ use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
 use std::{io, num::NonZero, os::fd::BorrowedFd, ptr, slice};
-use tresse_layout::{prefetch_for_reading, prefetch_for_writing};
+use tresse_layout::{Processor, prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
 pub(super) const BOARDS_PER_RANK: usize = 256;
@@ -187,7 +187,8 @@ impl Segment {
     }
 
     pub fn has_shuttles(self) -> bool {
-        self.0.shuttles() > 0
+        // On AMD's processors, reading a line that another core has written takes it from that core altogether.
+        self.0.shuttles() > 0 && Processor::here() != Processor::Other
     }
 
     pub fn board(self, rank: Peer, board: usize) -> &'static Board {
