@@ -34,8 +34,8 @@ impl Direct {
 
     pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
         let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
-        // On Zen 5 the ring is twice as quick as pinning small pages. On Intel's processors it is slower.
-        let pages_matter = to != self.me && Processor::here() == Processor::LateZen;
+        // On AMD's processors the ring is up to twice as quick as pinning small pages. On Intel's it is slower.
+        let pages_matter = to != self.me && Processor::here() != Processor::Other;
         let is_noted = pages_matter || (to != self.me && self.huge_pages.may_move);
         let has_small_pages = is_noted && !self.huge_pages.note_use(address, buffer.len());
         Some(Exposed { address: address as u64, is_slow: has_small_pages && pages_matter })
