@@ -278,6 +278,10 @@ impl<M: Memory> Consumer<M> {
             let payload = body.inline.get(..len).unwrap_or_else(|| {
                 if let Some(rest) = body.len.checked_sub(SHUTTLED) {
                     let (number, len) = *shuttle.insert((rest & 0xff, rest as usize >> 8));
+                    if len >= PAGE as usize {
+                        // The next part of a long message is likely written by the time that this one is copied.
+                        self.memory.expect_read(cell, 1);
+                    }
                     return self.memory.shuttle(number, len);
                 }
                 let at;
