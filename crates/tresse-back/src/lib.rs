@@ -46,8 +46,8 @@ fn passage<A: Target>() -> Passage {
         shift: A::SHIFT,
         ignored_status: A::IGNORED_STATUS,
         status_layout: A::STATUS_LAYOUT,
-        rank: [<value::Rank as Value<A>>::inward, <value::Rank as Value<A>>::outward],
-        tag: [<value::Tag as Value<A>>::inward, <value::Tag as Value<A>>::outward],
+        rank: <value::Rank as Value<A>>::inward,
+        tag: <value::Tag as Value<A>>::inward,
         failure: failure::classify::<A>,
     }
 }

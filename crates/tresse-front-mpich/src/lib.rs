@@ -75,6 +75,11 @@ impl Abi for Mpich {
     }
 
     #[inline(always)]
+    fn common_number(kind: Kind, handle: c_int) -> usize {
+        Handle::PREDEFINED_END + 256 * usize::from(kind == Kind::Comm) + usize::from(handle as u8)
+    }
+
+    #[inline(always)]
     fn handle_out(kind: Kind, handle: Handle) -> c_int {
         integer_handle::outward::<Self>(kind, handle)
     }

@@ -118,6 +118,13 @@ pub trait Abi: Sized + 'static {
         Self::handle_in(kind, handle).0 < Handle::PREDEFINED_END
     }
 
+    /// For a common communicator or datatype, a number of its own that is quick to find: its standard value, or
+    /// one of the [`Handle::PREDEFINED_END`] above those.
+    #[inline(always)]
+    fn common_number(kind: Kind, handle: Self::Handle) -> usize {
+        Self::handle_in(kind, handle).0
+    }
+
     /// Changes the layout only. The source, tag and error keep this ABI's values.
     #[inline(always)]
     fn status_in(status: Self::Status) -> Status {

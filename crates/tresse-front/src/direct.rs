@@ -9,10 +9,9 @@ use crate::status::{EitherStatus, Layout};
 use crate::value::{self, Value};
 use crate::{Abi, Kind, argument::unless_ignored};
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use tresse_standard::{self as standard, Callback, Handle, Status};
 
-/// From the standard's values to the target's, and back.
-type Ways = [fn(c_int) -> c_int; 2];
 /// The translations of -4 to -1.
 type Negatives = [c_int; 4];
 
@@ -24,29 +23,31 @@ pub struct Passage {
     pub shift: u32,
     pub ignored_status: usize,
     pub status_layout: Option<Layout>,
-    pub rank: Ways,
-    pub tag: Ways,
+    /// From the standard's values to the target's.
+    pub rank: fn(c_int) -> c_int,
+    pub tag: fn(c_int) -> c_int,
     /// From the target's error to the standard's.
     pub failure: fn(c_int) -> c_int,
 }
 
 pub(crate) struct Route {
     passage: Passage,
-    /// From this ABI to the target, and back.
-    ranks: [Negatives; 2],
-    tags: [Negatives; 2],
+    /// From this ABI to the target.
+    ranks: Negatives,
+    tags: Negatives,
     /// Copies that take no pointer to reach.
     entries: [Callback; NAMES.len()],
-    predefined: [usize; Handle::PREDEFINED_END.next_power_of_two()],
+    /// The target's handles, by [`Abi::common_number`].
+    common: [usize; (2 * Handle::PREDEFINED_END).next_power_of_two()],
 }
 
-/// `None` on Tresse's engine and in a traced job. It is not atomic, since a function that loads an atomic first sets up its
-/// stack frame, even if it then only jumps on.
-static mut ROUTE: Option<&Route> = None;
+/// It stays closed on Tresse's engine and in a traced job. It is not atomic, since a function that loads an atomic first
+/// sets up its stack frame, even if it then only jumps on.
+static mut IS_OPEN: bool = false;
+static mut ROUTE: MaybeUninit<Route> = MaybeUninit::uninit();
 
-fn negatives<A: Abi, V: Value<A, Outer = c_int, Inner = c_int>>([to_target, from_target]: Ways) -> [Negatives; 2] {
-    let all = [-4, -3, -2, -1];
-    [all.map(|own| to_target(V::inward(own))), all.map(|its| V::outward(standard::undisguised(from_target(its))))]
+fn negatives<A: Abi, V: Value<A, Outer = c_int, Inner = c_int>>(to_target: fn(c_int) -> c_int) -> Negatives {
+    [-4, -3, -2, -1].map(|own| to_target(V::inward(own)))
 }
 
 /// Only for the library's constructor, which runs before anything can call it.
@@ -55,24 +56,31 @@ pub(crate) unsafe fn open<A: Abi>(passage: Passage) {
     // The back has the words for a function that the target lacks.
     if DIRECT.iter().all(|index| entries[*index] != Callback::NOTHING) {
         let (ranks, tags) = (negatives::<A, value::Rank>(passage.rank), negatives::<A, value::Tag>(passage.tag));
-        let predefined = std::array::from_fn(|handle| passage.numbering.expand(Handle(handle), passage.shift));
-        let route = Box::leak(Box::new(Route { passage, ranks, tags, entries, predefined }));
+        let mut common = [0; _];
+        for handle in (0..Handle::PREDEFINED_END).map(Handle) {
+            common[handle.0] = passage.numbering.expand(handle, passage.shift);
+            for (kind, own) in [Kind::Comm, Kind::Datatype].map(|kind| (kind, A::handle_out(kind, handle))) {
+                if A::is_common(kind, own) && A::handle_in(kind, own) == handle {
+                    common[A::common_number(kind, own)] = common[handle.0];
+                }
+            }
+        }
         // SAFETY: the caller's promise.
-        unsafe { ROUTE = Some(route) };
+        unsafe { (ROUTE, IS_OPEN) = (MaybeUninit::new(Route { passage, ranks, tags, entries, common }), true) };
     }
 }
 
 #[inline(always)]
 pub(crate) fn is_open() -> bool {
     // SAFETY: it is no longer written.
-    unsafe { ROUTE }.is_some()
+    unsafe { IS_OPEN }
 }
 
 /// It must be open.
 #[inline(always)]
 pub(crate) unsafe fn route() -> &'static Route {
     // SAFETY: it is no longer written, and the caller's promise.
-    unsafe { ROUTE.unwrap_unchecked() }
+    unsafe { &*(&raw const ROUTE).cast() }
 }
 
 /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
@@ -147,7 +155,12 @@ impl<A: Abi> Last<A> for Report<A::Status> {
         // SAFETY: there is no report without a layout.
         let code = call(Some(its.address(unsafe { route.passage.status_layout.unwrap_unchecked() })));
         let its = its.read();
-        let (source, tag) = (often_negative(&route.ranks[1], its.source), often_negative(&route.tags[1], its.tag));
+        // Only a receive from the null process has anything negative to report.
+        let nobody = (
+            <value::Rank as Value<A>>::outward(standard::PROC_NULL),
+            <value::Tag as Value<A>>::outward(standard::ANY_TAG),
+        );
+        let (source, tag) = std::hint::select_unpredictable(its.source < 0, nobody, (its.source, its.tag));
         // SAFETY: the program has passed a status. A receive leaves its error field alone.
         unsafe {
             let error = A::status_in(self.0.read_unaligned()).error;
@@ -177,7 +190,7 @@ pub(crate) unsafe fn call<A: Abi, const INDEX: usize>(
             std::hint::cold_path();
             return call_in_general::<A, INDEX>(buffer, count, datatype, rank, tag, comm, last);
         }
-        let expand = |kind, handle| route.predefined[A::handle_in(kind, handle).0 % route.predefined.len()];
+        let expand = |kind, handle| route.common[A::common_number(kind, handle) % route.common.len()];
         let envelope = (rank, tag, expand(Kind::Comm, comm));
         call_target::<A, INDEX>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope, last)
     }
@@ -198,7 +211,7 @@ unsafe extern "C" fn call_in_general<A: Abi, const INDEX: usize>(
     unsafe {
         let route = route();
         let expand = |kind, handle| route.passage.numbering.expand(A::handle_in(kind, handle), route.passage.shift);
-        let envelope = (rank, value::seldom_negative(&route.tags[0], tag), expand(Kind::Comm, comm));
+        let envelope = (rank, value::seldom_negative(&route.tags, tag), expand(Kind::Comm, comm));
         call_target::<A, INDEX>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope, last)
     }
 }
@@ -215,7 +228,7 @@ unsafe fn call_target<A: Abi, const INDEX: usize>(
     type Seven = unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize, usize) -> c_int;
     // Of the sentinels only `MPI_BOTTOM` means anything here, and in C that is null in every ABI.
     let buffer = if A::IS_FORTRAN { <value::Buffer as Value<A>>::inward(buffer) } else { buffer };
-    let (rank, entry) = (often_negative(&route.ranks[0], rank), route.entries[INDEX]);
+    let (rank, entry) = (often_negative(&route.ranks, rank), route.entries[INDEX]);
     // SAFETY: these are the program's own arguments, as the target wants them.
     let code = unsafe {
         last.around(
