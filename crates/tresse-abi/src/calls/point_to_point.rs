@@ -223,7 +223,10 @@ pub(super) fn look<T>(library: &Library, blocking: bool, mut attempt: impl FnMut
     if blocking {
         return Some(library.mpi().wait_until(attempt));
     }
-    attempt().or_else(|| library.mpi().poll().then(attempt)?)
+    match attempt() {
+        None if library.mpi().poll() => attempt(),
+        found => found,
+    }
 }
 
 fn describe_found(status: Option<&mut Status>, found: Option<(Selector, usize)>) {

@@ -77,8 +77,8 @@ impl Manner {
     #[inline(always)]
     fn first_complete(self, library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
         self.until(library, || {
-            let mut pending = false;
-            for (index, request) in requests.iter().enumerate() {
+            let (skipped, mut pending) = requests::skip_pending(library, requests);
+            for (index, request) in requests.iter().enumerate().skip(skipped) {
                 match requests::state(library, *request)? {
                     State::Complete => return Ok(Some(Some(index))),
                     state => pending |= state == State::Pending,
@@ -100,13 +100,7 @@ impl Manner {
         *index = found.flatten().map_or(UNDEFINED, |index| index as i32);
         match found {
             Some(Some(index)) => self.end(library, &mut requests[index], status)?,
-            Some(None) => {
-                if let Some(status) = status {
-                    // The standard's empty status has no error, though that field is otherwise left alone.
-                    status.error = standard::SUCCESS;
-                    requests::describe_nothing(Some(status));
-                }
-            }
+            Some(None) => describe_inactive(status),
             None => {}
         }
         Ok(found.is_some())
@@ -209,8 +203,28 @@ pub fn waitsome(
     Manner::Wait.some(library, requests.change(count)?, ended, indices, statuses)
 }
 
+#[inline(always)]
 pub fn test(library: &Library, request: &mut Handle, flag: &mut i32, status: Option<&mut Status>) -> Result<()> {
-    testany_in(Manner::Test, library, std::slice::from_mut(request), &mut 0, flag, status)
+    *flag = 1;
+    let mut state = requests::state(library, *request)?;
+    if state == State::Pending && library.mpi().poll() {
+        state = requests::state(library, *request)?;
+    }
+    match state {
+        State::Pending => *flag = 0,
+        State::Complete => requests::complete(library, request, status)?,
+        State::Inactive => describe_inactive(status),
+    }
+    Ok(())
+}
+
+/// The standard's empty status has no error, though that field is otherwise left alone.
+#[inline(always)]
+fn describe_inactive(status: Option<&mut Status>) {
+    if let Some(status) = status {
+        status.error = standard::SUCCESS;
+        requests::describe_nothing(Some(status));
+    }
 }
 
 /// An error belongs to a request that has ended, so the flag is set then too.

@@ -77,10 +77,15 @@ impl Mpi {
     }
 }
 
-/// Takes many operations that have ended, in a row. Nothing else may be done while it lives.
+/// Looks at many operations in a row, and takes those that have ended. Nothing else may be done while it lives.
 pub struct Harvest<'a>(RefMut<'a, Engine<Rails>>);
 
 impl Harvest<'_> {
+    #[inline(always)]
+    pub fn is_under_way(&self, id: OperationId) -> bool {
+        matches!(self.0.outcome(id), Ok(None))
+    }
+
     /// If the operation has ended without error, shows `ended` how, forgets it, and returns `true`.
     #[inline(always)]
     pub fn take(&mut self, id: OperationId, ended: impl FnOnce(&Outcome)) -> bool {

@@ -148,6 +148,11 @@ fn translation((index, function): (usize, &Function)) -> String {
     }
     let signature = format!("<A: Abi>{}", outer_signature(function, "A"));
     let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
+    if ["Test", "Testall", "Testany"].contains(&&*function.name) {
+        // Programs spin on these. One that finds nothing has changed no request and no status.
+        let others = after.iter().filter(|line| !line.contains("request") && !line.contains("status")).cloned();
+        after.insert(0, format!("if code == 0 && *flag_ == 0 {{\n{}return 0;\n}}", lines(others.collect::<Vec<_>>())));
+    }
     let body = format!(
         "{}let code = waist::{}({});\n{}{result}",
         lines(before),
