@@ -76,7 +76,7 @@ impl Manner {
     /// The first request that is complete; `Some(None)` if none is active.
     #[inline(always)]
     fn first_complete(self, library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
-        self.until(library, || {
+        let scan = || {
             let (skipped, mut pending) = requests::skip_pending(library, requests);
             for (index, request) in requests.iter().enumerate().skip(skipped) {
                 match requests::state(library, *request)? {
@@ -85,7 +85,12 @@ impl Manner {
                 }
             }
             Ok((!pending).then_some(None))
-        })
+        };
+        // Programs spin on tests, so one that finds nothing takes the straightest way.
+        if self != Self::Wait && requests::skip_pending(library, requests) == (requests.len(), true) {
+            return if library.mpi().poll() { scan() } else { Ok(None) };
+        }
+        self.until(library, scan)
     }
 
     #[inline(always)]
