@@ -10,7 +10,7 @@ use tresse_rail::shm::{Idle, Pause};
 
 /// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
 /// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
-const RELIEF: (usize, Duration) = (400 << 10, Duration::from_millis(50));
+const RELIEF: (usize, Duration) = (300 << 10, Duration::from_millis(50));
 
 const INTERCEPT_SPINS: u32 = 200;
 

@@ -1,8 +1,8 @@
 //! Whether a peer's cache is near or far, which decides how middling messages should travel.
 //!
 //! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written without
-//! fetching their lines, and longer messages copied directly. A virtual machine hides and changes where ranks run, so some
-//! full frames are *probes*: a few of their lines always go through the caches, and the reader times those.
+//! fetching their lines, and on Intel's processors longer messages are copied directly. A virtual machine hides and changes
+//! where ranks run, so some full frames are *probes*: a few of their lines go through the caches, and the reader times those.
 
 use super::FRAME_CAPACITY;
 use std::hint::black_box;
