@@ -8,8 +8,8 @@ use tresse_layout::{Buffer, Processor};
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
     let kibibytes = match message_len.div_ceil(1024) {
-        ..=48 if Processor::here() == Processor::EarlyZen => (offset >> 10).max(8),
         ..=48 if offset == 0 => 8,
+        ..=48 if Processor::here() == Processor::EarlyZen => 12,
         ..=48 => 24,
         49..=128 => 32,
         _ => (offset >> 10).clamp(16, 64),
