@@ -5,11 +5,11 @@
 
 use crate::functions::{DIRECT, NAMES};
 use crate::numbering::Numbering;
-use crate::status::{EitherStatus, Layout};
+use crate::status::{Layout, MpichStatus, OpenMpiStatus};
 use crate::value::{self, Value};
 use crate::{Abi, Kind, argument::unless_ignored};
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::{marker::PhantomData, mem::MaybeUninit};
 use tresse_standard::{self as standard, Callback, Handle, Status};
 
 /// The translations of -4 to -1.
@@ -100,17 +100,24 @@ pub(crate) struct NoStatus;
 #[repr(transparent)]
 pub(crate) struct Started<Own>(pub *mut Own);
 #[repr(transparent)]
-pub(crate) struct Report<Own>(*mut Own);
+pub(crate) struct Report<Own, Its>(*mut Own, PhantomData<Its>);
 
 impl Route {
-    /// `None` unless a status is wanted, and the target's can be read.
+    /// `None` unless a status is wanted, and the target's has that layout.
     #[inline(always)]
-    pub fn report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status>> {
-        if self.passage.status_layout.is_none() || unless_ignored::<A>(status).is_null() {
-            std::hint::cold_path();
-            return None;
-        }
-        Some(Report(status))
+    fn report<A: Abi, Its>(&self, status: *mut A::Status, layout: Layout) -> Option<Report<A::Status, Its>> {
+        let fits = self.passage.status_layout == Some(layout) && !unless_ignored::<A>(status).is_null();
+        fits.then_some(Report(status, PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn mpich_report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status, MpichStatus>> {
+        self.report::<A, _>(status, Layout::Mpich)
+    }
+
+    #[inline(always)]
+    pub fn open_mpi_report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status, OpenMpiStatus>> {
+        self.report::<A, _>(status, Layout::OpenMpi)
     }
 }
 
@@ -148,13 +155,13 @@ impl<A: Abi> Last<A> for Started<A::Handle> {
     }
 }
 
-impl<A: Abi> Last<A> for Report<A::Status> {
+impl<A: Abi, Its: Default + Into<Status>> Last<A> for Report<A::Status, Its> {
     #[inline(always)]
-    unsafe fn around(self, route: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
-        let mut its = EitherStatus::default();
-        // SAFETY: there is no report without a layout.
-        let code = call(Some(its.address(unsafe { route.passage.status_layout.unwrap_unchecked() })));
-        let its = its.read();
+    unsafe fn around(self, _: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
+        let mut its = Its::default();
+        let code = call(Some((&raw mut its).expose_provenance()));
+        // A blocking receive cannot be cancelled.
+        let its = Status { cancelled: 0, ..its.into() };
         // Only a receive from the null process has anything negative to report.
         let nobody = (
             <value::Rank as Value<A>>::outward(standard::PROC_NULL),

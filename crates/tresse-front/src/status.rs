@@ -3,39 +3,13 @@
 use std::ffi::c_int;
 use tresse_standard::Status;
 
-/// Each is where in an [`EitherStatus`] it starts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    Mpich = 0,
-    OpenMpi = 8,
+    Mpich,
+    OpenMpi,
 }
 
-/// Room for a status of either layout, so placed that the source and the tag of both coincide. What the one does not
-/// use stays zero, and so it is read with no branch.
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct EitherStatus {
-    mpich_bytes: [u32; 2],
-    rest: OpenMpiStatus,
-}
-
-impl EitherStatus {
-    #[inline(always)]
-    pub fn address(&mut self, layout: Layout) -> usize {
-        std::ptr::from_mut(self).expose_provenance() + layout as usize
-    }
-
-    /// For a receive that was not cancelled.
-    #[inline(always)]
-    pub fn read(&self) -> Status {
-        let ([bytes_low, bytes_high_and_cancelled], OpenMpiStatus { source, tag, bytes, .. }) =
-            (self.mpich_bytes, self.rest);
-        let mpich = Status::from(MpichStatus { bytes_low, bytes_high_and_cancelled, source, tag, error: 0 });
-        Status { bytes: bytes | mpich.bytes, cancelled: 0, ..mpich }
-    }
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct MpichStatus {
     bytes_low: u32,
