@@ -21,7 +21,7 @@ pub trait Target: Abi {
     /// What this ABI passes for a status that is ignored.
     const IGNORED_STATUS: usize = 0;
     /// `None` if only its own functions can read a status.
-    const STATUS_LAYOUT: Option<Layout> = None;
+    const STATUS_LAYOUT: Layout = Layout::Other;
 }
 
 fn predefine_integers<A: Abi>() {
@@ -101,7 +101,7 @@ impl Abi for Mpich {
 
 impl Target for Mpich {
     const IGNORED_STATUS: usize = 1;
-    const STATUS_LAYOUT: Option<Layout> = Some(Layout::Mpich);
+    const STATUS_LAYOUT: Layout = Layout::Mpich;
 
     fn find_constants() {
         predefine_integers::<Self>();
@@ -130,7 +130,7 @@ impl Abi for OpenMpi {
 impl Target for OpenMpi {
     const HAS_PLUGINS: bool = true;
     const SHIFT: u32 = 3;
-    const STATUS_LAYOUT: Option<Layout> = Some(Layout::OpenMpi);
+    const STATUS_LAYOUT: Layout = Layout::OpenMpi;
     fn find_constants() {
         let datatypes = standard::DATATYPE_NULL.0..Handle::PREDEFINED_END;
         datatypes.for_each(|lacking| {

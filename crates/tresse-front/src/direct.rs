@@ -22,7 +22,7 @@ pub struct Passage {
     pub numbering: &'static Numbering,
     pub shift: u32,
     pub ignored_status: usize,
-    pub status_layout: Option<Layout>,
+    pub status_layout: Layout,
     /// From the standard's values to the target's.
     pub rank: fn(c_int) -> c_int,
     pub tag: fn(c_int) -> c_int,
@@ -106,7 +106,7 @@ impl Route {
     /// `None` unless a status is wanted, and the target's has that layout.
     #[inline(always)]
     fn report<A: Abi, Its>(&self, status: *mut A::Status, layout: Layout) -> Option<Report<A::Status, Its>> {
-        let fits = self.passage.status_layout == Some(layout) && !unless_ignored::<A>(status).is_null();
+        let fits = self.passage.status_layout == layout && !unless_ignored::<A>(status).is_null();
         fits.then_some(Report(status, PhantomData))
     }
 

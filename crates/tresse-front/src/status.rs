@@ -7,6 +7,7 @@ use tresse_standard::Status;
 pub enum Layout {
     Mpich,
     OpenMpi,
+    Other,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -105,7 +105,7 @@ fn direct_or(translated: &str, index: usize, function: &Function, signature: &st
         Some(_) => format!(
             "if status_ == A::sentinels().status_ignore.cast() {{ std::hint::cold_path(); {} }}\n\
              else if let Some(report) = route.mpich_report::<A>(status_) {{ {reporting} }}\n\
-             else if let Some(report) = route.open_mpi_report::<A>(status_) {{ {reporting} }}\n\
+             else if let Some(report) = route.open_mpi_report::<A>(status_) {{ std::hint::cold_path(); {reporting} }}\n\
              else {{ std::hint::cold_path(); usual::<A>({passed}) }}",
             call("direct::NoStatus"),
             reporting = call("report")
