@@ -20,7 +20,7 @@ pub trait Target: Abi {
     const SHIFT: u32 = 0;
     /// What this ABI passes for a status that is ignored.
     const IGNORED_STATUS: usize = 0;
-    /// `None` if only its own functions can read a status.
+    /// [`Layout::Other`] if only its own functions can read a status.
     const STATUS_LAYOUT: Layout = Layout::Other;
 }
 
