@@ -27,16 +27,19 @@ class Mpi:
     def prefix(self, tresse: str) -> list[str]:
         """What goes before a program of another ABI, to put it on this library."""
         homes = {"openmpi4": "openmpi", "openmpi5": PEERS / "openmpi5", "ompi5+ucx": PEERS / "openmpi5", "mpich4": "mpich"}
-        homes |= {"mpich5": PEERS / "mpich5", "intel": PEERS / "intel"}
+        homes |= {"mpich5": PEERS / "mpich5", "intel": PEERS / "intel", "standard": PEERS / "mpich5/lib/libmpi_abi.so.1"}
         return [tresse, "exec", "--on", str(homes[self.name])] if self.name in homes else []
 
     def binary(self, probe: str) -> str:
-        source = HERE / "probes" / f"{probe}.c"
+        """Builds a probe in C, or one whose name ends in `.f90`."""
+        is_fortran = probe.endswith(".f90")
+        source = HERE / "probes" / (probe if is_fortran else f"{probe}.c")
+        compiler = [self.compiler.replace("mpicc", "mpifort"), "-fallow-argument-mismatch"] if is_fortran else [self.compiler]
         built = PEERS / "built" / f"{probe}-{self.compiler.replace('/', '_')}"
         if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
             built.parent.mkdir(parents=True, exist_ok=True)
             env = os.environ | {"OMPI_CC": "gcc", "MPICH_CC": "gcc"}
-            subprocess.run([self.compiler, "-O2", "-w", source, "-o", built], check=True, env=env)
+            subprocess.run([*compiler, "-O2", "-w", source, "-o", built], check=True, env=env)
         return str(built)
 
     def placement(self, ranks: int, hosts: list[str]) -> list[str]:

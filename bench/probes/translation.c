@@ -2,13 +2,14 @@
  *
  * call: one send or receive that the MPI has nothing to do for, as it names the null process.
  * status: such a receive with a status. start: such a non-blocking send or receive. wait: the wait for one of those.
- * sort: an integer bucket sort of 4 million keys a rank, with the result checked. The argument "sort" runs it alone. */
+ * sort: an integer bucket sort of 4 million keys a rank, with the result checked. The argument "sort" runs it in place
+ * of the others. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROUNDS = 31, CALLS = 200000, BATCH = 200, KEYS = 1 << 22, RANGE = 1 << 20 };
+enum { CALLS = 20000, BATCH = 200, KEYS = 1 << 22, RANGE = 1 << 20 };
 /* Each MPI's header moves code and data about. These keep the loops and arrays at the same place in a page for all. */
 #define PLACED __attribute__((aligned(4096)))
 #define KERNEL __attribute__((noipa)) PLACED
@@ -92,9 +93,9 @@ static double sort(void) {
 }
 
 /* The least of the rounds, since other work on the machine only ever adds. */
-static void report(const char *name, double (*run)(void), const char *unit) {
+static void report(const char *name, double (*run)(void), int rounds, const char *unit) {
     double least = run();
-    for (int round = 1; round < ROUNDS; round++) {
+    for (int round = 1; round < rounds; round++) {
         double value = run();
         if (value < least) least = value;
     }
@@ -105,13 +106,14 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    srandom(rank + 1);
-    for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
-    if (argc < 2 || strcmp(argv[1], "sort")) {
-        report("call", call, "ns"), report("status", status, "ns");
-        report("start", starts, "ns"), report("wait", waits, "ns");
+    if (argc > 1 && !strcmp(argv[1], "sort")) {
+        srandom(rank + 1);
+        for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
+        report("sort", sort, 31, "ms");
+    } else {
+        report("call", call, 200, "ns"), report("status", status, 200, "ns");
+        report("start", starts, 200, "ns"), report("wait", waits, 200, "ns");
     }
-    report("sort", sort, "ms");
     MPI_Finalize();
     return 0;
 }

@@ -8,6 +8,7 @@
 mod argument;
 mod failure;
 mod library;
+mod private_status;
 mod rebind;
 mod special;
 mod target;
@@ -45,7 +46,7 @@ fn passage<A: Target>() -> Passage {
         numbering: &NUMBERING,
         shift: A::SHIFT,
         ignored_status: A::IGNORED_STATUS,
-        status_layout: A::STATUS_LAYOUT,
+        status_layout: A::status_layout,
         rank: <value::Rank as Value<A>>::inward,
         tag: <value::Tag as Value<A>>::inward,
         failure: failure::classify::<A>,

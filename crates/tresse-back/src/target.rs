@@ -1,12 +1,13 @@
 //! The three ABIs as targets.
 
+use crate::private_status::PrivateStatus;
 use crate::{NUMBERING, functions, library};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_front::status::{Layout, MpichStatus, OpenMpiStatus};
 use tresse_front::{Abi, Constants, Kind, Sentinels};
-use tresse_standard::{self as standard, Handle, Status};
+use tresse_standard::{self as standard, Handle};
 
 pub trait Target: Abi {
     /// Notes the predefined handles, once the library is open.
@@ -20,8 +21,9 @@ pub trait Target: Abi {
     const SHIFT: u32 = 0;
     /// What this ABI passes for a status that is ignored.
     const IGNORED_STATUS: usize = 0;
-    /// [`Layout::Other`] if only its own functions can read a status.
-    const STATUS_LAYOUT: Layout = Layout::Other;
+
+    /// As far as it is known yet.
+    fn status_layout() -> Layout;
 }
 
 fn predefine_integers<A: Abi>() {
@@ -101,7 +103,10 @@ impl Abi for Mpich {
 
 impl Target for Mpich {
     const IGNORED_STATUS: usize = 1;
-    const STATUS_LAYOUT: Layout = Layout::Mpich;
+
+    fn status_layout() -> Layout {
+        Layout::Mpich
+    }
 
     fn find_constants() {
         predefine_integers::<Self>();
@@ -130,7 +135,11 @@ impl Abi for OpenMpi {
 impl Target for OpenMpi {
     const HAS_PLUGINS: bool = true;
     const SHIFT: u32 = 3;
-    const STATUS_LAYOUT: Layout = Layout::OpenMpi;
+
+    fn status_layout() -> Layout {
+        Layout::OpenMpi
+    }
+
     fn find_constants() {
         let datatypes = standard::DATATYPE_NULL.0..Handle::PREDEFINED_END;
         datatypes.for_each(|lacking| {
@@ -145,23 +154,11 @@ impl Target for OpenMpi {
     }
 }
 
-/// Any library of the standard ABI. What it keeps in a status's private fields is known only to its own functions.
+/// Any library of the standard ABI.
 pub enum Standard {}
 
-/// Calls one of the target's functions on a status.
-macro_rules! on_status {
-    ($name:literal, $($argument:expr),*) => {{
-        static FUNCTION: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-        let name: &CStr = $name;
-        let function = standard::Callback(*FUNCTION.get_or_init(|| library::symbol(name) as usize));
-        // SAFETY: every library of this ABI has the function, with these parameters.
-        unsafe { function.function::<unsafe extern "C" fn($(on_status!(@any $argument)),*) -> c_int>()($($argument),*) };
-    }};
-    (@any $argument:expr) => { _ };
-}
-
 impl Abi for Standard {
-    type Status = Status;
+    type Status = PrivateStatus;
     const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
     const CURRENT_VIEW: i64 = -1;
     translate_handles!(usize as usize);
@@ -169,21 +166,10 @@ impl Abi for Standard {
     fn sentinels() -> Sentinels {
         sentinels(1, Some(2), [standard::UNWEIGHTED.cast(), standard::WEIGHTS_EMPTY.cast()])
     }
-
-    fn status_in(own: Status) -> Status {
-        let (mut bytes, mut cancelled): (u64, c_int) = (0, 0);
-        on_status!(c"PMPI_Get_elements_x", &raw const own, standard::BYTE, &raw mut bytes);
-        on_status!(c"PMPI_Test_cancelled", &raw const own, &raw mut cancelled);
-        Status { bytes, cancelled, ..own }
-    }
-
-    fn status_out(status: Status) -> Status {
-        let mut own = Status { source: status.source, tag: status.tag, error: status.error, ..Status::default() };
-        // A status that the program is about to fill may hold anything.
-        on_status!(c"PMPI_Status_set_elements_x", &raw mut own, standard::BYTE, status.bytes % (1 << 62));
-        on_status!(c"PMPI_Status_set_cancelled", &raw mut own, c_int::from(status.cancelled != 0));
-        own
-    }
 }
 
-impl Target for Standard {}
+impl Target for Standard {
+    fn status_layout() -> Layout {
+        if PrivateStatus::is_known_to_be_mpichs() { Layout::StandardOfMpich } else { Layout::Other }
+    }
+}

@@ -97,14 +97,16 @@ impl Abi for OpenMpi {
     #[inline(always)]
     fn handle_in(kind: Kind, handle: Pointer) -> Handle {
         let address = handle.0.addr();
-        let other = || if address % 2 == 1 { Handle(address >> 1) } else { Handle::invalid(address as u32) };
-        if kind == Kind::Request && !Self::is_common(kind, handle) {
-            return other();
+        // A jump costs as much as several instructions, so the way of the likelier handle is laid out straight.
+        if kind == Kind::Request {
+            if address % 2 == 1 {
+                return Handle(address >> 1);
+            }
+            std::hint::cold_path();
         }
         if !Self::is_common(kind, handle) {
-            // A jump costs as much as several instructions, so the way of a predefined handle is laid out straight.
             std::hint::cold_path();
-            return other();
+            return if address % 2 == 1 { Handle(address >> 1) } else { Handle::invalid(address as u32) };
         }
         // SAFETY: the program passes a handle, and an even one is the address of an object.
         unsafe { handle.0.read_unaligned() }

@@ -74,6 +74,10 @@ impl Dialect for Standard {
         Handle(handle as u32 as usize)
     }
 
+    fn is_common_integer(kind: Kind, handle: c_int) -> bool {
+        Self::is_common(kind, Self::integer_in(kind, handle))
+    }
+
     fn integer_out(_: Kind, handle: Handle) -> c_int {
         handle.0 as c_int
     }

@@ -1,14 +1,16 @@
-//! Behind the adapter, a plain send or receive goes from the front straight to the target.
+//! Behind the adapter, a plain send, receive or wait goes from the front straight to the target.
 //!
 //! The way through the back is as much work again, which shows in calls as short as these. A handle that is an `int` in
 //! the target is passed in the low half of a register.
 
 use crate::functions::{DIRECT, NAMES};
 use crate::numbering::Numbering;
-use crate::status::{Layout, MpichStatus, OpenMpiStatus};
+use crate::status::{KnownStatus, Layout, MpichStatus, OpenMpiStatus, StandardStatusOfMpich, read_alone};
 use crate::value::{self, Value};
 use crate::{Abi, Kind, argument::unless_ignored};
 use std::ffi::{c_int, c_void};
+use std::hint::{cold_path, select_unpredictable};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::{marker::PhantomData, mem::MaybeUninit};
 use tresse_standard::{self as standard, Callback, Handle, Status};
 
@@ -22,7 +24,7 @@ pub struct Passage {
     pub numbering: &'static Numbering,
     pub shift: u32,
     pub ignored_status: usize,
-    pub status_layout: Layout,
+    pub status_layout: fn() -> Layout,
     /// From the standard's values to the target's.
     pub rank: fn(c_int) -> c_int,
     pub tag: fn(c_int) -> c_int,
@@ -32,6 +34,8 @@ pub struct Passage {
 
 pub(crate) struct Route {
     passage: Passage,
+    /// The latest [`Layout`] that the back has named.
+    status_layout: AtomicU8,
     /// From this ABI to the target.
     ranks: Negatives,
     tags: Negatives,
@@ -65,8 +69,10 @@ pub(crate) unsafe fn open<A: Abi>(passage: Passage) {
                 }
             }
         }
+        let status_layout = AtomicU8::new((passage.status_layout)() as u8);
+        let route = Route { passage, status_layout, ranks, tags, entries, common };
         // SAFETY: the caller's promise.
-        unsafe { (ROUTE, IS_OPEN) = (MaybeUninit::new(Route { passage, ranks, tags, entries, common }), true) };
+        unsafe { (ROUTE, IS_OPEN) = (MaybeUninit::new(route), true) };
     }
 }
 
@@ -86,7 +92,7 @@ pub(crate) unsafe fn route() -> &'static Route {
 /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
 #[inline(always)]
 fn often_negative(table: &Negatives, value: c_int) -> c_int {
-    std::hint::select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
+    select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
 }
 
 /// What a call takes after its communicator.
@@ -96,29 +102,18 @@ pub(crate) trait Last<A: Abi> {
 }
 
 pub(crate) struct Nothing;
-pub(crate) struct NoStatus;
+struct NoStatus;
 #[repr(transparent)]
 pub(crate) struct Started<Own>(pub *mut Own);
 #[repr(transparent)]
-pub(crate) struct Report<Own, Its>(*mut Own, PhantomData<Its>);
+struct Report<Own, Its>(*mut Own, PhantomData<Its>);
 
-impl Route {
-    /// `None` unless a status is wanted, and the target's has that layout.
-    #[inline(always)]
-    fn report<A: Abi, Its>(&self, status: *mut A::Status, layout: Layout) -> Option<Report<A::Status, Its>> {
-        let fits = self.passage.status_layout == layout && !unless_ignored::<A>(status).is_null();
-        fits.then_some(Report(status, PhantomData))
-    }
-
-    #[inline(always)]
-    pub fn mpich_report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status, MpichStatus>> {
-        self.report::<A, _>(status, Layout::Mpich)
-    }
-
-    #[inline(always)]
-    pub fn open_mpi_report<A: Abi>(&self, status: *mut A::Status) -> Option<Report<A::Status, OpenMpiStatus>> {
-        self.report::<A, _>(status, Layout::OpenMpi)
-    }
+/// A request as the target has left it, which may have stored only the first half.
+#[inline(always)]
+fn read_in_halves(request: &usize) -> usize {
+    // SAFETY: it is as long as two halves, and aligned for them.
+    let [low, high] = unsafe { &*(&raw const *request).cast::<[u32; 2]>() }.each_ref().map(read_alone);
+    (high as usize) << 32 | low as usize
 }
 
 impl<A: Abi> Last<A> for Nothing {
@@ -141,33 +136,29 @@ impl<A: Abi> Last<A> for Started<A::Handle> {
         let mut its = 0_usize;
         let code = call(Some((&raw mut its).expose_provenance()));
         if code != 0 {
-            std::hint::cold_path();
+            cold_path();
             return code;
         }
-        // SAFETY: the halves are of a local, and the program has passed the place of a request.
-        unsafe {
-            // The target may have stored only the first, and a wider load would wait for that to reach the cache.
-            let [low, high] = [0, 1].map(|half| (&raw const its).cast::<u32>().add(half).read_volatile() as usize);
-            let request = route.passage.numbering.compress(high << 32 | low, route.passage.shift);
-            self.0.write_unaligned(A::new_request(request));
-        }
+        let request = route.passage.numbering.compress(read_in_halves(&its), route.passage.shift);
+        // SAFETY: the program has passed the place of a request.
+        unsafe { self.0.write_unaligned(A::new_request(request)) };
         0
     }
 }
 
-impl<A: Abi, Its: Default + Into<Status>> Last<A> for Report<A::Status, Its> {
+impl<A: Abi, Its: KnownStatus> Last<A> for Report<A::Status, Its> {
     #[inline(always)]
     unsafe fn around(self, _: &Route, call: impl FnOnce(Option<usize>) -> c_int) -> c_int {
         let mut its = Its::default();
         let code = call(Some((&raw mut its).expose_provenance()));
         // A blocking receive cannot be cancelled.
-        let its = Status { cancelled: 0, ..its.into() };
+        let its = Status { cancelled: 0, ..its.read() };
         // Only a receive from the null process has anything negative to report.
         let nobody = (
             <value::Rank as Value<A>>::outward(standard::PROC_NULL),
             <value::Tag as Value<A>>::outward(standard::ANY_TAG),
         );
-        let (source, tag) = std::hint::select_unpredictable(its.source < 0, nobody, (its.source, its.tag));
+        let (source, tag) = select_unpredictable(its.source < 0, nobody, (its.source, its.tag));
         // SAFETY: the program has passed a status. A receive leaves its error field alone.
         unsafe {
             let error = A::status_in(self.0.read_unaligned()).error;
@@ -194,13 +185,52 @@ pub(crate) unsafe fn call<A: Abi, const INDEX: usize>(
     // SAFETY: the program's own arguments.
     unsafe {
         if tag < 0 || !A::is_common(Kind::Datatype, datatype) || !A::is_common(Kind::Comm, comm) {
-            std::hint::cold_path();
+            cold_path();
             return call_in_general::<A, INDEX>(buffer, count, datatype, rank, tag, comm, last);
         }
         let expand = |kind, handle| route.common[A::common_number(kind, handle) % route.common.len()];
         let envelope = (rank, tag, expand(Kind::Comm, comm));
         call_target::<A, INDEX>(route, (buffer, count, expand(Kind::Datatype, datatype)), envelope, last)
     }
+}
+
+/// `MPI_Recv`, which is at `INDEX`. `through_the_back` serves a status that cannot be read here.
+#[inline(always)]
+pub(crate) unsafe fn receive<A: Abi, const INDEX: usize>(
+    route: &Route,
+    (buffer, count, datatype, rank, tag, comm): (*mut c_void, c_int, A::Handle, c_int, c_int, A::Handle),
+    status: *mut A::Status,
+    through_the_back: impl FnOnce() -> c_int,
+) -> c_int {
+    macro_rules! call_with {
+        ($last:expr) => {
+            // SAFETY: the program's own arguments.
+            return unsafe { call::<A, INDEX>(route, buffer, count, datatype, rank, tag, comm, $last) }
+        };
+    }
+    if unless_ignored::<A>(status).is_null() {
+        cold_path();
+        call_with!(NoStatus);
+    }
+    let layout = route.status_layout.load(Relaxed);
+    if layout == Layout::Mpich as u8 {
+        call_with!(Report(status, PhantomData::<MpichStatus>));
+    }
+    cold_path();
+    if layout == Layout::StandardOfMpich as u8 {
+        call_with!(Report(status, PhantomData::<StandardStatusOfMpich>));
+    }
+    if layout == Layout::OpenMpi as u8 {
+        call_with!(Report(status, PhantomData::<OpenMpiStatus>));
+    }
+    cold_path();
+    let code = through_the_back();
+    // The back may have learnt the layout from this status.
+    let learnt = (route.passage.status_layout)() as u8;
+    if learnt != layout {
+        route.status_layout.store(learnt, Relaxed);
+    }
+    code
 }
 
 #[cold]
@@ -234,7 +264,7 @@ unsafe fn call_target<A: Abi, const INDEX: usize>(
     type Six = unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize) -> c_int;
     type Seven = unsafe extern "C" fn(*mut c_void, c_int, usize, c_int, c_int, usize, usize) -> c_int;
     // Of the sentinels only `MPI_BOTTOM` means anything here, and in C that is null in every ABI.
-    let buffer = if A::IS_FORTRAN { <value::Buffer as Value<A>>::inward(buffer) } else { buffer };
+    let buffer = if buffer == A::sentinels().bottom { std::ptr::null_mut() } else { buffer };
     let (rank, entry) = (often_negative(&route.ranks, rank), route.entries[INDEX]);
     // SAFETY: these are the program's own arguments, as the target wants them.
     let code = unsafe {
@@ -248,6 +278,23 @@ unsafe fn call_target<A: Abi, const INDEX: usize>(
         )
     };
     if code == 0 { 0 } else { failure::<A>(route.passage.failure, code) }
+}
+
+/// `MPI_Wait`, which is at `INDEX`, with no status. `request` is not null.
+#[inline(always)]
+pub(crate) unsafe fn wait<A: Abi, const INDEX: usize>(route: &Route, request: *mut A::Handle) -> c_int {
+    type Wait = unsafe extern "C" fn(&mut usize, usize) -> c_int;
+    let Passage { numbering, shift, ignored_status, .. } = route.passage;
+    // SAFETY: the program has passed the place of a request, and the target gets that request as it wants it.
+    unsafe {
+        let mut its = numbering.expand_request(A::handle_in(Kind::Request, request.read_unaligned()), shift);
+        let code = route.entries[INDEX].function::<Wait>()(&mut its, ignored_status);
+        // A wait frees its request or leaves it alone.
+        let is_freed = read_in_halves(&its) == route.common[standard::REQUEST_NULL.0];
+        let null = A::handle_out(Kind::Request, standard::REQUEST_NULL);
+        request.write_unaligned(select_unpredictable(is_freed, null, request.read_unaligned()));
+        if code == 0 { 0 } else { failure::<A>(route.passage.failure, code) }
+    }
 }
 
 #[cold]

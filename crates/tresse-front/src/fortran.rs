@@ -15,8 +15,15 @@ pub trait Dialect: Abi {
     /// `MPI_ARGV_NULL`, `MPI_ARGVS_NULL` and `MPI_ERRCODES_IGNORE`.
     fn spawn_sentinels() -> [*mut c_void; 3];
 
+    #[inline(always)]
     fn integer_in(kind: Kind, handle: c_int) -> Handle {
         integer_handle::inward::<Self>(kind, handle)
+    }
+
+    /// As [`Abi::is_common`].
+    #[inline(always)]
+    fn is_common_integer(kind: Kind, handle: c_int) -> bool {
+        integer_handle::is_common::<Self>(kind, handle)
     }
 
     fn integer_out(kind: Kind, handle: Handle) -> c_int {
@@ -44,6 +51,11 @@ impl<A: Dialect> Abi for Fortran<A> {
 
     fn handle_in(kind: Kind, handle: c_int) -> Handle {
         A::integer_in(kind, handle)
+    }
+
+    #[inline(always)]
+    fn is_common(kind: Kind, handle: c_int) -> bool {
+        A::is_common_integer(kind, handle)
     }
 
     fn handle_out(kind: Kind, handle: Handle) -> c_int {

@@ -10,10 +10,11 @@ const DYNAMIC: u32 = 0xc000_0000;
 const SLOTS: usize = 256;
 
 /// Where a predefined handle stands in the table of its kind. Building the tables checks that no two collide.
-/// MPICH's commonest, those whose top bits are 01, stand at their low byte.
+/// Open MPI's, which are small, and MPICH's commonest, whose top bits are 01, stand at their low byte.
 #[inline]
 const fn slot(handle: c_int) -> usize {
-    (handle as u32).wrapping_add((handle as u32 >> 30 ^ 1) * 80) as usize % SLOTS
+    let moved = if (handle as usize) < SLOTS { 0 } else { (handle as u32 >> 30 ^ 1) * 80 };
+    (handle as u32).wrapping_add(moved) as usize % SLOTS
 }
 
 /// A handle of no kind.

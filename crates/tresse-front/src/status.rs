@@ -2,12 +2,54 @@
 
 use std::ffi::c_int;
 use tresse_standard::Status;
+use tresse_standard::packing::{PackedStatus, Packing};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Mpich,
     OpenMpi,
+    /// The standard's, with its private part as MPICH packs it.
+    StandardOfMpich,
     Other,
+}
+
+/// Loads a word that has just been stored. Merged with its neighbour's, the load would wait for that to reach the cache.
+#[inline(always)]
+pub(crate) fn read_alone(word: &u32) -> u32 {
+    // SAFETY: it is a reference.
+    unsafe { std::ptr::read_volatile(word) }
+}
+
+/// A status of the adapter's target that a front can read by itself.
+pub(crate) trait KnownStatus: Default {
+    fn read(&self) -> Status;
+}
+
+impl KnownStatus for MpichStatus {
+    #[inline(always)]
+    fn read(&self) -> Status {
+        Self { bytes_low: read_alone(&self.bytes_low), ..*self }.into()
+    }
+}
+
+impl KnownStatus for OpenMpiStatus {
+    #[inline(always)]
+    fn read(&self) -> Status {
+        (*self).into()
+    }
+}
+
+#[derive(Default)]
+#[repr(transparent)]
+pub(crate) struct StandardStatusOfMpich(PackedStatus);
+
+impl KnownStatus for StandardStatusOfMpich {
+    #[inline(always)]
+    fn read(&self) -> Status {
+        let mut own = self.0;
+        own.private[0] = read_alone(&self.0.private[0]);
+        Packing::MPICH.unpack(&own)
+    }
 }
 
 #[derive(Clone, Copy, Default)]

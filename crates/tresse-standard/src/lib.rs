@@ -3,6 +3,8 @@
 //! Read [`Handle`] and [`Status`]. Beside what the standard fixes, they state the little that fronts may assume of the
 //! library behind the waist.
 
+pub mod packing;
+
 use std::ffi::{c_int, c_void};
 
 include!(concat!(env!("OUT_DIR"), "/constants.rs"));

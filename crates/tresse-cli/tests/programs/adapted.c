@@ -80,7 +80,16 @@ static void plain_sends_and_receives(void) {
         for (int i = 0; i < 3; i++) CHECK(!MPI_Wait(requests + i, MPI_STATUS_IGNORE) && requests[i] == MPI_REQUEST_NULL);
         CHECK(got == other && !MPI_Recv(words, 1, type, MPI_PROC_NULL, tag, comm, &status));
         CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
-        CHECK(MPI_Irecv(words, 1, type, size, tag, comm, requests) == MPI_ERR_RANK);
+        CHECK(!MPI_Get_count(&status, type, &count) && count == 0 && !MPI_Wait(requests, MPI_STATUS_IGNORE));
+        CHECK(requests[0] == MPI_REQUEST_NULL && MPI_Irecv(words, 1, type, size, tag, comm, requests) == MPI_ERR_RANK);
+
+        MPI_Recv_init(&got, 1, type, other, 4, comm, requests), MPI_Start(requests), MPI_Send(&way, 1, type, other, 4, comm);
+        MPI_Request lasting = requests[0];
+        CHECK(!MPI_Wait(requests, MPI_STATUS_IGNORE) && requests[0] == lasting && got == way && !MPI_Request_free(requests));
+        MPI_Irecv(&got, 1, type, other, 5, comm, requests), MPI_Cancel(requests), MPI_Wait(requests, &status);
+        CHECK(!MPI_Test_cancelled(&status, &count) && count && !MPI_Status_set_elements_x(&status, MPI_BYTE, 5000000001));
+        MPI_Count bytes;
+        CHECK(!MPI_Get_elements_x(&status, MPI_BYTE, &bytes) && bytes == 5000000001);
     }
     MPI_Comm_free(comms + 1), MPI_Type_free(types + 1);
 }

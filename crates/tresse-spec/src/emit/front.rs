@@ -67,7 +67,9 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
             format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
         }
         (_, Some("")) => return None,
-        _ if is_direct(function) && parameter.is("request") => format!("NewRequest::<A>::new({name})"),
+        _ if is_direct(function) && parameter.is("request") && parameter.direction == Direction::Out => {
+            format!("NewRequest::<A>::new({name})")
+        }
         (_, Some(len)) if parameter.is("status") => {
             format!("Statuses::<A>::new({name}, {}, &mut {name}room)", length(parameter, len))
         }
@@ -81,47 +83,47 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
     })
 }
 
-/// Whether it is a plain send or receive; see `tresse-front/src/direct.rs`.
+/// Whether it is a plain send, receive or wait; see `tresse-front/src/direct.rs`.
 fn is_direct(function: &Function) -> bool {
-    ["Send", "Bsend", "Rsend", "Ssend", "Recv", "Isend", "Ibsend", "Irsend", "Issend", "Irecv"]
+    ["Send", "Bsend", "Rsend", "Ssend", "Recv", "Isend", "Ibsend", "Irsend", "Issend", "Irecv", "Wait"]
         .contains(&&*function.name)
 }
 
 /// Such a function, where `translated` defines the usual translation.
 fn direct_or(translated: &str, index: usize, function: &Function, signature: &str) -> String {
     let (name, passed) = (&function.name, join(function.parameters.iter().map(Parameter::identifier), ", "));
-    let call = |last: &str| {
-        let first = join(function.parameters[..6].iter().map(Parameter::identifier), ", ");
-        format!("direct::call::<A, {index}>(route, {first}, {last})")
+    let first = join(function.parameters.iter().take(6).map(Parameter::identifier), ", ");
+    let call = |last: &str| format!("direct::call::<A, {index}>(route, {first}, {last})");
+    let unless = |unusual: &str, directly: String| {
+        format!("if {unusual} {{ std::hint::cold_path(); usual::<A>({passed}) }} else {{ {directly} }}")
     };
-    let directly = match function.parameters.get(6) {
-        None => call("direct::Nothing"),
-        Some(last) if last.is("request") => {
-            format!(
-                "if request_.is_null() {{ std::hint::cold_path(); usual::<A>({passed}) }} else {{ {} }}",
-                call("direct::Started(request_)")
-            )
+    let directly = match (name.as_str(), function.parameters.len()) {
+        ("Recv", _) => {
+            format!("direct::receive::<A, {index}>(route, ({first}), status_, move || usual::<A>({passed}))")
         }
-        Some(_) => format!(
-            "if status_ == A::sentinels().status_ignore.cast() {{ std::hint::cold_path(); {} }}\n\
-             else if let Some(report) = route.mpich_report::<A>(status_) {{ {reporting} }}\n\
-             else if let Some(report) = route.open_mpi_report::<A>(status_) {{ std::hint::cold_path(); {reporting} }}\n\
-             else {{ std::hint::cold_path(); usual::<A>({passed}) }}",
-            call("direct::NoStatus"),
-            reporting = call("report")
+        ("Wait", _) => unless(
+            "request_.is_null() || status_ != A::sentinels().status_ignore.cast()",
+            format!("direct::wait::<A, {index}>(route, request_)"),
         ),
+        (_, 6) => call("direct::Nothing"),
+        _ => unless("request_.is_null()", call("direct::Started(request_)")),
     };
-    // Tresse's own engine gets the straight way, and the adapter one jump.
+    // In C, Tresse's own engine gets the straight way, and the adapter one jump. Fortran would need a second call for that.
     format!(
         "#[inline(always)]\npub unsafe extern \"C\" fn {name}{signature} {{\n{translated}\n\
          #[inline(never)]\n#[allow(dead_code)]\nunsafe extern \"C\" fn usual{signature} {{ unsafe {{ {name}::<A>({passed}) }} }}\n\
-         #[inline(never)]\nunsafe extern \"C\" fn directly{signature} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
-         unsafe {{ if direct::is_open() {{ std::hint::cold_path(); directly::<A>({passed}) }} else {{ {name}::<A>({passed}) }} }}\n}}"
+         #[inline(always)]\nunsafe fn directly{signature} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
+         #[inline(never)]\nunsafe extern \"C\" fn apart{signature} {{ unsafe {{ directly::<A>({passed}) }} }}\n\
+         unsafe {{ if !direct::is_open() {{ return {name}::<A>({passed}); }}\n\
+         if A::IS_FORTRAN {{ return directly::<A>({passed}); }}\n\
+         std::hint::cold_path();\napart::<A>({passed}) }}\n}}"
     )
 }
 
 fn translation((index, function): (usize, &Function)) -> String {
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
+    // Those of `after` that still matter when a test has found nothing.
+    let mut even_if_pending = Vec::new();
     let mut last_text = String::new();
     for parameter in &function.parameters {
         let name = parameter.identifier();
@@ -134,6 +136,9 @@ fn translation((index, function): (usize, &Function)) -> String {
                 arguments.push(format!("{name}inner.as_ptr()"));
                 if parameter.direction != Direction::In {
                     after.push(format!("{name}inner.finish(code);"));
+                    if !parameter.is("request") && !parameter.is("status") {
+                        even_if_pending.extend(after.last().cloned());
+                    }
                 }
                 last_text = name;
             }
@@ -152,8 +157,7 @@ fn translation((index, function): (usize, &Function)) -> String {
     let result = if function.returns().is_some() { "code" } else { "<value::Error as Value<A>>::outward(code)" };
     if ["Test", "Testall", "Testany"].contains(&&*function.name) {
         // Programs spin on these. One that finds nothing has changed no request and no status.
-        let others = after.iter().filter(|line| !line.contains("request") && !line.contains("status")).cloned();
-        after.insert(0, format!("if code == 0 && *flag_ == 0 {{\n{}return 0;\n}}", lines(others.collect::<Vec<_>>())));
+        after.insert(0, format!("if code == 0 && *flag_ == 0 {{\n{}return 0;\n}}", lines(even_if_pending)));
     }
     let body = format!(
         "{}let code = waist::{}({});\n{}{result}",
