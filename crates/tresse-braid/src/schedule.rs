@@ -260,13 +260,13 @@ impl Strand {
         true
     }
 
-    /// The acknowledgement of a lone packet of frames can wait for an answer to ride on. In an exchange it rides on the
-    /// next but one.
+    /// An acknowledgement costs as much as a message, so that of a few packets of frames waits for an answer to ride on.
+    /// Once half a window is out, each is timed.
     fn should_be_prompt(&self, index: usize, load: &Load) -> bool {
         let (path, len) = (&self.paths[index], load.len());
         let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);
         matches!(load, Load::Chunk { .. })
-            || (len >= SHORTEST_TIMED && (path.bytes_in_flight > len || is_sampled))
+            || (len >= SHORTEST_TIMED && (path.queued() > 0 || is_sampled))
             || (path.queued() == 0 && path.bytes_in_flight + len > (self.window_of(path) / 2).max(len))
     }
 
