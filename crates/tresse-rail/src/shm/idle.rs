@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 const SPINS: u32 = 2000;
 /// Waking costs tens of microseconds, which is little beside this.
 const YIELD_TIME: Duration = Duration::from_millis(4);
+/// Where ranks share cores, one that yields takes turns from those that have work.
+const CROWDED_YIELD_TIME: Duration = Duration::from_micros(300);
 /// Among hundreds of ranks, one turn for each takes longer than that, and a collective needs a few.
 const LEAST_YIELDS: u32 = 16;
 /// A yield that takes longer than this has let someone else run.
@@ -122,7 +124,8 @@ impl Sleeper {
     fn next_long(&self, idle: &mut Idle) -> Pause {
         idle.spins = idle.spins.max(SPINS).saturating_add(1);
         let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
-        if !has_yielded_enough || idle.since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
+        let patience = if self.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
+        if !has_yielded_enough || idle.since.get_or_insert_with(Instant::now).elapsed() < patience {
             return Pause::Yield;
         }
         if self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0 {
