@@ -136,12 +136,15 @@ impl<R: Rail> Engine<R> {
                 // Keeps the receive open until this side has done its part.
                 operation.pending += 1;
                 let reading = |offer| Reading { from, offer, receive, address: source.address, len };
-                let task = if let Some(tickets) = offer.tickets.filter(|_| source.is_slow || target.is_slow) {
+                // In an exchange the sender has reading of its own to do. Only its writing would pin the target's pages.
+                let is_exchange = self.state.copies.offers > 0;
+                let is_slow = source.is_slow || (target.is_slow && !is_exchange);
+                let task = if let Some(tickets) = offer.tickets.filter(|_| is_slow) {
                     self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
                     Task::ReadUntilRelieved(reading(offer), tickets, 0)
                 } else {
-                    // In an exchange the sender has reading of its own to do, and one system call each is cheaper than two.
-                    offer.tickets.take_if(|_| self.state.copies.offers > 0 && len <= LONGEST_CHUNK);
+                    // One system call each is cheaper than two.
+                    offer.tickets.take_if(|_| is_exchange && (len <= LONGEST_CHUNK || target.is_slow));
                     if offer.tickets.is_some() {
                         self.submit(from, Job::Control(Control::Help { send, receive, address: target.address, len }));
                     }
