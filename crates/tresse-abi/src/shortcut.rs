@@ -4,12 +4,15 @@
 //! bad argument, returns `None` having done nothing, and the call's body then does it all.
 #![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
 
+mod collective;
+
+pub use collective::*;
+
 use crate::argument::plain_buffer;
 use crate::entry::{self, keep_helpers_out, unguarded};
 use crate::prelude::*;
-use crate::{requests, table::Kind};
+use crate::requests;
 use std::ffi::{c_int, c_void};
-
 use tresse_mpi::{ANY, Selector};
 
 const ANY_LENGTH: usize = isize::MAX as usize;
@@ -108,36 +111,4 @@ pub unsafe fn recv(
     let (Selector { source, tag }, len) = comm.try_receive(selector(source, tag, comm)?, &buffer)?;
     requests::describe(status, source as i32, tag as i32, len);
     Some(standard::SUCCESS)
-}
-
-#[inline(always)]
-pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
-    let library = unguarded()?;
-    let object = library.comms.peek(comm)?;
-    library.call.set(("MPI_Barrier", (Kind::Comm, comm)));
-    keep_helpers_out()
-        .and_then(|_held| object.try_barrier())
-        .map(|result| entry::conclude("MPI_Barrier", (Kind::Comm, comm), result))
-}
-
-#[inline(always)]
-pub unsafe fn allreduce(
-    send: *mut c_void,
-    receive: *mut c_void,
-    count: c_int,
-    datatype: Handle,
-    op: Handle,
-    comm: Handle,
-) -> Option<c_int> {
-    let library = unguarded()?;
-    let (kernel, send) = (library.kernel(op, datatype)?, if send == standard::IN_PLACE { receive } else { send });
-    // SAFETY: the program's own arguments.
-    let (send, receive) = unsafe {
-        (plain_buffer(send, count, datatype, ANY_LENGTH)?, plain_buffer(receive, count, datatype, ANY_LENGTH)?)
-    };
-    let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
-    library.call.set(("MPI_Allreduce", (Kind::Comm, comm)));
-    let result = object.try_all_reduce(&send, &receive, kernel)?;
-    drop(held);
-    Some(entry::conclude("MPI_Allreduce", (Kind::Comm, comm), result))
 }

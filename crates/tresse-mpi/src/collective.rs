@@ -41,7 +41,7 @@ pub enum Pieces {
 }
 
 impl Pieces {
-    #[inline]
+    #[inline(always)]
     fn get(&self, rank: usize) -> Buffer {
         match self {
             Self::Regular { whole, each } => whole.slice(rank * each, *each),
@@ -50,7 +50,7 @@ impl Pieces {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn longest(&self) -> usize {
         match self {
             Self::Regular { each, .. } => *each,
@@ -147,6 +147,17 @@ impl Collective {
             _ => false,
         }
     }
+
+    /// Whether this rank has nothing to give or get, though others may.
+    #[inline(always)]
+    fn leaves_out_this_rank(&self) -> bool {
+        match self {
+            Self::Gather { send: own, receive: all, .. } | Self::Scatter { receive: own, send: all, .. } => {
+                own.as_ref().is_none_or(Buffer::is_empty) && all.as_ref().is_none_or(|all| all.longest() == 0)
+            }
+            _ => false,
+        }
+    }
 }
 
 /// A collective that has its place in the communicator's order, and can be started any number of times.
@@ -171,8 +182,13 @@ impl Plan {
 }
 
 impl Comm {
+    #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
         if collective.is_empty() && self.remote_group().is_none() {
+            return Ok(());
+        }
+        if collective.leaves_out_this_rank() {
+            self.count_collective();
             return Ok(());
         }
         let routes = self.routes()?;

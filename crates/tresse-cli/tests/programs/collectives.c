@@ -67,22 +67,24 @@ static void reduce(int which, uint32_t *out, uint32_t *in) {
 
 static void move(int which, uint32_t *out, uint32_t *in) {
     uint32_t *mine = in + rank * count * stride;
+    /* What is in place has no count of its own, and programs often give 0. */
+    int own = in_place && (which > 2 || rank == root) && trial % 2 ? 0 : count;
     if (which == 0) {
         fill(in, count, rank);
         COLLECTIVE(MPI_Bcast, MPI_Ibcast, in, count, type, root);
         EXPECT(in, count, value(root, i));
     } else if (which == 1) {
-        COLLECTIVE(MPI_Gather, MPI_Igather, input(out, mine, count, in_place && rank == root), count, type, in, count, type, root);
+        COLLECTIVE(MPI_Gather, MPI_Igather, input(out, mine, count, in_place && rank == root), own, type, in, count, type, root);
         EXPECT(in, rank == root ? count * size : 0, value(i / count, i % count));
     } else if (which == 2) {
         fill(out, count * size, rank);
         COLLECTIVE(MPI_Scatter, MPI_Iscatter, out, count, type, in, count, type, root);
         EXPECT(in, count, value(root, rank * count + i));
     } else if (which == 3) {
-        COLLECTIVE(MPI_Allgather, MPI_Iallgather, input(out, mine, count, in_place), count, type, in, count, type);
+        COLLECTIVE(MPI_Allgather, MPI_Iallgather, input(out, mine, count, in_place), own, type, in, count, type);
         EXPECT(in, count * size, value(i / count, i % count));
     } else {
-        COLLECTIVE(MPI_Alltoall, MPI_Ialltoall, input(out, in, count * size, in_place), count, type, in, count, type);
+        COLLECTIVE(MPI_Alltoall, MPI_Ialltoall, input(out, in, count * size, in_place), own, type, in, count, type);
         EXPECT(in, count * size, value(i / count, rank * count + i % count));
     }
 }
