@@ -1,7 +1,7 @@
 //! Memory seen as a packed stream of bytes. This is the safe face of every pointer that a program hands over.
 
-use crate::Datatype;
 use crate::copy::{Mover, copy};
+use crate::{Datatype, Kernel};
 use std::{cell::UnsafeCell, mem::MaybeUninit, rc::Rc};
 
 /// No memory could be had for this many bytes.
@@ -18,9 +18,21 @@ pub struct Buffer {
 }
 
 struct Backing {
-    /// The layout, if the data is not one run, and where in its stream this view starts.
-    scattered: Option<(Rc<Datatype>, usize)>,
+    /// `None` if the stream is simply the bytes at the address. Otherwise also where in the stream this view starts.
+    form: Option<(Form, usize)>,
     memory: Option<Rc<Vec<Line>>>,
+}
+
+#[derive(Clone)]
+enum Form {
+    Scattered(Rc<Datatype>),
+    Combining(Rc<Combination>),
+}
+
+struct Combination {
+    kernel: Kernel,
+    operand: Buffer,
+    is_operand_first: bool,
 }
 
 #[repr(align(64))]
@@ -46,7 +58,7 @@ impl Buffer {
         match datatype.contiguous_offset(count) {
             Some(offset) => Self { address: address.wrapping_offset(offset), len, backing: None },
             None => {
-                let backing = Backing { scattered: Some((datatype.clone(), 0)), memory: None };
+                let backing = Backing { form: Some((Form::Scattered(datatype.clone()), 0)), memory: None };
                 Self { address, len, backing: Some(Rc::new(backing)) }
             }
         }
@@ -57,7 +69,7 @@ impl Buffer {
         let mut memory = Vec::<Line>::new();
         memory.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| OutOfMemory(len))?;
         let address = memory.as_mut_ptr().cast();
-        Ok(Self { address, len, backing: Some(Rc::new(Backing { scattered: None, memory: Some(Rc::new(memory)) })) })
+        Ok(Self { address, len, backing: Some(Rc::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
     }
 
     /// Memory of its own, laid out as `count` copies of `datatype`, and the address that those start from.
@@ -71,8 +83,21 @@ impl Buffer {
         let room = Self::scratch(span.saturating_add(margin.saturating_mul(2)).saturating_add(misalignment))?;
         let address = room.address.wrapping_add(margin + misalignment).wrapping_offset(lowest.wrapping_neg());
         let memory = room.backing.and_then(|backing| backing.memory.clone());
-        let scattered = (len > 0).then(|| (datatype.clone(), 0));
-        Ok((Self { address, len, backing: Some(Rc::new(Backing { scattered, memory })) }, address))
+        let form = (len > 0).then(|| (Form::Scattered(datatype.clone()), 0));
+        Ok((Self { address, len, backing: Some(Rc::new(Backing { form, memory })) }, address))
+    }
+
+    /// A view through which a write stores what `kernel` makes of the bytes and of `operand` at the same offset. Each write
+    /// must be of whole elements. Both buffers are contiguous and equally long, and may be the same.
+    pub fn combining(&self, kernel: Kernel, operand: &Self, is_operand_first: bool) -> Self {
+        assert!(self.address().and(operand.address()).is_some() && self.len == operand.len, "operands are packed");
+        let combination = Combination { kernel, operand: operand.clone(), is_operand_first };
+        self.with_form(Form::Combining(Rc::new(combination)), 0, self.len)
+    }
+
+    fn with_form(&self, form: Form, start: usize, len: usize) -> Self {
+        let memory = self.backing.as_ref().and_then(|backing| backing.memory.clone());
+        Self { address: self.address, len, backing: Some(Rc::new(Backing { form: Some((form, start)), memory })) }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, OutOfMemory> {
@@ -113,12 +138,12 @@ impl Buffer {
     /// Where the data starts, if it is one run.
     #[inline(always)]
     pub fn address(&self) -> Option<*mut u8> {
-        self.scattered().is_none().then_some(self.address)
+        self.form().is_none().then_some(self.address)
     }
 
     #[inline(always)]
-    fn scattered(&self) -> Option<&(Rc<Datatype>, usize)> {
-        self.backing.as_ref()?.scattered.as_ref()
+    fn form(&self) -> Option<&(Form, usize)> {
+        self.backing.as_ref()?.form.as_ref()
     }
 
     #[inline(always)]
@@ -130,13 +155,9 @@ impl Buffer {
     #[inline(always)]
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
-        match self.scattered() {
+        match self.form() {
             None => Self { address: self.address.wrapping_add(offset), len, backing: self.backing.clone() },
-            Some((datatype, start)) => {
-                let memory = self.backing.as_ref().and_then(|backing| backing.memory.clone());
-                let backing = Backing { scattered: Some((datatype.clone(), start + offset)), memory };
-                Self { address: self.address, len, backing: Some(Rc::new(backing)) }
-            }
+            Some((form, start)) => self.with_form(form.clone(), start + offset, len),
         }
     }
 
@@ -214,26 +235,69 @@ impl Buffer {
         let memory = self.address.wrapping_add(offset);
         // SAFETY: the range is inside this buffer, which its constructor vouches for.
         unsafe {
-            match self.scattered() {
+            match self.form() {
                 None if PACK => copy(memory, stream, len),
                 None => copy(stream, memory, len),
-                Some((datatype, start)) => {
-                    walk(datatype, start + offset, len, Mover::<PACK>::new(self.address, stream))
+                Some((form, start)) => form.transfer::<PACK>(self.address, start + offset, stream, len),
+            }
+        }
+    }
+}
+
+impl Form {
+    /// # Safety
+    /// The range must be inside the buffer of this form at `address`, and `stream` valid for `len` bytes.
+    #[inline(never)]
+    unsafe fn transfer<const PACK: bool>(&self, address: *mut u8, from: usize, stream: *mut u8, len: usize) {
+        // SAFETY: the caller's promise. An operand is as long as its buffer.
+        unsafe {
+            match self {
+                _ if len == 0 => {}
+                Self::Scattered(datatype) => {
+                    let mut mover = Mover::<PACK>::new(address, stream);
+                    datatype.shape.walk_repeats(0, datatype.extent(), from, from + len, &mut mover)
+                }
+                Self::Combining(_) if PACK => copy(address.add(from), stream, len),
+                Self::Combining(combination) => {
+                    let Combination { kernel, operand, is_operand_first } = &**combination;
+                    let [out, own, given] =
+                        [address.add(from), operand.address.add(from), stream].map(|at| Buffer::contiguous(at, len));
+                    let (left, right) = if *is_operand_first { (&own, &given) } else { (&given, &own) };
+                    kernel.combine(&out, left, right)
                 }
             }
         }
     }
 }
 
-#[inline(never)]
-fn walk<const PACK: bool>(datatype: &Datatype, from: usize, len: usize, mut mover: Mover<PACK>) {
-    if len > 0 {
-        datatype.shape.walk_repeats(0, datatype.extent(), from, from + len, &mut mover);
-    }
-}
-
 impl Default for Buffer {
     fn default() -> Self {
         Self::EMPTY
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Operator, Primitive};
+
+    fn floats(values: &[f32]) -> Vec<u8> {
+        values.iter().flat_map(|value| value.to_ne_bytes()).collect()
+    }
+
+    /// Of two zeros the minimum is the second, which shows the order.
+    #[test]
+    fn a_combining_view_reduces_each_piece_at_its_offset_and_in_order() {
+        let minimum = Kernel::for_element(Operator::Minimum, Primitive::Float(4)).unwrap();
+        for (is_operand_first, zero) in [(true, -0.0), (false, 0.0)] {
+            let own = Buffer::from_bytes(&floats(&[1.0, 9.0, 0.0, 7.0])).unwrap();
+            for out in [Buffer::scratch(16).unwrap(), own.clone()] {
+                let view = out.combining(minimum, &own, is_operand_first);
+                view.slice(4, 12).write(4, &floats(&[-0.0, 2.0]));
+                view.write(0, &floats(&[5.0, 3.0]));
+                assert_eq!([out.to_vec(), view.to_vec()], [(); 2].map(|()| floats(&[1.0, 3.0, zero, 2.0])));
+                assert!(view.address().is_none());
+            }
+        }
     }
 }

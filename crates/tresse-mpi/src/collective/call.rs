@@ -95,6 +95,10 @@ impl Call {
         self.local.is_some()
     }
 
+    pub(super) fn is_local(&self, rank: u32) -> bool {
+        self.mpi.is_local(self.target(rank).peer)
+    }
+
     /// All members find the same.
     pub(super) fn shares_memory(&self) -> bool {
         self.targets.iter().all(|target| self.mpi.is_local(target.peer))

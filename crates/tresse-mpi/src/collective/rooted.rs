@@ -2,6 +2,7 @@
 
 use super::flat::FEW_RANKS;
 use super::reduction::{packed, room_for};
+use super::sliced::kernel_for_frames;
 use super::{Call, Pieces, Reduction, Root};
 use crate::Result;
 use smallvec::SmallVec;
@@ -66,16 +67,17 @@ impl Call {
         }
         let (mut partial, len) = (packed(send)?, send.len());
         let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
-        // Between two ranks, slices put half as much again on the network.
-        if len > SHORTEST_SLICED && self.is_worth_slicing(len, reduction) && (self.size() > 2 || self.shares_memory()) {
+        // Between two ranks, slices move half as much again. They pay only if the root would have to copy and then reduce.
+        let has_use_for_slices =
+            || self.size() > 2 || (self.shares_memory() && kernel_for_frames(reduction, len).is_none());
+        if len > SHORTEST_SLICED && self.is_worth_slicing(len, reduction) && has_use_for_slices() {
             self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
             partial = result;
         } else {
             let tree = Tree::new(self, root, len);
             for (level, parts) in tree.levels.iter().enumerate() {
-                let operands = self.collect_operands(parts.iter().copied(), &partial, self.batch()).await?;
-                let at_the_top = tree.parent.is_none() && level + 1 == tree.levels.len();
-                partial = operands.fold(reduction, at_the_top.then_some(&result))?;
+                let out = (tree.parent.is_none() && level + 1 == tree.levels.len()).then_some(&result);
+                partial = self.reduce_operands(parts.iter().copied(), &partial, out, reduction, self.batch()).await?;
             }
             if let Some(parent) = tree.parent.filter(|_| len > 0) {
                 self.send(parent, &partial).await?;

@@ -6,7 +6,7 @@ use super::reduction::packed;
 use super::{Call, Reduction};
 use crate::Result;
 use smallvec::SmallVec;
-use tresse_layout::{Buffer, Processor};
+use tresse_layout::{Buffer, Kernel, Processor};
 
 const SHORTEST_SLICE: usize = 4 << 10;
 /// Over a network, the second round of messages costs more.
@@ -14,20 +14,13 @@ const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
 const LONGEST_SLICE: usize = 256 << 10;
 
-/// One operand from each of some ranks, in their order.
-pub(super) struct Operands {
-    all: SmallVec<[Buffer; 4]>,
-    /// The first that came from another rank, and so may be overwritten.
-    work: Option<Buffer>,
-}
-
-impl Operands {
-    /// Reduces them into `out`, or wherever is cheapest, and returns where.
-    pub fn fold(&self, reduction: &Reduction, out: Option<&Buffer>) -> Result<Buffer> {
-        let work = self.work.as_ref().unwrap_or(&self.all[0]);
-        let out = out.unwrap_or(work);
-        reduction.fold(out, work, &self.all).map(|()| out.clone())
-    }
+/// The kernel, if an operand from this host is best reduced straight out of its frames. That spares a copy, but rules out
+/// the direct one, which on Intel's processors is the quicker for a long message.
+pub(super) fn kernel_for_frames(reduction: &Reduction, len: usize) -> Option<Kernel> {
+    let Reduction::Builtin { kernel, unit } = *reduction else { return None };
+    let comes_in_frames = len <= tresse_engine::EAGER_LIMIT || Processor::here() != Processor::Other;
+    // A frame ends with a cache line, and must not split an element.
+    (len > 0 && comes_in_frames && 64_usize.is_multiple_of(unit)).then_some(kernel)
 }
 
 impl Call {
@@ -38,34 +31,49 @@ impl Call {
             && (slice >= SHORTEST_DISTANT_SLICE || self.shares_memory())
     }
 
-    /// Receives from each of `ranks` an operand as long as `own`, while the rest of `batch` goes on.
-    pub(super) async fn collect_operands(
+    /// Reduces `own` and an operand from each other of `ranks`, in their order, while the rest of `batch` goes on. The
+    /// result goes to `out`, or wherever is cheapest, and is returned.
+    pub(super) async fn reduce_operands(
         &self,
         ranks: impl Iterator<Item = u32> + Clone,
         own: &Buffer,
+        out: Option<&Buffer>,
+        reduction: &Reduction,
         mut batch: Batch<'_>,
-    ) -> Result<Operands> {
+    ) -> Result<Buffer> {
+        let others: SmallVec<[u32; 8]> = ranks.clone().filter(|rank| *rank != self.rank).collect();
+        if let (&[other], Some(kernel)) = (&others[..], kernel_for_frames(reduction, own.len()))
+            && self.is_local(other)
+        {
+            let out = out.map_or_else(|| Buffer::scratch(own.len()), |out| Ok(out.clone()))?;
+            let is_own_first = ranks.clone().next() == Some(self.rank);
+            batch.receive(other, out.combining(kernel, own, is_own_first))?;
+            return batch.finish().await.map(|()| out);
+        }
         let stride = own.len().next_multiple_of(64);
-        let room = Buffer::scratch(stride * (ranks.clone().count() - 1))?;
-        let (mut operands, mut used) = (Operands { all: SmallVec::new(), work: None }, 0);
+        let room = Buffer::scratch(stride * others.len())?;
+        let (mut operands, mut used) = (SmallVec::<[Buffer; 4]>::new(), 0);
         for rank in ranks {
             let mut operand = own.clone();
             if rank != self.rank {
                 operand = room.slice(used, own.len());
                 used += stride;
                 batch.receive_piece(rank, operand.clone())?;
-                operands.work.get_or_insert_with(|| operand.clone());
             }
-            operands.all.push(operand);
+            operands.push(operand);
         }
-        batch.finish().await.map(|()| operands)
+        batch.finish().await?;
+        // The first that came from another rank may be overwritten.
+        let work = if others.is_empty() { own.clone() } else { room.slice(0, own.len()) };
+        let out = out.unwrap_or(&work);
+        reduction.fold(out, &work, &operands).map(|()| out.clone())
     }
 
-    /// Sends each rank its slice of this rank's data, and gets this rank's slice from each.
-    async fn deal(&self, slice: impl Fn(u32) -> Buffer) -> Result<Operands> {
+    /// Sends each rank its slice of this rank's data, and reduces this rank's slice from each.
+    async fn deal(&self, slice: impl Fn(u32) -> Buffer, out: Option<&Buffer>, reduction: &Reduction) -> Result<Buffer> {
         let mut batch = self.batch();
         self.others().try_for_each(|to| batch.send_piece(to, &slice(to)))?;
-        self.collect_operands(0..self.size(), &slice(self.rank), batch).await
+        self.reduce_operands(0..self.size(), &slice(self.rank), out, reduction, batch).await
     }
 
     /// The result goes to `root`, or to all if there is none. Both buffers are contiguous.
@@ -83,19 +91,12 @@ impl Call {
             let units = round.min(send.len() - start) / unit;
             let edge = |rank: u32| start + units * rank as usize / size * unit;
             let slice = |of: &Buffer, rank: u32| of.slice(edge(rank), edge(rank + 1) - edge(rank));
-            let operands = self.deal(|rank| slice(send, rank)).await?;
             let place = gets_result(self.rank).then(|| slice(result, self.rank));
-            let mine = match place {
-                // The others have copied from there before. A kernel's stores would fetch each line back from them, which
-                // this processor's string copy does not.
-                Some(place)
-                    if root.is_none() && place.len() >= LONGEST_SLICE && Processor::here() == Processor::LateZen =>
-                {
-                    place.copy_from(&operands.fold(reduction, None)?);
-                    place
-                }
-                place => operands.fold(reduction, place.as_ref())?,
-            };
+            // The others have copied from there before. A kernel's stores would fetch each line back from them, which this
+            // processor's string copy does not.
+            let is_copied = root.is_none() && units * unit >= round && Processor::here() == Processor::LateZen;
+            let mine = self.deal(|rank| slice(send, rank), place.as_ref().filter(|_| !is_copied), reduction).await?;
+            let mine = place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine);
             let mut batch = self.batch();
             for other in self.others() {
                 if gets_result(other) {
@@ -124,7 +125,9 @@ impl Call {
         }
         let mine = if self.size() as usize <= FEW_RANKS || self.is_worth_slicing(send.len(), reduction) {
             let send = packed(send)?;
-            self.deal(|rank| slice(&send, rank)).await?.fold(reduction, None)?
+            // In place, the result would overwrite what a send has yet to take.
+            let is_apart = receive.address().is_some_and(|start| Some(start) != send.address());
+            self.deal(|rank| slice(&send, rank), is_apart.then_some(receive), reduction).await?
         } else {
             let whole = Buffer::scratch(send.len())?;
             self.all_reduce(send, &whole, reduction).await?;
