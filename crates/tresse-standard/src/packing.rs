@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn a_count_in_two_words_is_found_wherever_it_lies() {
-        let layouts: [fn((u32, u32), u32) -> Private; 3] = [
+        type Layout = fn((u32, u32), u32) -> Private;
+        let layouts: [Layout; 3] = [
             |(low, high), cancelled| [low, high << 1 | cancelled, 0, 0, 0],
             |(low, high), cancelled| [cancelled, low, high, 0, 0],
             |(low, high), cancelled| [0, 0, cancelled << 7, high, low],

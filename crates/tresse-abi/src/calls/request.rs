@@ -141,10 +141,13 @@ impl Manner {
         done: &mut i32,
         mut statuses: Array<Status>,
     ) -> Result<()> {
-        let is_pending = |request: &Handle| requests::state(library, *request).map(|state| state == State::Pending);
         let none_pending = || {
-            Ok((!requests.iter().map(is_pending).find(|pending| !matches!(pending, Ok(false))).unwrap_or(Ok(false))?)
-                .then_some(()))
+            for request in requests.iter() {
+                if requests::state(library, *request)? == State::Pending {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(()))
         };
         *done = self.until(library, none_pending)?.is_some().into();
         let mut reports = Reports::new(&mut statuses, requests.len())?;
