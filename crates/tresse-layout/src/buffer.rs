@@ -1,7 +1,7 @@
 //! Memory seen as a packed stream of bytes. This is the safe face of every pointer that a program hands over.
 
 use crate::copy::{Mover, copy};
-use crate::{Datatype, Kernel};
+use crate::{Datatype, Kernel, shared::Shared};
 use std::{cell::UnsafeCell, mem::MaybeUninit, rc::Rc};
 
 /// No memory could be had for this many bytes.
@@ -14,7 +14,7 @@ pub struct Buffer {
     address: *mut u8,
     len: usize,
     /// `None` for a program's contiguous memory, so that the commonest buffer is two words to copy and free to drop.
-    backing: Option<Rc<Backing>>,
+    backing: Option<Shared<Backing>>,
 }
 
 struct Backing {
@@ -59,7 +59,7 @@ impl Buffer {
             Some(offset) => Self { address: address.wrapping_offset(offset), len, backing: None },
             None => {
                 let backing = Backing { form: Some((Form::Scattered(datatype.clone()), 0)), memory: None };
-                Self { address, len, backing: Some(Rc::new(backing)) }
+                Self { address, len, backing: Some(Shared::new(backing)) }
             }
         }
     }
@@ -69,7 +69,7 @@ impl Buffer {
         let mut memory = Vec::<Line>::new();
         memory.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| OutOfMemory(len))?;
         let address = memory.as_mut_ptr().cast();
-        Ok(Self { address, len, backing: Some(Rc::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
+        Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
     }
 
     /// Memory of its own, laid out as `count` copies of `datatype`, and the address that those start from.
@@ -84,7 +84,7 @@ impl Buffer {
         let address = room.address.wrapping_add(margin + misalignment).wrapping_offset(lowest.wrapping_neg());
         let memory = room.backing.and_then(|backing| backing.memory.clone());
         let form = (len > 0).then(|| (Form::Scattered(datatype.clone()), 0));
-        Ok((Self { address, len, backing: Some(Rc::new(Backing { form, memory })) }, address))
+        Ok((Self { address, len, backing: Some(Shared::new(Backing { form, memory })) }, address))
     }
 
     /// A view through which a write stores what `kernel` makes of the bytes and of `operand` at the same offset. Each write
@@ -97,7 +97,7 @@ impl Buffer {
 
     fn with_form(&self, form: Form, start: usize, len: usize) -> Self {
         let memory = self.backing.as_ref().and_then(|backing| backing.memory.clone());
-        Self { address: self.address, len, backing: Some(Rc::new(Backing { form: Some((form, start)), memory })) }
+        Self { address: self.address, len, backing: Some(Shared::new(Backing { form: Some((form, start)), memory })) }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, OutOfMemory> {

@@ -14,6 +14,7 @@ mod processor;
 mod reduce;
 mod runs;
 mod shape;
+mod shared;
 mod signature;
 mod wide_float;
 
