@@ -89,6 +89,14 @@ pub(crate) unsafe fn route() -> &'static Route {
     unsafe { &*(&raw const ROUTE).cast() }
 }
 
+impl Route {
+    /// The number of one of the four [`Layout`]s.
+    #[inline(always)]
+    pub fn status_layout(&self) -> usize {
+        usize::from(self.status_layout.load(Relaxed)) % 4
+    }
+}
+
 /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
 #[inline(always)]
 fn often_negative(table: &Negatives, value: c_int) -> c_int {
@@ -198,6 +206,7 @@ pub(crate) unsafe fn call<A: Abi, const INDEX: usize>(
 #[inline(always)]
 pub(crate) unsafe fn receive<A: Abi, const INDEX: usize>(
     route: &Route,
+    layout: usize,
     (buffer, count, datatype, rank, tag, comm): (*mut c_void, c_int, A::Handle, c_int, c_int, A::Handle),
     status: *mut A::Status,
     through_the_back: impl FnOnce() -> c_int,
@@ -210,27 +219,38 @@ pub(crate) unsafe fn receive<A: Abi, const INDEX: usize>(
     }
     if unless_ignored::<A>(status).is_null() {
         cold_path();
-        call_with!(NoStatus);
+        // SAFETY: the program's own arguments.
+        return unsafe { receive_unreported::<A, INDEX>(buffer, count, datatype, rank, tag, comm) };
     }
-    let layout = route.status_layout.load(Relaxed);
-    if layout == Layout::Mpich as u8 {
+    if layout == Layout::Mpich as usize {
         call_with!(Report(status, PhantomData::<MpichStatus>));
-    }
-    cold_path();
-    if layout == Layout::StandardOfMpich as u8 {
-        call_with!(Report(status, PhantomData::<StandardStatusOfMpich>));
-    }
-    if layout == Layout::OpenMpi as u8 {
+    } else if layout == Layout::OpenMpi as usize {
         call_with!(Report(status, PhantomData::<OpenMpiStatus>));
+    } else if layout == Layout::StandardOfMpich as usize {
+        call_with!(Report(status, PhantomData::<StandardStatusOfMpich>));
     }
     cold_path();
     let code = through_the_back();
     // The back may have learnt the layout from this status.
-    let learnt = (route.passage.status_layout)() as u8;
-    if learnt != layout {
-        route.status_layout.store(learnt, Relaxed);
+    let learnt = (route.passage.status_layout)();
+    if learnt as usize != layout {
+        route.status_layout.store(learnt as u8, Relaxed);
     }
     code
+}
+
+/// In line, its checks would be merged with those of the longer way, and slow that.
+#[inline(never)]
+unsafe extern "C" fn receive_unreported<A: Abi, const INDEX: usize>(
+    buffer: *mut c_void,
+    count: c_int,
+    datatype: A::Handle,
+    rank: c_int,
+    tag: c_int,
+    comm: A::Handle,
+) -> c_int {
+    // SAFETY: as in `call`.
+    unsafe { call::<A, INDEX>(route(), buffer, count, datatype, rank, tag, comm, NoStatus) }
 }
 
 #[cold]

@@ -99,7 +99,7 @@ fn direct_or(translated: &str, index: usize, function: &Function, signature: &st
     };
     let directly = match (name.as_str(), function.parameters.len()) {
         ("Recv", _) => {
-            format!("direct::receive::<A, {index}>(route, ({first}), status_, move || usual::<A>({passed}))")
+            format!("direct::receive::<A, {index}>(route, layout, ({first}), status_, move || usual::<A>({passed}))")
         }
         ("Wait", _) => unless(
             "request_.is_null() || status_ != A::sentinels().status_ignore.cast()",
@@ -108,15 +108,23 @@ fn direct_or(translated: &str, index: usize, function: &Function, signature: &st
         (_, 6) => call("direct::Nothing"),
         _ => unless("request_.is_null()", call("direct::Started(request_)")),
     };
+    // A receive has a copy for each layout of the target's status, since choosing among them would take jumps.
+    let (layout, copies) = match name.as_str() {
+        "Recv" => ("direct::route().status_layout()", "[apart::<A, 0>, apart::<A, 1>, apart::<A, 2>, apart::<A, 3>]"),
+        _ => ("0", "[apart::<A, 0>]"),
+    };
+    let [with_layout, for_layout] =
+        [("(", "(layout: usize, "), (">", ", const LAYOUT: usize>")].map(|(from, to)| signature.replacen(from, to, 1));
     // In C, Tresse's own engine gets the straight way, and the adapter one jump. Fortran would need a second call for that.
     format!(
         "#[inline(always)]\npub unsafe extern \"C\" fn {name}{signature} {{\n{translated}\n\
          #[inline(never)]\n#[allow(dead_code)]\nunsafe extern \"C\" fn usual{signature} {{ unsafe {{ {name}::<A>({passed}) }} }}\n\
-         #[inline(always)]\nunsafe fn directly{signature} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
-         #[inline(never)]\nunsafe extern \"C\" fn apart{signature} {{ unsafe {{ directly::<A>({passed}) }} }}\n\
+         #[inline(always)]\n#[allow(unused_variables)]\n\
+         unsafe fn directly{with_layout} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
+         #[inline(never)]\nunsafe extern \"C\" fn apart{for_layout} {{ unsafe {{ directly::<A>(LAYOUT, {passed}) }} }}\n\
          unsafe {{ if !direct::is_open() {{ return {name}::<A>({passed}); }}\n\
-         if A::IS_FORTRAN {{ return directly::<A>({passed}); }}\n\
-         std::hint::cold_path();\napart::<A>({passed}) }}\n}}"
+         if A::IS_FORTRAN {{ return directly::<A>({layout}, {passed}); }}\n\
+         std::hint::cold_path();\n(const {{ &{copies} }})[{layout}]({passed}) }}\n}}"
     )
 }
 
