@@ -67,6 +67,14 @@ fn valgrind_finds_nothing() {
     }
 }
 
+/// Valgrind shows its rank another processor, which must not change the messages of a collective.
+#[test]
+fn one_rank_alone_can_run_under_valgrind() {
+    let program = Toolchain::Tresse.build("long_reductions.c");
+    let words = ["valgrind", "-q", "--tool=none", &program, ":", "-n", "1", &program];
+    assert_eq!(succeed(&mut job(1, &words)).trim(), "ok on Tresse");
+}
+
 #[test]
 fn running_out_of_descriptors_or_memory_gives_a_clear_error() {
     let program = Toolchain::Tresse.build("objects.c");

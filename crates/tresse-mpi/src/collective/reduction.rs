@@ -42,6 +42,12 @@ impl Reduction {
         .max(1)
     }
 
+    /// The kernel, if it can work on a message frame by frame: a frame ends with a cache line, and must not split an element.
+    pub(super) fn kernel_for_frames(&self) -> Option<Kernel> {
+        let Self::Builtin { kernel, unit } = *self else { return None };
+        64_usize.is_multiple_of(unit).then_some(kernel)
+    }
+
     /// Stores `left op right` in `out`, which may be either. All three are contiguous and equally long.
     pub(super) fn combine(&self, out: &Buffer, left: &Buffer, right: &Buffer) -> Result<()> {
         let (function, datatype) = match self {

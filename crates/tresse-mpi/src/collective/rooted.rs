@@ -2,7 +2,6 @@
 
 use super::flat::FEW_RANKS;
 use super::reduction::{packed, room_for};
-use super::sliced::kernel_for_frames;
 use super::{Call, Pieces, Reduction, Root};
 use crate::Result;
 use smallvec::SmallVec;
@@ -69,7 +68,7 @@ impl Call {
         let result = if self.rank == root { room_for(receive)? } else { Buffer::EMPTY };
         // Between two ranks, slices move half as much again. They pay only if the root would have to copy and then reduce.
         let has_use_for_slices =
-            || self.size() > 2 || (self.shares_memory() && kernel_for_frames(reduction, len).is_none());
+            || self.size() > 2 || (self.shares_memory() && reduction.kernel_for_frames().is_none());
         if len > SHORTEST_SLICED && self.is_worth_slicing(len, reduction) && has_use_for_slices() {
             self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
             partial = result;

@@ -6,7 +6,8 @@ use super::reduction::packed;
 use super::{Call, Reduction};
 use crate::Result;
 use smallvec::SmallVec;
-use tresse_layout::{Buffer, Kernel, Processor};
+use tresse_engine::EAGER_LIMIT;
+use tresse_layout::{Buffer, Processor};
 
 const SHORTEST_SLICE: usize = 4 << 10;
 /// Over a network, the second round of messages costs more.
@@ -14,13 +15,12 @@ const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
 const LONGEST_SLICE: usize = 256 << 10;
 
-/// The kernel, if an operand from this host is best reduced straight out of its frames. That spares a copy, but rules out
-/// the direct one, which on Intel's processors is the quicker for a long message.
-pub(super) fn kernel_for_frames(reduction: &Reduction, len: usize) -> Option<Kernel> {
-    let Reduction::Builtin { kernel, unit } = *reduction else { return None };
-    let comes_in_frames = len <= tresse_engine::EAGER_LIMIT || Processor::here() != Processor::Other;
-    // A frame ends with a cache line, and must not split an element.
-    (len > 0 && comes_in_frames && 64_usize.is_multiple_of(unit)).then_some(kernel)
+/// Whether an operand from this host is best reduced straight out of its frames. That spares a copy, but rules out the
+/// direct one, which on Intel's processors is the quicker while the operand fits in the cache. Ranks need not agree on
+/// this, and may not: under Valgrind one sees another processor.
+fn suits_frames(len: usize) -> bool {
+    let is_middling = (EAGER_LIMIT + 1..=LONGEST_SLICE).contains(&len);
+    len > 0 && !(is_middling && Processor::here() == Processor::Other)
 }
 
 impl Call {
@@ -42,7 +42,8 @@ impl Call {
         mut batch: Batch<'_>,
     ) -> Result<Buffer> {
         let others: SmallVec<[u32; 8]> = ranks.clone().filter(|rank| *rank != self.rank).collect();
-        if let (&[other], Some(kernel)) = (&others[..], kernel_for_frames(reduction, own.len()))
+        if let (&[other], Some(kernel)) = (&others[..], reduction.kernel_for_frames())
+            && suits_frames(own.len())
             && self.is_local(other)
         {
             let out = out.map_or_else(|| Buffer::scratch(own.len()), |out| Ok(out.clone()))?;
