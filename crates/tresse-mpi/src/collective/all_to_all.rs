@@ -28,11 +28,12 @@ impl Call {
 
     pub(super) async fn exchange_with_all(&self, send: &Pieces, receive: &Pieces) -> Result<()> {
         let mut batch = self.batch();
-        let first = self.others().next_back().filter(|from| goes_first(&receive.get(*from as usize)));
-        first.into_iter().try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;
+        let mut senders = self.others().rev();
+        if senders.clone().next().is_some_and(|from| goes_first(&receive.get(from as usize))) {
+            senders.next().map(|from| batch.receive_piece(from, receive.get(from as usize))).transpose()?;
+        }
         self.others().try_for_each(|to| batch.send_piece(to, &send.get(to as usize)))?;
-        let mut rest = self.others().rev().skip(usize::from(first.is_some()));
-        rest.try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;
+        senders.try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;
         if !self.is_inter() {
             self.copy(&send.get(self.rank as usize), &receive.get(self.rank as usize));
         }
