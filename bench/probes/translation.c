@@ -2,6 +2,9 @@
  *
  * call: one send or receive that the MPI has nothing to do for, as it names the null process.
  * status: such a receive with a status. start: such a non-blocking send or receive. wait: the wait for one of those.
+ * exchange: half of such a Sendrecv with a status.
+ * Each is timed with predefined handles, and as "made_call" and so on with a derived datatype, a duplicated
+ * communicator, and any tag to receive.
  * sort: an integer bucket sort of 4 million keys a rank, with the result checked. The argument "sort" runs it in place
  * of the others. */
 #include <mpi.h>
@@ -14,13 +17,16 @@ enum { CALLS = 20000, BATCH = 200, KEYS = 1 << 22, RANGE = 1 << 20 };
 #define PLACED __attribute__((aligned(4096)))
 #define KERNEL __attribute__((noipa)) PLACED
 static int rank, size, keys[KEYS] PLACED, outgoing[KEYS] PLACED, incoming[2 * KEYS] PLACED, tally[RANGE] PLACED;
+static MPI_Datatype type;
+static MPI_Comm comm;
+static int wanted;
 
 static double call(void) {
     long word = 0;
     double start = MPI_Wtime();
     for (int i = 0; i < CALLS; i++) {
-        MPI_Send(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD);
-        MPI_Recv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(&word, 1, type, MPI_PROC_NULL, 1, comm);
+        MPI_Recv(&word, 1, type, MPI_PROC_NULL, wanted, comm, MPI_STATUS_IGNORE);
     }
     return (MPI_Wtime() - start) * 1e9 / (2 * CALLS);
 }
@@ -29,8 +35,17 @@ static double status(void) {
     long word = 0;
     MPI_Status ended;
     double start = MPI_Wtime();
-    for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, &ended);
+    for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, type, MPI_PROC_NULL, wanted, comm, &ended);
     return (MPI_Wtime() - start) * 1e9 / CALLS;
+}
+
+static double exchange(void) {
+    long words[2] = {0};
+    MPI_Status ended;
+    double start = MPI_Wtime();
+    for (int i = 0; i < CALLS; i++)
+        MPI_Sendrecv(words, 1, type, MPI_PROC_NULL, 1, words + 1, 1, type, MPI_PROC_NULL, wanted, comm, &ended);
+    return (MPI_Wtime() - start) * 1e9 / (2 * CALLS);
 }
 
 static double non_blocking(int times_waits) {
@@ -40,8 +55,8 @@ static double non_blocking(int times_waits) {
     for (int batch = 0; batch < CALLS / BATCH; batch++) {
         double start = MPI_Wtime();
         for (int i = 0; i < BATCH; i += 2) {
-            MPI_Isend(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, requests + i);
-            MPI_Irecv(&word, 1, MPI_LONG, MPI_PROC_NULL, 1, MPI_COMM_WORLD, requests + i + 1);
+            MPI_Isend(&word, 1, type, MPI_PROC_NULL, 1, comm, requests + i);
+            MPI_Irecv(&word, 1, type, MPI_PROC_NULL, wanted, comm, requests + i + 1);
         }
         double started = MPI_Wtime();
         for (int i = 0; i < BATCH; i++) MPI_Wait(requests + i, MPI_STATUS_IGNORE);
@@ -93,13 +108,19 @@ static double sort(void) {
 }
 
 /* The least of the rounds, since other work on the machine only ever adds. */
-static void report(const char *name, double (*run)(void), int rounds, const char *unit) {
+static void report(const char *prefix, const char *name, double (*run)(void), int rounds, const char *unit) {
     double least = run();
     for (int round = 1; round < rounds; round++) {
         double value = run();
         if (value < least) least = value;
     }
-    if (rank == 0) printf("%s %.3f %s\n", name, least, unit);
+    if (rank == 0) printf("%s%s %.3f %s\n", prefix, name, least, unit);
+}
+
+static void report_calls(const char *prefix) {
+    report(prefix, "call", call, 100, "ns"), report(prefix, "status", status, 100, "ns");
+    report(prefix, "exchange", exchange, 100, "ns");
+    report(prefix, "start", starts, 100, "ns"), report(prefix, "wait", waits, 100, "ns");
 }
 
 int main(int argc, char **argv) {
@@ -109,10 +130,14 @@ int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "sort")) {
         srandom(rank + 1);
         for (int i = 0; i < KEYS; i++) keys[i] = (int)(random() % RANGE);
-        report("sort", sort, 31, "ms");
+        report("", "sort", sort, 31, "ms");
     } else {
-        report("call", call, 200, "ns"), report("status", status, 200, "ns");
-        report("start", starts, 200, "ns"), report("wait", waits, 200, "ns");
+        type = MPI_LONG, comm = MPI_COMM_WORLD, wanted = 1;
+        report_calls("");
+        MPI_Type_contiguous(1, MPI_LONG, &type), MPI_Type_commit(&type);
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm), wanted = MPI_ANY_TAG;
+        report_calls("made_");
+        MPI_Type_free(&type), MPI_Comm_free(&comm);
     }
     MPI_Finalize();
     return 0;

@@ -19,12 +19,12 @@ pub fn is_in_place<A>(buffer: *mut c_void) -> bool {
 pub fn status_to_target<A: Target>(status: Status) -> A::Status {
     let (source, tag) =
         (<value::Rank as Value<A>>::inward(status.source), <value::Tag as Value<A>>::inward(status.tag));
-    A::status_out(Status { source, tag, error: c_int::UNSET, ..status })
+    A::Status::from(Status { source, tag, error: c_int::UNSET, ..status })
 }
 
 #[inline(always)]
 pub fn status_from_target<A: Target>(own: A::Status, status: &mut Status) {
-    let own = A::status_in(own);
+    let own: Status = own.into();
     let (source, tag) = (<value::Rank as Value<A>>::outward(own.source), <value::Tag as Value<A>>::outward(own.tag));
     let error = if own.error == c_int::UNSET { status.error } else { <value::Failure as Value<A>>::outward(own.error) };
     *status = Status { source, tag, error, ..own };

@@ -281,12 +281,12 @@ unsafe extern "C" fn query_request<A: Target>(request: &Generalized, own: *mut A
     let mut status = Status::default();
     // SAFETY: the target passes a status, and the standard gives the callback these arguments.
     unsafe {
-        let error = A::status_in(own.read_unaligned()).error;
-        status_from_target::<A>(A::status_out(Status { error: 0, ..A::status_in(own.read_unaligned()) }), &mut status);
+        let Status { error, .. } = own.read_unaligned().into();
+        status_from_target::<A>(A::Status::from(Status { error: 0, ..own.read_unaligned().into() }), &mut status);
         let query = (request.query != Callback::NOTHING)
             .then(|| request.query.function::<unsafe extern "C" fn(usize, &mut Status) -> c_int>());
         let code = query.map_or(0, |query| query(request.state, &mut status));
-        own.write_unaligned(A::status_out(Status { error, ..A::status_in(status_to_target::<A>(status)) }));
+        own.write_unaligned(A::Status::from(Status { error, ..status_to_target::<A>(status).into() }));
         code_to_target::<A>(code)
     }
 }

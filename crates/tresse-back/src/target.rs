@@ -53,6 +53,10 @@ macro_rules! translate_handles {
             NUMBERING.expand(handle, <Self as Target>::SHIFT) as $handle
         }
 
+        fn bits(own: $handle) -> usize {
+            own as $unsigned as usize
+        }
+
         fn file_in(own: usize) -> Handle {
             to_standard::<Self>(Kind::File, own, <Self as Target>::SHIFT)
         }

@@ -70,13 +70,8 @@ impl Abi for Mpich {
     }
 
     #[inline(always)]
-    fn is_common(kind: Kind, handle: c_int) -> bool {
-        integer_handle::is_common::<Self>(kind, handle)
-    }
-
-    #[inline(always)]
-    fn common_number(kind: Kind, handle: c_int) -> usize {
-        Handle::PREDEFINED_END + 256 * usize::from(kind == Kind::Comm) + usize::from(handle as u8)
+    fn bits(handle: c_int) -> usize {
+        handle as u32 as usize
     }
 
     #[inline(always)]

@@ -89,9 +89,8 @@ impl Abi for OpenMpi {
     }
 
     #[inline(always)]
-    fn is_common(_: Kind, Pointer(pointer): Pointer) -> bool {
-        // One comparison finds it even, and above the addresses that are never mapped.
-        pointer.addr().rotate_right(1) as isize >= 0x8000
+    fn bits(Pointer(pointer): Pointer) -> usize {
+        pointer.addr()
     }
 
     #[inline(always)]
@@ -104,7 +103,8 @@ impl Abi for OpenMpi {
             }
             std::hint::cold_path();
         }
-        if !Self::is_common(kind, handle) {
+        // One comparison finds it odd, or among the addresses that are never mapped.
+        if (address.rotate_right(1) as isize) < 0x8000 {
             std::hint::cold_path();
             return if address % 2 == 1 { Handle(address >> 1) } else { Handle::invalid(address as u32) };
         }

@@ -42,6 +42,11 @@ impl Abi for Standard {
         handle
     }
 
+    #[inline(always)]
+    fn bits(handle: Handle) -> usize {
+        handle.0
+    }
+
     fn file_in(file: Handle) -> Handle {
         file
     }
@@ -72,10 +77,6 @@ impl Dialect for Standard {
 
     fn integer_in(_: Kind, handle: c_int) -> Handle {
         Handle(handle as u32 as usize)
-    }
-
-    fn is_common_integer(kind: Kind, handle: c_int) -> bool {
-        Self::is_common(kind, Self::integer_in(kind, handle))
     }
 
     fn integer_out(_: Kind, handle: Handle) -> c_int {

@@ -80,6 +80,7 @@ pub trait Abi: Sized + 'static {
     type Handle: Unset;
     /// MPICH's is a pointer, unlike its other handles.
     type File: Unset;
+    /// Converting changes the layout only. The source, tag and error keep this ABI's values.
     type Status: Copy + From<Status> + Into<Status>;
 
     const CONSTANTS: Constants;
@@ -98,6 +99,8 @@ pub trait Abi: Sized + 'static {
     fn sentinels() -> Sentinels;
     fn handle_in(kind: Kind, handle: Self::Handle) -> Handle;
     fn handle_out(kind: Kind, handle: Handle) -> Self::Handle;
+    /// The handle as a number, which is no other's of its kind.
+    fn bits(handle: Self::Handle) -> usize;
     fn file_in(file: Self::File) -> Handle;
     fn file_out(file: Handle) -> Self::File;
 
@@ -110,29 +113,5 @@ pub trait Abi: Sized + 'static {
     /// `MPI_T_PVAR_ALL_HANDLES`.
     fn all_pvar_handles() -> usize {
         tresse_standard::T_PVAR_ALL_HANDLES
-    }
-
-    /// Whether it is predefined, and one of those that `handle_in` is quickest with.
-    #[inline(always)]
-    fn is_common(kind: Kind, handle: Self::Handle) -> bool {
-        Self::handle_in(kind, handle).0 < Handle::PREDEFINED_END
-    }
-
-    /// For a common communicator or datatype, a number of its own that is quick to find: its standard value, or
-    /// one of the [`Handle::PREDEFINED_END`] above those.
-    #[inline(always)]
-    fn common_number(kind: Kind, handle: Self::Handle) -> usize {
-        Self::handle_in(kind, handle).0
-    }
-
-    /// Changes the layout only. The source, tag and error keep this ABI's values.
-    #[inline(always)]
-    fn status_in(status: Self::Status) -> Status {
-        status.into()
-    }
-
-    #[inline(always)]
-    fn status_out(status: Status) -> Self::Status {
-        status.into()
     }
 }

@@ -149,7 +149,7 @@ fn ranks_in<A: Abi>(own: Status) -> Status {
 }
 
 pub(crate) fn status_in<A: Abi>(outer: A::Status) -> Status {
-    let own = A::status_in(outer);
+    let own: Status = outer.into();
     Status { error: <value::Error as Value<A>>::inward(own.error), ..ranks_in::<A>(own) }
 }
 
@@ -160,10 +160,10 @@ pub(crate) unsafe fn write_status<A: Abi>(outer: *mut A::Status, inner: Status) 
     let tag = <value::Tag as Value<A>>::outward(standard::undisguised(inner.tag));
     // SAFETY: the caller has a valid status.
     unsafe {
-        let kept = A::status_in(outer.read_unaligned()).error;
+        let Status { error: kept, .. } = outer.read_unaligned().into();
         let error =
             if inner.error == UNSET_STATUS.error { kept } else { <value::Error as Value<A>>::outward(inner.error) };
-        outer.write_unaligned(A::status_out(Status { source, tag, error, ..inner }));
+        outer.write_unaligned(A::Status::from(Status { source, tag, error, ..inner }));
     }
 }
 
@@ -178,7 +178,7 @@ impl<A: Abi> OneStatus<A> {
         let mut this = Self { outer: unless_ignored::<A>(outer), inner: MaybeUninit::uninit() };
         if !this.outer.is_null() {
             // SAFETY: the program passes a valid status.
-            let own = || A::status_in(unsafe { outer.read_unaligned() });
+            let own = || -> Status { unsafe { outer.read_unaligned() }.into() };
             // Most calls leave the error field unset, so it is not looked at.
             let read = || Status { error: UNSET_STATUS.error, ..ranks_in::<A>(own()) };
             this.inner.write(if way == Way::Out { UNSET_STATUS } else { read() });

@@ -20,12 +20,6 @@ pub trait Dialect: Abi {
         integer_handle::inward::<Self>(kind, handle)
     }
 
-    /// As [`Abi::is_common`].
-    #[inline(always)]
-    fn is_common_integer(kind: Kind, handle: c_int) -> bool {
-        integer_handle::is_common::<Self>(kind, handle)
-    }
-
     fn integer_out(kind: Kind, handle: Handle) -> c_int {
         integer_handle::outward::<Self>(kind, handle)
     }
@@ -54,8 +48,8 @@ impl<A: Dialect> Abi for Fortran<A> {
     }
 
     #[inline(always)]
-    fn is_common(kind: Kind, handle: c_int) -> bool {
-        A::is_common_integer(kind, handle)
+    fn bits(handle: c_int) -> usize {
+        handle as u32 as usize
     }
 
     fn handle_out(kind: Kind, handle: Handle) -> c_int {

@@ -1,7 +1,7 @@
 //! Finds the functions of the library behind the waist.
 
 use crate::functions::NAMES;
-use crate::{Abi, Kind, direct};
+use crate::{Abi, Kind, direct, fortran::Dialect};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use tresse_standard::{Handle, PeerCounts};
@@ -31,22 +31,22 @@ fn is_set(variable: &str) -> bool {
 }
 
 /// The constructor of each front's library.
-pub extern "C" fn import_all<A: Abi>() {
+pub extern "C" fn import_all<A: Dialect>() {
     // SAFETY: those are the types of the ways in. All of Tresse's libraries come from one build.
     unsafe {
+        let mut passage = None;
         if is_set(tresse_standard::TARGET_VARIABLE) {
             let back: extern "C" fn(usize) -> *mut c_void = std::mem::transmute(way_in(BACK, c"tresse_back_entry"));
             (0..=PEER_COUNTS).for_each(|index| ENTRIES[index].store(back(index), Relaxed));
-            let passage: fn() -> direct::Passage = std::mem::transmute(back(PEER_COUNTS + 1));
-            if !is_set(tresse_standard::TRACE_VARIABLE) {
-                direct::open::<A>(passage());
-            }
+            let describe: fn() -> direct::Passage = std::mem::transmute(back(PEER_COUNTS + 1));
+            passage = (!is_set(tresse_standard::TRACE_VARIABLE)).then(describe);
         } else {
             let find = engine_of_the_program().unwrap_or_else(|| way_in(ENGINE, c"tresse_find"));
             let find = *ENGINE_FIND.get_or_init(|| std::mem::transmute::<*mut c_void, Find>(find));
             let names = NAMES.iter().chain(&[c"tresse_peer_counts", c"tresse_observe"]);
             ENTRIES.iter().zip(names).for_each(|(entry, name)| entry.store(find(name.as_ptr()), Relaxed));
         }
+        direct::choose_ways::<A>(passage);
         if is_set(tresse_standard::TRACE_VARIABLE) {
             let tap: extern "C" fn(usize, *mut c_void) -> *mut c_void = std::mem::transmute(way_in(TAP, c"tresse_tap"));
             (0..=OBSERVE).for_each(|index| ENTRIES[index].store(tap(index, entry(index)), Relaxed));

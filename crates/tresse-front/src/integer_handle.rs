@@ -60,11 +60,6 @@ impl<A: Abi> Tables<A> {
 }
 
 #[inline(always)]
-pub fn is_common<A: Abi>(kind: Kind, handle: c_int) -> bool {
-    Tables::<A>::INWARD[kind as usize][handle as usize % SLOTS].0 == handle
-}
-
-#[inline(always)]
 pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
     if kind == Kind::Request {
         // Requests come in arrays, and without branches those are translated a vector at a time.

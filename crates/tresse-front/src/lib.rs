@@ -32,7 +32,7 @@ pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 #[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod functions {
     use crate::value::{self, Outer, Value};
-    use crate::{Abi, argument::*, direct, import::*};
+    use crate::{Abi, argument::*, direct, import::*, status::Layout};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{Callback, Handle, Status};
 
@@ -42,7 +42,7 @@ pub mod functions {
 #[allow(non_snake_case, unused_variables, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod bindings {
     use crate::value::{self, Outer};
-    use crate::{Abi, attribute, fortran::*, functions, special};
+    use crate::{Abi, attribute, direct, fortran::*, functions, special};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::Callback;
 
@@ -67,6 +67,23 @@ macro_rules! export {
             std::arch::naked_asm!("jmp {}", sym $function);
             #[cfg(target_arch = "aarch64")]
             std::arch::naked_asm!("b {}", sym $function);
+        }
+    )+};
+}
+
+/// Exports under each of some names whatever stands at `index` in [`direct::WAYS`].
+#[macro_export]
+macro_rules! export_way {
+    ($index:literal => $($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp qword ptr [rip + {} + {}]", sym $crate::direct::WAYS, const 8 * $index);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "adrp x16, {0} + {1}", "ldr x16, [x16, :lo12:{0} + {1}]", "br x16", sym $crate::direct::WAYS, const 8 * $index
+            );
         }
     )+};
 }

@@ -1,24 +1,32 @@
 //! The handles of the adapter's target, which may be pointers, as the small integers of the standard ABI.
 //!
 //! The high bits of a handle are replaced by their place in a table of the regions seen so far. That is arithmetic in
-//! one direction and a short search in the other; equal handles stay equal, nothing is ever freed, and no lock is needed.
+//! both directions; equal handles stay equal, nothing is ever freed, and no lock is needed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tresse_standard::Handle;
 
 const OFFSET_BITS: u32 = 17;
 const PLACES: usize = Handle::DYNAMIC_END >> OFFSET_BITS;
+/// Regions that share an entry are at least 2³² apart, so that with the other's no handle falls in range.
+const DISTANCES: usize = 1 << (32 - OFFSET_BITS);
 
 /// The back owns it. Each `shift` is how many low bits are zero in all of the target's handles.
 pub struct Numbering {
     predefined: [AtomicUsize; Handle::PREDEFINED_END],
     /// Each region's number plus one. The first and last places stay empty: fronts keep those handles for themselves.
     regions: [AtomicUsize; PLACES],
+    /// By the low bits of a region that was used lately, how far its handles are from their numbers; or 0.
+    distances: [AtomicUsize; DISTANCES],
 }
 
 impl Numbering {
     pub const fn empty() -> Self {
-        Self { predefined: [const { AtomicUsize::new(0) }; _], regions: [const { AtomicUsize::new(0) }; _] }
+        Self {
+            predefined: [const { AtomicUsize::new(0) }; _],
+            regions: [const { AtomicUsize::new(0) }; _],
+            distances: [const { AtomicUsize::new(0) }; _],
+        }
     }
 
     pub fn predefine(&self, handle: Handle, own: usize) {
@@ -61,21 +69,49 @@ impl Numbering {
     /// For a handle that is not predefined.
     #[inline(always)]
     pub fn compress(&self, own: usize, shift: u32) -> Handle {
-        let (region, offset) = ((own >> shift >> OFFSET_BITS) + 1, (own >> shift) % (1 << OFFSET_BITS));
-        let first = region.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - PLACES.ilog2());
-        let place = if self.regions[first].load(Relaxed) == region { first } else { self.find_place(region, first) };
-        Handle((place << OFFSET_BITS) + offset)
+        let own = own >> shift;
+        let distance = self.distances[(own >> OFFSET_BITS) % DISTANCES].load(Relaxed);
+        if distance != 0 && own.wrapping_add(distance) < Handle::DYNAMIC_END {
+            return Handle(own.wrapping_add(distance));
+        }
+        self.compress_by_search(own)
     }
 
     #[cold]
-    fn find_place(&self, region: usize, first: usize) -> usize {
-        let takes = |place: &usize| {
-            self.regions[*place].compare_exchange(0, region, Relaxed, Relaxed).err().is_none_or(|held| held == region)
+    #[inline(never)]
+    fn compress_by_search(&self, own: usize) -> Handle {
+        let region = (own >> OFFSET_BITS) + 1;
+        let takes = |place: &usize| match self.regions[*place].load(Relaxed) {
+            0 => self.regions[*place]
+                .compare_exchange(0, region, Relaxed, Relaxed)
+                .err()
+                .is_none_or(|held| held == region),
+            held => held == region,
         };
-        let place = (first..PLACES).chain(0..first).filter(|place| (1..PLACES - 1).contains(place)).find(takes);
-        place.unwrap_or_else(|| {
+        let place = (1..PLACES - 1).find(takes).unwrap_or_else(|| {
             eprintln!("tresse: the MPI's objects are spread over more memory than the adapter can number");
             std::process::exit(127)
-        })
+        });
+        let number = (place << OFFSET_BITS) + own % (1 << OFFSET_BITS);
+        self.distances[(own >> OFFSET_BITS) % DISTANCES].store(number.wrapping_sub(own), Relaxed);
+        Handle(number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn regions_that_take_turns_at_one_distance_keep_their_numbers() {
+        static NUMBERING: Numbering = Numbering::empty();
+        for shift in [0, 3] {
+            let handles = [0x8400_0000, 0x1_8400_0000, 0x7fff_8400_0000, 0x8401_ffff, 0x8402_0000, 0x400, !0xff];
+            let handles = handles.map(|own: usize| own << shift);
+            let numbers = handles.map(|own| NUMBERING.compress(own, shift));
+            assert!(numbers.iter().all(|number| (Handle::PREDEFINED_END..Handle::DYNAMIC_END).contains(&number.0)));
+            assert_eq!(numbers.map(|number| NUMBERING.expand(number, shift)), handles);
+            assert_eq!(handles.map(|own| NUMBERING.compress(own, shift)), numbers);
+        }
     }
 }

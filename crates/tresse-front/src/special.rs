@@ -87,7 +87,7 @@ pub unsafe extern "C" fn status_get_error<A: Abi>(status: *const A::Status, erro
     unsafe {
         let code = functions::Status_get_error::<A>(status, error);
         if code == 0 {
-            *error = A::status_in(status.read_unaligned()).error;
+            Status { error: *error, .. } = status.read_unaligned().into();
         }
         code
     }
@@ -157,7 +157,7 @@ pub struct Generalized {
 }
 
 unsafe extern "C" fn query_request<A: Abi>(request: &Generalized, status: &mut Status) -> c_int {
-    let (mut own, mut code) = (A::status_out(Status::default()), 0);
+    let (mut own, mut code) = (A::Status::from(Status::default()), 0);
     // SAFETY: the standard gives the callback these arguments.
     unsafe {
         write_status::<A>(&mut own, *status);

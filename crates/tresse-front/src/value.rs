@@ -190,7 +190,7 @@ const fn negatives(mut pairs: Pairs, inward: bool) -> [c_int; 4] {
 }
 
 #[inline(always)]
-pub(crate) fn seldom_negative(table: &[c_int; 4], value: c_int) -> c_int {
+fn seldom_negative(table: &[c_int; 4], value: c_int) -> c_int {
     if (value as u32) < -4_i32 as u32 {
         return value;
     }

@@ -54,7 +54,7 @@ static void messages_and_callbacks(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-/* These go from the front straight to the target, predefined handles by one way and others by another. */
+/* These go from the front straight to the target: a handle's first use by one way, and the next by another. */
 static void plain_sends_and_receives(void) {
     MPI_Comm comms[2] = {WORLD};
     MPI_Datatype types[] = {MPI_INT, spaced(1)};
@@ -83,6 +83,14 @@ static void plain_sends_and_receives(void) {
         CHECK(!MPI_Get_count(&status, type, &count) && count == 0 && !MPI_Wait(requests, MPI_STATUS_IGNORE));
         CHECK(requests[0] == MPI_REQUEST_NULL && MPI_Irecv(words, 1, type, size, tag, comm, requests) == MPI_ERR_RANK);
 
+        CHECK(!MPI_Sendrecv(&rank, 1, MPI_INT, other, 3, words, 2, type, from, tag, comm, &status) && words[0] == other);
+        CHECK(!MPI_Get_count(&status, type, &count) && count == 1 && status.MPI_SOURCE == other && status.MPI_TAG == 3);
+        CHECK(!MPI_Sendrecv(&way, 1, type, other, 3, &got, 1, MPI_INT, from, tag, comm, MPI_STATUS_IGNORE) && got == way);
+        CHECK(!MPI_Sendrecv(&way, 1, type, MPI_PROC_NULL, 3, &got, 1, type, MPI_PROC_NULL, tag, comm, &status));
+        CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
+        CHECK(MPI_Sendrecv(&way, 1, type, size, 3, &got, 1, type, MPI_PROC_NULL, tag, comm, &status) == MPI_ERR_RANK);
+        CHECK(MPI_Send(&way, 1, type, other, MPI_ANY_TAG, comm) == MPI_ERR_TAG);
+
         MPI_Recv_init(&got, 1, type, other, 4, comm, requests), MPI_Start(requests), MPI_Send(&way, 1, type, other, 4, comm);
         MPI_Request lasting = requests[0];
         CHECK(!MPI_Wait(requests, MPI_STATUS_IGNORE) && requests[0] == lasting && got == way && !MPI_Request_free(requests));
@@ -92,6 +100,20 @@ static void plain_sends_and_receives(void) {
         CHECK(!MPI_Get_elements_x(&status, MPI_BYTE, &bytes) && bytes == 5000000001);
     }
     MPI_Comm_free(comms + 1), MPI_Type_free(types + 1);
+}
+
+static void more_datatypes_than_the_front_remembers(void) {
+    enum { TYPES = 20000 };
+    static MPI_Datatype types[TYPES];
+    char sent[64] = {0}, got[64];
+    for (int i = 0; i < TYPES; i++) MPI_Type_contiguous(1 + i % 61, MPI_CHAR, types + i), MPI_Type_commit(types + i);
+    for (int i = 0, count; i < 2 * TYPES; i++) {
+        MPI_Request request;
+        MPI_Status status;
+        MPI_Isend(sent, 1, types[i % TYPES], rank, 0, WORLD, &request), MPI_Recv(got, 64, MPI_CHAR, rank, 0, WORLD, &status);
+        CHECK(!MPI_Wait(&request, MPI_STATUS_IGNORE) && !MPI_Get_count(&status, MPI_CHAR, &count) && count == 1 + i % TYPES % 61);
+    }
+    for (int i = 0; i < TYPES; i++) MPI_Type_free(types + i);
 }
 
 static void files_and_windows(void) {
@@ -175,6 +197,7 @@ int main(void) {
     CHECK(size == 2);
     messages_and_callbacks();
     plain_sends_and_receives();
+    more_datatypes_than_the_front_remembers();
     tool_interface();
     files_and_windows();
     a_million_handles_leak_nothing();

@@ -31,6 +31,8 @@ program bindings
   call MPI_Send(rank, 1, MPI_INTEGER, mod(rank + 1, ranks), 7, MPI_COMM_WORLD, e)
   call MPI_Waitany(2, requests, found, status, e)
   if (found /= 2 .or. status(MPI_TAG) /= 7 .or. status(MPI_SOURCE) /= mod(rank + ranks - 1, ranks)) error stop 'status'
+  call MPI_Sendrecv(rank, 1, MPI_INTEGER, rank, 8, word, 1, MPI_INTEGER, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, status, e)
+  if (word /= rank .or. status(MPI_TAG) /= 8 .or. status(MPI_SOURCE) /= rank) error stop 'exchange'
   call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, e)
   call MPI_Wait(requests(2), MPI_STATUS_IGNORE, e)
   if (MPI_STATUS_IGNORE(MPI_TAG) /= 0) error stop 'an ignored status was written'

@@ -1,6 +1,6 @@
 //! The symbols of one ABI's library. `This` must name the ABI where they are included.
 
-use super::front::{entry_path, outer_signature};
+use super::front::{direct_name, entry_path, outer_signature};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
 use crate::table::{Form, Parameter};
@@ -51,8 +51,11 @@ const CONSTRUCTOR: &str = "#[used]\n#[unsafe(link_section = \".init_array\")]\n\
 pub fn exports(abi: Abi) -> String {
     let c_names = |name: &str| format!("MPI_{name} PMPI_{name}");
     let mut exports = vec![CONSTRUCTOR.to_owned()];
-    for function in functions() {
+    for (index, function) in functions().into_iter().enumerate() {
         exports.push(match function.has("shortcut") {
+            _ if direct_name(&function).is_some() => {
+                format!("tresse_front::export_way!({index} => {});", c_names(&function.name))
+            }
             true => in_place(&function),
             false => {
                 format!("export!(tresse_front::{}::<This> => {});", entry_path(&function), c_names(&function.name))

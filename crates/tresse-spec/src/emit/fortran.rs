@@ -1,17 +1,21 @@
 //! The Fortran bindings of any ABI: arguments by reference, padded strings and indices from 1, around the C form.
 
-use super::front::{entry_path, outer_type};
+use super::front::{direct_name, entry_path, outer_type};
 use super::{join, lines};
 use crate::table::{Direction, Parameter};
 use crate::{Function, functions};
 
 pub fn fortran_bindings() -> String {
-    let bindings = |function: &Function| match function.parameters.iter().any(|parameter| parameter.is("address")) {
+    let bindings = |(index, function): (usize, &Function)| match function
+        .parameters
+        .iter()
+        .any(|parameter| parameter.is("address"))
+    {
         _ if function.has("lists") => format!("pub use crate::spawn::{};", function.name),
-        true => binding(function, false) + "\n" + &binding(function, true),
-        false => binding(function, false),
+        true => binding(index, function, false) + "\n" + &binding(index, function, true),
+        false => binding(index, function, false),
     };
-    lines(functions().iter().filter(|function| function.module != "tool").map(bindings))
+    lines(functions().iter().enumerate().filter(|(_, function)| function.module != "tool").map(bindings))
 }
 
 /// Whether Fortran has the parameter at all.
@@ -25,7 +29,7 @@ pub(super) fn has_error_argument(function: &Function) -> bool {
 }
 
 /// Only `mpi_f08` has a use for the address of a detached buffer; the others pass the buffer itself in its place.
-fn binding(function: &Function, is_f08: bool) -> String {
+fn binding(index: usize, function: &Function, is_f08: bool) -> String {
     let (mut declared, mut hidden) = (Vec::new(), Vec::new());
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for parameter in &function.parameters {
@@ -78,12 +82,17 @@ fn binding(function: &Function, is_f08: bool) -> String {
     } else {
         entry_path(function)
     };
+    let arguments = arguments.join(", ");
+    let mut call = format!("{callee}::<Fortran<A>>({arguments})");
+    if let Some(name) = direct_name(function) {
+        call =
+            format!("if direct::is_open() {{ direct::{name}::<Fortran<A>, {index}>({arguments}) }} else {{ {call} }}");
+    }
     format!(
-        "pub unsafe extern \"C\" fn {}<A: Dialect>({}) -> {returns} {{\nunsafe {{\n{}let code = {callee}::<Fortran<A>>({});\n{}{last}\n}}\n}}",
+        "pub unsafe extern \"C\" fn {}<A: Dialect>({}) -> {returns} {{\nunsafe {{\n{}let code = {call};\n{}{last}\n}}\n}}",
         function.name.clone() + if is_f08 { "_f08" } else { "" },
         join(declared.into_iter().chain(hidden), ", "),
         lines(before),
-        arguments.join(", "),
         lines(after),
     )
 }

@@ -8,10 +8,9 @@ use crate::{Function, functions};
 pub fn front_functions() -> String {
     let functions = functions();
     let (imports, translations) =
-        (lines(functions.iter().enumerate().map(import)), lines(functions.iter().enumerate().map(translation)));
-    let direct: Vec<_> = (0..functions.len()).filter(|index| is_direct(&functions[*index])).collect();
-    let direct = format!("pub const DIRECT: [usize; {}] = {direct:?};", direct.len());
-    format!("{}{direct}\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
+        (lines(functions.iter().enumerate().map(import)), lines(functions.iter().map(translation)));
+    let ways = ways(&functions);
+    format!("{}{ways}\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
 }
 
 pub(super) fn names(functions: &[Function]) -> String {
@@ -67,7 +66,7 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
             format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
         }
         (_, Some("")) => return None,
-        _ if is_direct(function) && parameter.is("request") && parameter.direction == Direction::Out => {
+        _ if direct_name(function).is_some() && parameter.is("request") && parameter.direction == Direction::Out => {
             format!("NewRequest::<A>::new({name})")
         }
         (_, Some(len)) if parameter.is("status") => {
@@ -83,52 +82,38 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
     })
 }
 
-/// Whether it is a plain send, receive or wait; see `tresse-front/src/direct.rs`.
-fn is_direct(function: &Function) -> bool {
-    ["Send", "Bsend", "Rsend", "Ssend", "Recv", "Isend", "Ibsend", "Irsend", "Issend", "Irecv", "Wait"]
-        .contains(&&*function.name)
+/// What serves a plain send, receive or wait behind the adapter, in `tresse-front/src/direct`.
+pub(super) fn direct_name(function: &Function) -> Option<&'static str> {
+    match function.name.as_str() {
+        "Send" | "Bsend" | "Rsend" | "Ssend" => Some("send"),
+        "Isend" | "Ibsend" | "Irsend" | "Issend" | "Irecv" => Some("start"),
+        "Recv" => Some("receive"),
+        "Sendrecv" => Some("send_receive"),
+        "Wait" => Some("wait"),
+        _ => None,
+    }
 }
 
-/// Such a function, where `translated` defines the usual translation.
-fn direct_or(translated: &str, index: usize, function: &Function, signature: &str) -> String {
-    let (name, passed) = (&function.name, join(function.parameters.iter().map(Parameter::identifier), ", "));
-    let first = join(function.parameters.iter().take(6).map(Parameter::identifier), ", ");
-    let call = |last: &str| format!("direct::call::<A, {index}>(route, {first}, {last})");
-    let unless = |unusual: &str, directly: String| {
-        format!("if {unusual} {{ std::hint::cold_path(); usual::<A>({passed}) }} else {{ {directly} }}")
-    };
-    let directly = match (name.as_str(), function.parameters.len()) {
-        ("Recv", _) => {
-            format!("direct::receive::<A, {index}>(route, layout, ({first}), status_, move || usual::<A>({passed}))")
-        }
-        ("Wait", _) => unless(
-            "request_.is_null() || status_ != A::sentinels().status_ignore.cast()",
-            format!("direct::wait::<A, {index}>(route, request_)"),
-        ),
-        (_, 6) => call("direct::Nothing"),
-        _ => unless("request_.is_null()", call("direct::Started(request_)")),
-    };
-    // A receive has a copy for each layout of the target's status, since choosing among them would take jumps.
-    let (layout, copies) = match name.as_str() {
-        "Recv" => ("direct::route().status_layout()", "[apart::<A, 0>, apart::<A, 1>, apart::<A, 2>, apart::<A, 3>]"),
-        _ => ("0", "[apart::<A, 0>]"),
-    };
-    let [with_layout, for_layout] =
-        [("(", "(layout: usize, "), (">", ", const LAYOUT: usize>")].map(|(from, to)| signature.replacen(from, to, 1));
-    // In C, Tresse's own engine gets the straight way, and the adapter one jump. Fortran would need a second call for that.
+/// Lists where the symbols of those functions may jump.
+fn ways(functions: &[Function]) -> String {
+    let (mut usual, mut direct) = (Vec::new(), Vec::new());
+    for (index, function) in functions.iter().enumerate() {
+        let Some(name) = direct_name(function) else { continue };
+        usual.push(format!("({index}, {}::<A> as _)", function.name));
+        direct.push(match name {
+            "receive" => format!("({index}, direct::receive_way::<A, {index}>(layout))"),
+            _ => format!("({index}, direct::{name}::<A, {index}> as _)"),
+        });
+    }
+    let list = format!("[(usize, *mut c_void); {}]", usual.len());
     format!(
-        "#[inline(always)]\npub unsafe extern \"C\" fn {name}{signature} {{\n{translated}\n\
-         #[inline(never)]\n#[allow(dead_code)]\nunsafe extern \"C\" fn usual{signature} {{ unsafe {{ {name}::<A>({passed}) }} }}\n\
-         #[inline(always)]\n#[allow(unused_variables)]\n\
-         unsafe fn directly{with_layout} {{ unsafe {{ let route = direct::route(); {directly} }} }}\n\
-         #[inline(never)]\nunsafe extern \"C\" fn apart{for_layout} {{ unsafe {{ directly::<A>(LAYOUT, {passed}) }} }}\n\
-         unsafe {{ if !direct::is_open() {{ return {name}::<A>({passed}); }}\n\
-         if A::IS_FORTRAN {{ return directly::<A>({layout}, {passed}); }}\n\
-         std::hint::cold_path();\n(const {{ &{copies} }})[{layout}]({passed}) }}\n}}"
+        "pub fn usual_ways<A: Abi>() -> {list} {{ [{}] }}\npub fn direct_ways<A: Abi>(layout: Layout) -> {list} {{ [{}] }}",
+        usual.join(", "),
+        direct.join(", ")
     )
 }
 
-fn translation((index, function): (usize, &Function)) -> String {
+fn translation(function: &Function) -> String {
     let (mut before, mut arguments, mut after) = (Vec::new(), Vec::new(), Vec::new());
     // Those of `after` that still matter when a test has found nothing.
     let mut even_if_pending = Vec::new();
@@ -174,8 +159,7 @@ fn translation((index, function): (usize, &Function)) -> String {
         arguments.join(", "),
         lines(after)
     );
-    let translated = define(function, &signature, &body, "A::sentinels().status_ignore.cast()");
-    if is_direct(function) { direct_or(&translated, index, function, &signature) } else { translated }
+    define(function, &signature, &body, "A::sentinels().status_ignore.cast()")
 }
 
 /// A hot function with a status is compiled twice, so that ignoring the status costs nothing.
