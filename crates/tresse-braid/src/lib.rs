@@ -25,7 +25,7 @@ use strategy::Strategy;
 use tresse_rail::wire::{Event, PathId, Purpose, Seconds, Wire};
 use tresse_rail::{Flow, Header, Parcel, Peer, Rail, Sink};
 
-/// A frame of up to this many bytes is copied when it is sent, and so needs no operation.
+/// A frame of up to this many bytes is copied if it has to wait, and so needs no operation.
 const LONGEST_COPIED_FRAME: usize = 1 << 10;
 /// How often paths are checked while anything is unacknowledged.
 const TICK: Seconds = 0.02;
@@ -307,11 +307,14 @@ impl<W: Wire> Rail for Braid<W> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        len <= LONGEST_COPIED_FRAME
+        len <= path::SHORTEST_TIMED
             && self.with_strand(to, |strand, loom, _| {
                 if let Some(path) = strand.clear_path().filter(|_| loom.ties.is_empty()) {
                     strand.send_straight(path, header, len, fill, loom);
                     return true;
+                }
+                if len > LONGEST_COPIED_FRAME {
+                    return false;
                 }
                 let service = || loom.services.get(&(to, flow)).copied();
                 let Some(bytes) = strand.window.add_copy(flow, service, header, len) else { return false };

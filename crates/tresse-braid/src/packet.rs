@@ -11,6 +11,7 @@
 //! | 8 | how many bytes of frames its engine has taken, over all paths |
 //! | 28 | for a chunk only: the engine's header, the offset, and the window that the sender would choose |
 
+use tresse_layout::Buffer;
 use tresse_rail::wire::Seconds;
 use tresse_rail::{Header, LONGEST_POSTED_FRAME};
 
@@ -131,9 +132,23 @@ pub(crate) fn add_frame(bytes: &mut Vec<u8>, header: Header, len: usize) -> &mut
     let start = bytes.len();
     bytes.resize(start + FRAME_PREFIX + len, 0);
     let (prefix, payload) = bytes[start..].split_at_mut(FRAME_PREFIX);
-    prefix[..16].copy_from_slice(header_bytes(header).as_flattened());
-    prefix[16..].copy_from_slice(&(len as u32).to_le_bytes());
+    prefix.copy_from_slice(frame_prefix(header, len).as_flattened());
     payload
+}
+
+/// As `add_frame`, without first clearing the room for a contiguous payload.
+#[inline]
+pub(crate) fn add_frame_of(bytes: &mut Vec<u8>, header: Header, payload: &Buffer) {
+    if payload.address().is_none() {
+        return payload.read(0, add_frame(bytes, header, payload.len()));
+    }
+    bytes.extend_from_slice(frame_prefix(header, payload.len()).as_flattened());
+    payload.with_bytes(|payload| bytes.extend_from_slice(payload));
+}
+
+#[inline]
+fn frame_prefix([first, second, third, fourth]: Header, len: usize) -> [[u8; 4]; 5] {
+    [first, second, third, fourth, len as u32].map(u32::to_le_bytes)
 }
 
 /// The header and the payload of the first frame.

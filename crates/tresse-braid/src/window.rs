@@ -195,7 +195,7 @@ impl Window {
         self.frame_bytes -= FRAME_PREFIX + len;
         self.charge(flow, 0, FRAME_PREFIX + len);
         if let Some(parcel) = parcel {
-            parcel.body.read(0, packet::add_frame(packet, parcel.header, len));
+            packet::add_frame_of(packet, parcel.header, &parcel.body);
             return Some((parcel.token, len));
         }
         let Queues { copies, copies_taken, .. } = &mut self.flows[flow];
