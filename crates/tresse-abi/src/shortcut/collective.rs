@@ -4,20 +4,16 @@
 use super::{ANY_LENGTH, recent};
 use crate::argument::plain_buffer;
 use crate::entry::{self, keep_helpers_out, unguarded};
+use crate::predefined::element_size;
 use crate::prelude::{Buffer, Handle, standard};
 use crate::table::Kind;
 use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
+use std::{mem::ManuallyDrop, slice};
 use tresse_mpi::{Collective, Comm, Pieces, Reduction, Root};
 
 #[inline(always)]
 pub unsafe fn barrier(comm: Handle) -> Option<c_int> {
-    let library = unguarded()?;
-    let object = library.comms.peek(comm)?;
-    library.call.set(("MPI_Barrier", (Kind::Comm, comm)));
-    keep_helpers_out()
-        .and_then(|_held| object.try_barrier())
-        .map(|result| entry::conclude("MPI_Barrier", (Kind::Comm, comm), result))
+    Call::on(comm, "MPI_Barrier")?.attempt(Comm::try_barrier)
 }
 
 #[inline(always)]
@@ -29,17 +25,13 @@ pub unsafe fn allreduce(
     op: Handle,
     comm: Handle,
 ) -> Option<c_int> {
-    let library = unguarded()?;
-    let (kernel, send) = (library.kernel(op, datatype)?, if send == standard::IN_PLACE { receive } else { send });
-    // SAFETY: the program's own arguments.
-    let (send, receive) = unsafe {
-        (plain_buffer(send, count, datatype, ANY_LENGTH)?, plain_buffer(receive, count, datatype, ANY_LENGTH)?)
-    };
-    let (object, held) = (library.comms.peek(comm)?, keep_helpers_out()?);
-    library.call.set(("MPI_Allreduce", (Kind::Comm, comm)));
-    let result = object.try_all_reduce(&send, &receive, kernel)?;
-    drop(held);
-    Some(entry::conclude("MPI_Allreduce", (Kind::Comm, comm), result))
+    let (call, kernel) = (Call::on(comm, "MPI_Allreduce")?, unguarded()?.kernel(op, datatype)?);
+    let send = Side(if send == standard::IN_PLACE { receive } else { send }, count, datatype).buffer()?;
+    let receive = Side(receive, count, datatype).buffer()?;
+    call.attempt(
+        #[inline(always)]
+        |comm| comm.try_all_reduce(&send, &receive, kernel),
+    )
 }
 
 /// A call's own buffer, count and datatype.
@@ -64,6 +56,31 @@ impl Side {
     }
 }
 
+/// A call's own buffer, counts, displacements and datatype.
+#[derive(Clone, Copy)]
+struct Sides(*mut c_void, *const c_int, *const c_int, Handle);
+
+impl Sides {
+    #[inline(always)]
+    fn pieces(self, comm: &Comm) -> Option<Pieces> {
+        let Self(start, counts, displacements, datatype) = self;
+        // An empty side vouches for the datatype, and that the data is not in place.
+        Side(start, 0, datatype).buffer()?;
+        let (counts, displacements) = (for_each_rank(counts, comm)?, for_each_rank(displacements, comm)?);
+        let (size, mut pieces) = (element_size(datatype) as isize, Vec::with_capacity(counts.len()));
+        for (count, displacement) in counts.iter().zip(displacements) {
+            pieces.push(Side(start.wrapping_byte_offset(*displacement as isize * size), *count, datatype).buffer()?);
+        }
+        Some(Pieces::Listed(pieces))
+    }
+}
+
+#[inline(always)]
+fn for_each_rank<'call>(numbers: *const c_int, comm: &Comm) -> Option<&'call [c_int]> {
+    // SAFETY: the program has passed that many.
+    (!numbers.is_null() && numbers.is_aligned()).then(|| unsafe { slice::from_raw_parts(numbers, comm.target_count()) })
+}
+
 /// A call on an intracommunicator.
 #[derive(Clone, Copy)]
 struct Call {
@@ -86,14 +103,27 @@ impl Call {
     }
 
     #[inline(always)]
-    fn run(self, work: Collective) -> Option<c_int> {
-        // Plain buffers own nothing.
-        let (Self { name, handle, comm }, work) = (self, ManuallyDrop::new(work));
+    fn attempt(self, work: impl FnOnce(&Comm) -> Option<tresse_mpi::Result<()>>) -> Option<c_int> {
+        let Self { name, handle, comm } = self;
         let (library, held) = (unguarded()?, keep_helpers_out()?);
         library.call.set((name, (Kind::Comm, handle)));
-        let result = comm.run(&work);
+        let result = work(comm)?;
         drop(held);
         Some(entry::conclude(name, (Kind::Comm, handle), result))
+    }
+
+    #[inline(always)]
+    fn run_listed(self, work: &Collective) -> Option<c_int> {
+        self.attempt(
+            #[inline(always)]
+            |comm| Some(comm.run(work)),
+        )
+    }
+
+    /// For work that holds no list. Plain buffers own nothing.
+    #[inline(always)]
+    fn run(self, work: Collective) -> Option<c_int> {
+        self.run_listed(&ManuallyDrop::new(work))
     }
 }
 
@@ -117,8 +147,104 @@ pub unsafe fn reduce(
     let (root, is_root) = call.root(root)?;
     let receive = if is_root { receive } else { send };
     let send = Side(if send == standard::IN_PLACE { receive } else { send }, count, datatype).buffer()?;
-    let reduction = Reduction::Builtin { kernel, unit: crate::predefined::element_size(datatype) };
+    let reduction = Reduction::Builtin { kernel, unit: element_size(datatype) };
     call.run(Collective::Reduce { send, receive: Side(receive, count, datatype).buffer()?, reduction, root })
+}
+
+#[inline(always)]
+pub unsafe fn gatherv(
+    send: *mut c_void,
+    send_count: c_int,
+    send_type: Handle,
+    receive: *mut c_void,
+    counts: *const c_int,
+    displacements: *const c_int,
+    receive_type: Handle,
+    root: c_int,
+    comm: Handle,
+) -> Option<c_int> {
+    let call = Call::on(comm, "MPI_Gatherv")?;
+    let ((root, is_root), send) = (call.root(root)?, Some(Side(send, send_count, send_type).buffer()?));
+    if !is_root {
+        return call.run(Collective::Gather { send, receive: None, root });
+    }
+    let receive = Some(Sides(receive, counts, displacements, receive_type).pieces(call.comm)?);
+    call.run_listed(&Collective::Gather { send, receive, root })
+}
+
+#[inline(always)]
+pub unsafe fn scatterv(
+    send: *mut c_void,
+    counts: *const c_int,
+    displacements: *const c_int,
+    send_type: Handle,
+    receive: *mut c_void,
+    receive_count: c_int,
+    receive_type: Handle,
+    root: c_int,
+    comm: Handle,
+) -> Option<c_int> {
+    let call = Call::on(comm, "MPI_Scatterv")?;
+    let ((root, is_root), receive) = (call.root(root)?, Some(Side(receive, receive_count, receive_type).buffer()?));
+    if !is_root {
+        return call.run(Collective::Scatter { send: None, receive, root });
+    }
+    let send = Some(Sides(send, counts, displacements, send_type).pieces(call.comm)?);
+    call.run_listed(&Collective::Scatter { send, receive, root })
+}
+
+#[inline(always)]
+pub unsafe fn allgatherv(
+    send: *mut c_void,
+    send_count: c_int,
+    send_type: Handle,
+    receive: *mut c_void,
+    counts: *const c_int,
+    displacements: *const c_int,
+    receive_type: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    let (call, send) = (Call::on(comm, "MPI_Allgatherv")?, Some(Side(send, send_count, send_type).buffer()?));
+    let receive = Sides(receive, counts, displacements, receive_type).pieces(call.comm)?;
+    call.run_listed(&Collective::AllGather { send, receive })
+}
+
+#[inline(always)]
+pub unsafe fn alltoallv(
+    send: *mut c_void,
+    send_counts: *const c_int,
+    send_displacements: *const c_int,
+    send_type: Handle,
+    receive: *mut c_void,
+    counts: *const c_int,
+    displacements: *const c_int,
+    receive_type: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    let call = Call::on(comm, "MPI_Alltoallv")?;
+    let send = Some(Sides(send, send_counts, send_displacements, send_type).pieces(call.comm)?);
+    let receive = Sides(receive, counts, displacements, receive_type).pieces(call.comm)?;
+    call.run_listed(&Collective::AllToAll { send, receive })
+}
+
+#[inline(always)]
+pub unsafe fn reduce_scatter(
+    send: *mut c_void,
+    receive: *mut c_void,
+    counts: *const c_int,
+    datatype: Handle,
+    op: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    let (call, kernel) = (Call::on(comm, "MPI_Reduce_scatter")?, unguarded()?.kernel(op, datatype)?);
+    let counts = for_each_rank(counts, call.comm)?;
+    let total = counts.iter().try_fold(0, |total: c_int, count| total.checked_add(*count).filter(|_| *count >= 0))?;
+    let send = Side(send, total, datatype).buffer()?;
+    let receive = Side(receive, counts[call.comm.rank() as usize], datatype).buffer()?;
+    let unit = element_size(datatype);
+    let (lens, reduction) =
+        (counts.iter().map(|count| *count as usize * unit).collect(), Reduction::Builtin { kernel, unit });
+    call.run_listed(&Collective::ReduceScatter { send, receive, lens, reduction })
 }
 
 macro_rules! with_two_sides {
