@@ -7,7 +7,8 @@ use crate::{Status, binary::Needs, runtime::Runtime, target::Target};
 use anyhow::{Result, bail};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::{env, fs, process::Command};
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
 fn replace_process(command: &mut Command) -> Result<u8> {
     let cause = command.exec();
@@ -64,6 +65,16 @@ pub fn launch(options: &Options, name: &OsStr) -> Result<u8> {
     }
     if options.tag_output {
         command.arg(if is_open_mpi { "--tag-output" } else { "-prepend-rank" });
+    }
+    let mut ignored = options.own_flags.clone();
+    match options.input_rank {
+        Some(0) => {}
+        None => _ = command.stdin(Stdio::null()),
+        Some(rank) if is_open_mpi => _ = command.args(["--stdin", &rank.to_string()]),
+        Some(_) => ignored.push("--stdin".into()),
+    }
+    if !ignored.is_empty() {
+        crate::say(format_args!("ignoring what {} is not told of: {}", launcher.display(), ignored.join(", ")));
     }
     let shares = options.shares();
     if shares.iter().any(|(host, _)| host != super::hosts::HERE) {

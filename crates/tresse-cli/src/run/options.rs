@@ -57,6 +57,9 @@ const FOREIGN: [(&str, usize); 16] = [
     ("disable-auto-cleanup", 0),
 ];
 
+/// Flags that only Tresse's own launcher acts on.
+const OWN: [&str; 6] = ["cpus-per-proc", "cpus-per-rank", "report-bindings", "via", "bynode", "rr"];
+
 pub enum Request {
     Job(Box<Options>),
     Help,
@@ -78,6 +81,8 @@ pub struct Options {
     pub foreign: Vec<Vec<String>>,
     /// The flags that said where ranks go, as they were given, for another MPI's launcher.
     pub placement_flags: Vec<[String; 2]>,
+    /// Those of the flags that another MPI's launcher is not told of.
+    pub own_flags: Vec<String>,
     /// The MPI to run on, if not Tresse's own engine.
     pub target: Option<OsString>,
     /// `tresse run` has examined the program already.
@@ -88,7 +93,6 @@ pub struct Options {
     pub hosts: Vec<Host>,
     /// Hosts that forward for the others.
     pub gateways: Vec<String>,
-
     /// How many ranks each host gets, whatever its slots.
     slots: Option<usize>,
     /// Consecutive ranks go to different hosts.
@@ -295,6 +299,7 @@ impl Options {
         if let Some(setting) = Setting::named(if is_rsh { "rsh" } else { name }) {
             return self.set(setting, values);
         }
+        self.own_flags.extend(OWN.contains(&name).then(|| values.flag.to_owned()));
         match name {
             "n" | "np" | "c" => program.ranks = values.count()?,
             "N" | "ppn" | "npernode" | "perhost" => self.slots = Some(values.count()?),
@@ -335,7 +340,6 @@ impl Options {
             "via" => self
                 .gateways
                 .extend(hosts::merge(hosts::parse_list(&values.text()?)?).into_iter().map(|host| host.name)),
-
             "bynode" | "rr" => self.deals_in_turn = true,
             _ => {
                 let value_count =
@@ -359,7 +363,8 @@ impl Options {
         let parts: Vec<&str> = lower.split([':', ',']).collect();
         self.deals_in_turn |= parts[0] == "node";
         if let ["ppr", count, "node", ..] = parts[..] {
-            self.slots = positive(count);
+            self.slots =
+                Some(positive(count).with_context(|| format!("--map-by {text} needs a number from 1 up after ppr:"))?);
         }
         if let Some(count) = parts.iter().find_map(|part| part.strip_prefix("pe=")) {
             self.binding.per_rank =

@@ -87,6 +87,23 @@ fn a_sites_launcher_starts_it_through_exec() {
 }
 
 #[test]
+fn a_flag_reaches_the_targets_launcher_or_is_said_to_be_ignored() {
+    let place = directory();
+    fs::write(place.path().join("input"), "word\n").unwrap();
+    let reading = |target: &str, flags: &[&str]| {
+        let script = "[ \"$OMPI_COMM_WORLD_RANK$PMI_RANK\" != $0 ] || cat";
+        let reader = if flags[1] == "1" { "1" } else { "0" };
+        let mut command = adapted(target, 2, &[flags, &["sh", "-c", script, reader]].concat());
+        run(command.stdin(fs::File::open(place.path().join("input")).unwrap()))
+    };
+    assert_eq!(reading("openmpi", &["--stdin", "1"]).output, "word\n");
+    assert_eq!(reading("mpich", &["--stdin", "0"]).output, "word\n");
+    assert_eq!(reading("mpich", &["--stdin", "none"]).output, "");
+    run(&mut adapted("mpich", 2, &["--report-bindings", "--stdin", "1", "true"]))
+        .failed_with(0, &["ignoring", "--report-bindings, --stdin"]);
+}
+
+#[test]
 fn large_counts_are_emulated_and_what_the_target_lacks_is_named() {
     let ended = run(&mut adapted("openmpi", 1, &[&Toolchain::Tresse.build("lacking.c")]));
     assert_eq!(ended.output.trim(), "ok on Open M", "{}", ended.errors);

@@ -39,7 +39,8 @@ fn a_peers_tuning_flags_are_ignored_with_one_line() {
 
 #[test]
 fn a_mistake_on_the_command_line_gets_one_clear_line() {
-    let cases: [(&[&str], i32, &str); 9] = [
+    let cases: [(&[&str], i32, &str); 10] = [
+        (&["--map-by", "ppr:few:node", "true"], 2, "a number from 1 up after ppr:"),
         (&["-n", "0", "true"], 2, "-n is \"0\""),
         (&["-n", "two", "true"], 2, "whole number"),
         (&["-n", "99999", "true"], 2, "at most 4096"),
