@@ -106,8 +106,7 @@ impl Link {
             exchange_microseconds: Option<[f64; 3]>,
         }
         const FOREIGN: &str = "it is not what `tresse doctor --json` prints";
-        let profile: serde_json::Value =
-            serde_json::from_slice(json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json)).context(FOREIGN)?;
+        let profile: serde_json::Value = serde_json::from_slice(json).context(FOREIGN)?;
         let version = profile["version"].as_u64().context(FOREIGN)?;
         ensure!(version == 1, "it has format {version}, but this release reads only format 1; upgrade Tresse");
         let mut pairs = std::collections::BTreeMap::<_, Self>::new();

@@ -40,9 +40,7 @@ pub fn compile(language: Language, arguments: &[OsString]) -> Result<u8> {
         Language::Cxx => ("TRESSE_CXX", &settings.cxx),
         Language::Fortran => ("TRESSE_FC", &settings.fc),
     };
-    let compiler = shlex::split(chosen)
-        .filter(|words| !words.is_empty())
-        .with_context(|| format!("{variable} is not a command"))?;
+    let compiler = words_of(chosen, variable)?;
     let missing = |error| {
         Status(127, format!("cannot run {}: {error}; install it, or name another compiler in {variable}", compiler[0]))
     };
@@ -85,6 +83,10 @@ fn quoted(word: &OsString) -> String {
     if is_plain { word.into_owned() } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
 }
 
+fn words_of(line: &str, variable: &str) -> Result<Vec<String>> {
+    shlex::split(line).filter(|words| !words.is_empty()).with_context(|| format!("{variable} is not a command"))
+}
+
 fn command(words: &[String]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -93,8 +95,7 @@ fn command(words: &[String]) -> Command {
 
 /// Builds the modules beside the headers too, for build systems that ask only pkg-config.
 pub fn install_modules(settings: &tresse_config::Settings, runtime: &Runtime) -> Result<()> {
-    let compiler =
-        shlex::split(&settings.fc).filter(|words| !words.is_empty()).context("TRESSE_FC is not a command")?;
+    let compiler = words_of(&settings.fc, "TRESSE_FC")?;
     let version =
         command(&compiler).arg("--version").output().with_context(|| format!("cannot run {}", compiler[0]))?.stdout;
     let modules = modules(&compiler, &String::from_utf8_lossy(&version), runtime)?;

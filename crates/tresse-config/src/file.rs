@@ -40,7 +40,7 @@ pub(crate) fn read_all(variables: Variables) -> Result<Vec<Given>, BadSetting> {
 }
 
 /// Editors save UTF-16 and byte order marks too.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

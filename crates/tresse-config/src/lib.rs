@@ -6,7 +6,7 @@
 mod file;
 mod value;
 
-pub use file::{CONFIG_VARIABLE, NO_FILES};
+pub use file::{CONFIG_VARIABLE, NO_FILES, decode};
 pub use value::{InterfaceChoice, OnDeadlock, Rails};
 
 use std::path::PathBuf;

@@ -49,7 +49,6 @@ pub struct SharedMemory {
     watched: Vec<Incoming>,
     next_turn: usize,
     warming: Warming,
-
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     is_crowded: bool,
@@ -69,7 +68,6 @@ impl SharedMemory {
             outgoing: (0..ranks).map(|_| None).collect(),
             watched: Vec::new(),
             next_turn: 0,
-
             warming: Warming { peer: me, done: 0, wanted: 0 },
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),

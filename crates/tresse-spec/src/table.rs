@@ -157,7 +157,6 @@ pub(crate) enum Form {
 pub struct Function {
     /// Without `MPI_`.
     pub name: String,
-
     pub(crate) module: &'static str,
     /// The name of the function that does the work.
     pub(crate) body: String,

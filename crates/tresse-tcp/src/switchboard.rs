@@ -7,8 +7,6 @@ use crate::handshake::{self, HELLO_LEN, Hello, Hop, NONCE_LEN, PROOF_LEN, PairKe
 use crate::line::{FABRIC_TOKEN, Fabrics, Line};
 use crate::{Post, socket};
 use rustc_hash::{FxHashMap, FxHashSet};
-use upgrade::Upgrade;
-
 use rustix::event::{Timespec, epoll};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,6 +15,7 @@ use std::time::{Duration, Instant};
 use std::{io, sync::Arc};
 use tresse_layout::Buffer;
 use tresse_rail::wire::Purpose;
+use upgrade::Upgrade;
 use x25519_dalek::StaticSecret;
 
 const LISTENER: u64 = 0;
@@ -116,7 +115,6 @@ pub(crate) struct Switchboard {
     /// The stations, each with a pair of adapters, that a fabric has last failed to reach.
     unreached: FxHashSet<(usize, [u8; 2])>,
     next_variant: u16,
-
     pub signals: Vec<Signal>,
 }
 

@@ -5,7 +5,6 @@ use crate::switchboard::{Errand, Greeting, Identity, Signal, Switchboard};
 use crate::{Gateway, Post, line::Line};
 use rustc_hash::FxHashMap;
 use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
-
 use std::os::fd::OwnedFd;
 use std::{io, sync::Arc, time::Duration};
 use tresse_fabric::Streams;

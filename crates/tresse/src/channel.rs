@@ -11,7 +11,6 @@ use crate::{Communicator, Error, ErrorKind, Plain, Result, Service};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{cell::Cell, collections::BTreeSet};
-
 use tresse_mpi::Selector;
 
 const HEAD_TAG: u32 = 0;

@@ -1,7 +1,6 @@
 //! Attributes of communicators, datatypes and windows.
 
 use super::window::Win;
-
 use crate::attributes::Owner;
 use crate::prelude::*;
 use standard::*;

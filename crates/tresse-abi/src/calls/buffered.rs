@@ -1,7 +1,6 @@
 //! Buffers for buffered sends: one for the process, and one for each communicator and session.
 
 use super::session::Session;
-
 use crate::prelude::*;
 use crate::requests;
 use tresse_mpi::{SendBuffer, Task};

@@ -1,7 +1,6 @@
 //! Starting, ending, and asking about the library and the machine.
 
 use crate::entry::{self, LOCK};
-
 use crate::prelude::*;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 use tresse_boot::{Membership, Stage};

@@ -70,20 +70,9 @@ fn parse_line(line: &str) -> Result<Option<Host>> {
     Ok(Some(Host { slots: host.slots.or(most), ..host }))
 }
 
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
-}
-
 fn parse_file(bytes: &[u8]) -> Result<Vec<Host>> {
     // Files that have been joined may have a byte order mark in the middle.
-    let text = decode(bytes).replace('\u{feff}', "").replace("\r\n", "\n");
+    let text = tresse_config::decode(bytes).replace('\u{feff}', "").replace("\r\n", "\n");
     let parse = |(line, number): (&str, usize)| parse_line(line).with_context(|| format!("line {number}")).transpose();
     let hosts: Vec<Host> = text.split(['\n', '\r']).zip(1..).filter_map(parse).collect::<Result<_>>()?;
     ensure!(!hosts.is_empty(), "it names no host");

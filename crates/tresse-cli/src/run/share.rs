@@ -8,7 +8,6 @@ use super::{signals::Signals, spawn::Spawner};
 use crate::{Status, runtime::Runtime};
 use anyhow::{Context, Result};
 use std::process::{Child, ChildStdin};
-
 use tresse_boot::{Job, Seat};
 
 pub struct Share {
@@ -52,7 +51,6 @@ impl Share {
     pub fn follow(
         mut self,
         signals: &Signals,
-
         coordinator: &dyn Coordinator,
         shows_prompts: bool,
         sink: impl Sink,

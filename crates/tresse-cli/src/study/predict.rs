@@ -69,7 +69,7 @@ fn link(name: &str) -> Result<Link> {
     if Path::new(name).exists() {
         let mut json = Vec::new();
         std::fs::File::open(name)?.take(LONGEST_PROFILE).read_to_end(&mut json)?;
-        return Link::measured(&json);
+        return Link::measured(tresse_config::decode(&json).as_bytes());
     }
     if let Some((first, second)) = name.split_once(',') {
         return Ok(Link::new(latency(first)?, bandwidth(second)?));

@@ -6,7 +6,6 @@
 use super::call::{check_fit, mismatch};
 use super::{Collective, Pieces, Reduction};
 use crate::{Mpi, Peer, Result};
-
 use std::cell::Cell;
 use tresse_layout::{Buffer, Kernel};
 use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId};

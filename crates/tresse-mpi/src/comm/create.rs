@@ -5,7 +5,6 @@ use crate::collective::{Call, Sites, Team};
 use crate::{ContextId, Group, Mpi, Peer, Result, Task, Topology, error, require};
 use std::rc::Rc;
 use tresse_engine::Destination;
-
 use tresse_rail::shm::{BOARD_CAPACITY, BoardId};
 
 const NOTHING: u32 = u32::MAX;

@@ -63,7 +63,6 @@ fn binding(index: usize, function: &Function, is_f08: bool) -> String {
             "address" if !is_f08 => argument = "&mut std::ptr::null_mut()".into(),
             "index" if parameter.length.is_some() => after.push(format!("count_from_one({name}, *outcount_);")),
             "index" => after.push(format!("count_from_one({name}, 1);")),
-
             _ if parameter.is_indirect() || parameter.kind.is_pointer || parameter.kind.is_callback() => {}
             _ => (rust_type, argument) = (format!("*const {value}"), format!("*{name}")),
         }
