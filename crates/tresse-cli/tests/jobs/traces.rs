@@ -171,6 +171,18 @@ fn a_slow_network_is_predicted_from_the_bytes_that_must_cross_it() {
 }
 
 #[test]
+fn a_profile_is_read_as_editors_save_it() {
+    let (traced, text) = (Traced::of(2, "mixed"), include_str!("../../../tresse-analysis/tests/profile-1.json"));
+    let (file, marked) = (traced.0.path().join("profile.json"), format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    let seconds = |bytes: &[u8]| {
+        fs::write(&file, bytes).unwrap();
+        traced.json("predict", &["--network", file.to_str().unwrap()])["seconds"].as_f64().unwrap()
+    };
+    let wide: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!([seconds(marked.as_bytes()), seconds(&wide)], [seconds(text.as_bytes()); 2]);
+}
+
+#[test]
 fn the_page_draws_itself_zooms_and_keeps_names_as_text() {
     let traced = Traced::of(3, "mixed");
     let page = format!("{}/page.html", traced.path());
