@@ -4,6 +4,7 @@ use crate::attributes::Attributes;
 use crate::calls::buffered::Attachment;
 use crate::prelude::*;
 use crate::table::share;
+use smallvec::SmallVec;
 use std::{ffi::CString, ops::Deref};
 use tresse_layout::Operator;
 use tresse_mpi::Arrival;
@@ -81,19 +82,38 @@ pub(crate) struct TypeObject {
     pub dense_size: Cell<Option<u32>>,
     pub committed: Cell<bool>,
     pub recipe: Recipe,
-    pub name: RefCell<CString>,
+    pub name: RefCell<Option<CString>>,
     pub attributes: Attributes,
 }
 
-/// The arguments that a datatype was made from.
+/// The arguments that a datatype was made from, by their C types. Some programs make a vector for each message, so that
+/// many are held in place.
 #[derive(Default, Clone)]
 pub(crate) struct Recipe {
     pub combiner: i32,
-    pub numbers: Vec<Numbers>,
-    pub datatypes: Vec<Shared<TypeObject>>,
+    pub ints: SmallVec<[i32; 4]>,
+    pub addresses: Vec<isize>,
+    pub counts: Vec<i64>,
+    pub datatypes: SmallVec<[Shared<TypeObject>; 1]>,
+}
+
+impl Recipe {
+    #[inline(always)]
+    pub fn new(combiner: i32, numbers: &[&Numbers], datatypes: SmallVec<[Shared<TypeObject>; 1]>) -> Self {
+        let mut recipe = Self { combiner, datatypes, ..Self::default() };
+        for Numbers { width, values, .. } in numbers {
+            match width {
+                Width::Int => values.iter().for_each(|value| recipe.ints.push(*value as i32)),
+                Width::Address => recipe.addresses.extend(values.iter().map(|value| *value as isize)),
+                Width::Count => recipe.counts.extend_from_slice(values),
+            }
+        }
+        recipe
+    }
 }
 
 impl TypeObject {
+    #[inline(always)]
     pub fn new(layout: tresse_layout::Datatype, recipe: Recipe) -> Self {
         let (dense_size, committed, name, attributes) = Default::default();
         Self { layout: Rc::new(layout), dense_size, committed, recipe, name, attributes }

@@ -106,7 +106,7 @@ impl Library {
             singles.chain(PAIRS.map(|[pair, value, index]| (pair, Datatype::pair(element(value), element(index)))))
         {
             let datatype = TypeObject::new(layout, Recipe { combiner: COMBINER_NAMED, ..Recipe::default() });
-            datatype.name.replace(name_of(handle));
+            datatype.name.replace(Some(name_of(handle)));
             datatype.commit();
             self.datatypes.predefine(handle, datatype);
         }

@@ -88,15 +88,18 @@ impl Datatype {
         Self { marked: [!is_upper, is_upper], ..Self::empty() }
     }
 
+    #[inline]
     pub fn contiguous(&self, count: usize) -> Result<Self, TooLarge> {
         self.repeated(count, self.extent())
     }
 
     /// `count` copies, `stride` bytes apart.
+    #[inline(always)]
     pub fn repeated(&self, count: usize, stride: isize) -> Result<Self, TooLarge> {
         self.placed(0, count, stride)
     }
 
+    #[inline(always)]
     fn placed(&self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
         if count == 0 || (self.size() == 0 && self.marked == [false; 2]) {
             return Ok(Self::empty());

@@ -44,6 +44,7 @@ impl Shape {
     }
 
     /// `count` copies, `stride` bytes apart. Loops that continue one another are fused.
+    #[inline(always)]
     pub fn repeated(&self, count: usize, stride: isize) -> Self {
         let size = self.size * count;
         let form = match &self.form {

@@ -2,6 +2,7 @@
 
 use super::take;
 use crate::prelude::*;
+use smallvec::SmallVec;
 use std::ffi::{c_char, c_int, c_void};
 use std::slice;
 
@@ -62,7 +63,7 @@ pub(crate) enum Width {
 #[derive(Clone)]
 pub(crate) struct Numbers {
     pub width: Width,
-    pub values: Vec<i64>,
+    pub values: SmallVec<[i64; 1]>,
     name: &'static str,
 }
 
@@ -98,7 +99,7 @@ impl Integers {
                 .iter()
                 .map(|value| (*value).into())
                 .collect(),
-            Width::Address | Width::Count => Array { pointer: pointer.cast::<i64>(), name }.read(len)?.to_vec(),
+            Width::Address | Width::Count => Array { pointer: pointer.cast::<i64>(), name }.read(len)?.into(),
         };
         Ok(Numbers { width, values, name })
     }
@@ -152,7 +153,7 @@ take! {
 
 macro_rules! widths {
     ($($raw:ty => $width:ident),*) => {$(take! {
-        ($raw) => Numbers: |value, name, _| Ok(Numbers { width: Width::$width, values: vec![value as _], name });
+        ($raw) => Numbers: |value, name, _| Ok(Numbers { width: Width::$width, values: [value as _].into(), name });
         (*const $raw) => Integers: |pointer, name, _| Ok(Integers { pointer: pointer.cast_mut().cast(), width: Width::$width, name });
         (*mut $raw) => Integers: |pointer, name, _| Ok(Integers { pointer: pointer.cast(), width: Width::$width, name });
     })*};

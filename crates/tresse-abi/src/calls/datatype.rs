@@ -35,7 +35,7 @@ pub(super) fn object_name(name: &CStr) -> CString {
 }
 
 pub fn type_set_name(_: &Library, datatype: Type, name: &CStr) -> Result<()> {
-    datatype.name.replace(object_name(name));
+    datatype.name.replace(Some(object_name(name)));
     Ok(())
 }
 
@@ -51,26 +51,17 @@ pub(super) fn write_name(
 }
 
 pub fn type_get_name(library: &Library, datatype: Handle, name: Text) -> Result<usize> {
-    write_name(datatype, DATATYPE_NULL, name, || Ok(library.datatypes.get(datatype)?.name.borrow().clone()))
-}
-
-fn numbers(datatype: &TypeObject, width: Width) -> impl Iterator<Item = i64> {
-    datatype
-        .recipe
-        .numbers
-        .iter()
-        .filter(move |numbers| numbers.width == width)
-        .flat_map(|numbers| numbers.values.iter().copied())
+    let of_object = || Ok(library.datatypes.get(datatype)?.name.borrow().clone().unwrap_or_default());
+    write_name(datatype, DATATYPE_NULL, name, of_object)
 }
 
 pub fn type_get_envelope_c(_: &Library, datatype: Type) -> Result<(usize, usize, usize, usize, i32)> {
-    let [ints, addresses, counts] =
-        [Width::Int, Width::Address, Width::Count].map(|width| numbers(&datatype, width).count());
-    Ok((ints, addresses, counts, datatype.recipe.datatypes.len(), datatype.recipe.combiner))
+    let Recipe { combiner, ints, addresses, counts, datatypes } = &datatype.recipe;
+    Ok((ints.len(), addresses.len(), counts.len(), datatypes.len(), *combiner))
 }
 
 fn require_small(datatype: &TypeObject) -> Result<()> {
-    let is_small = numbers(datatype, Width::Count).next().is_none();
+    let is_small = datatype.recipe.counts.is_empty();
     require!(is_small, TYPE, "the datatype was made with large counts; use this function's _c form");
     Ok(())
 }
@@ -81,15 +72,14 @@ pub fn type_get_envelope(library: &Library, datatype: Type) -> Result<(usize, us
         .map(|(ints, addresses, _, datatypes, combiner)| (ints, addresses, datatypes, combiner))
 }
 
-fn write_all<T>(mut array: Array<T>, room: usize, values: impl Iterator<Item = T>) -> Result<()> {
-    let values: Vec<T> = values.collect();
+fn write_all<T: Copy>(mut array: Array<T>, room: usize, values: &[T]) -> Result<()> {
     let len = values.len();
     require!(
         len <= room,
         ARG,
         "an array has room for {room} values, but the datatype has {len}; see MPI_Type_get_envelope"
     );
-    array.fill(room, values)
+    array.fill(room, values.iter().copied())
 }
 
 fn write_contents(
@@ -107,8 +97,8 @@ fn write_contents(
         ARG,
         "max_datatypes is {types_room}, which is too few; see MPI_Type_get_envelope"
     );
-    write_all(ints, room[0], numbers(datatype, Width::Int).map(|value| value as i32))?;
-    write_all(addresses, room[1], numbers(datatype, Width::Address).map(|value| value as isize))?;
+    write_all(ints, room[0], &datatype.recipe.ints)?;
+    write_all(addresses, room[1], &datatype.recipe.addresses)?;
     types.fill(
         types_room,
         old_types.iter().map(|old| library.datatypes.publish(old.clone())).collect::<Result<Vec<_>>>()?,
@@ -141,7 +131,7 @@ pub fn type_get_contents_c(
     counts: Array<i64>,
     types: Array<Handle>,
 ) -> Result<()> {
-    write_all(counts, max_counts, numbers(&datatype, Width::Count))?;
+    write_all(counts, max_counts, &datatype.recipe.counts)?;
     write_contents(library, &datatype, [max_ints, max_addresses, max_types], ints, addresses, types)
 }
 

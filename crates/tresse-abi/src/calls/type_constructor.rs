@@ -1,14 +1,16 @@
-//! Making datatypes. Each keeps its arguments, in the C types that they came in, for `MPI_Type_get_contents`.
+//! Making datatypes. Each keeps its arguments for `MPI_Type_get_contents`.
 
 use crate::prelude::*;
 use crate::table::share;
+use smallvec::SmallVec;
 use standard::*;
 use tresse_layout::{Axis, Block, Datatype, Distribution, Primitive, TooLarge};
 
 type Made = Result<Shared<TypeObject>>;
 
-fn made(layout: Datatype, combiner: i32, numbers: Vec<Numbers>, old: &Type) -> Made {
-    Ok(share(TypeObject::new(layout, Recipe { combiner, numbers, datatypes: vec![old.keep()] })))
+#[inline(always)]
+fn made(layout: Datatype, combiner: i32, numbers: &[&Numbers], old: &Type) -> Made {
+    Ok(share(TypeObject::new(layout, Recipe::new(combiner, numbers, [old.keep()].into()))))
 }
 
 /// Whether displacements and strides are in bytes or in extents of the old type.
@@ -30,15 +32,16 @@ fn length(lengths: &Numbers, index: usize) -> Result<usize> {
 }
 
 pub fn type_contiguous(_: &Library, count: Numbers, old: Type) -> Made {
-    made(old.layout.contiguous(count.count(0)?)?, COMBINER_CONTIGUOUS, vec![count], &old)
+    made(old.layout.contiguous(count.count(0)?)?, COMBINER_CONTIGUOUS, &[&count], &old)
 }
 
+#[inline(always)]
 fn strided(combiner: i32, unit: Unit, count: Numbers, block: Numbers, stride: Numbers, old: Type) -> Made {
     let layout = old
         .layout
         .contiguous(length(&block, 0)?)?
         .repeated(count.count(0)?, unit.bytes(stride.first(), &old.layout)?)?;
-    made(layout, combiner, vec![count, block, stride], &old)
+    made(layout, combiner, &[&count, &block, &stride], &old)
 }
 
 pub fn type_vector(_: &Library, count: Numbers, block: Numbers, stride: Numbers, old: Type) -> Made {
@@ -68,7 +71,7 @@ fn blocks<'a>(
 fn indexed(combiner: i32, unit: Unit, count: Numbers, lengths: Numbers, displacements: Integers, old: Type) -> Made {
     let displacements = displacements.read(count.count(0)?)?;
     let layout = Datatype::indexed(&blocks(unit, &lengths, &displacements, |_| &old.layout)?)?;
-    made(layout, combiner, vec![count, lengths, displacements], &old)
+    made(layout, combiner, &[&count, &lengths, &displacements], &old)
 }
 
 pub fn type_indexed(_: &Library, count: Numbers, lengths: Integers, displacements: Integers, old: Type) -> Made {
@@ -114,27 +117,24 @@ pub fn type_create_struct(
 ) -> Made {
     let len = count.count(0)?;
     let (lengths, displacements) = (lengths.read(len)?, displacements.read(len)?);
-    let datatypes: Vec<_> =
+    let datatypes: SmallVec<[_; 1]> =
         types.read(len)?.iter().map(|handle| Ok(library.datatypes.get(*handle)?.keep())).collect::<Result<_>>()?;
     let layout =
         Datatype::structure(&blocks(Unit::Bytes, &lengths, &displacements, |index| &datatypes[index].layout)?)?;
-    Ok(share(TypeObject::new(
-        layout,
-        Recipe { combiner: COMBINER_STRUCT, numbers: vec![count, lengths, displacements], datatypes },
-    )))
+    Ok(share(TypeObject::new(layout, Recipe::new(COMBINER_STRUCT, &[&count, &lengths, &displacements], datatypes))))
 }
 
 pub fn type_create_resized(_: &Library, old: Type, lower: Numbers, extent: Numbers) -> Made {
     made(
         old.layout.resized(lower.first() as isize, extent.first() as isize)?,
         COMBINER_RESIZED,
-        vec![lower, extent],
+        &[&lower, &extent],
         &old,
     )
 }
 
 pub fn type_dup(library: &Library, old: Type) -> Made {
-    let (copy, old) = (made((*old.layout).clone(), COMBINER_DUP, Vec::new(), &old)?, old.keep());
+    let (copy, old) = (made((*old.layout).clone(), COMBINER_DUP, &[], &old)?, old.keep());
     if old.committed.get() {
         copy.commit();
     }
@@ -176,7 +176,7 @@ pub fn type_create_subarray(
     made(
         layout,
         COMBINER_SUBARRAY,
-        vec![Numbers::ints(&[dimensions as i32]), sizes, lens, starts, Numbers::ints(&[order])],
+        &[&Numbers::ints(&[dimensions as i32]), &sizes, &lens, &starts, &Numbers::ints(&[order])],
         &old,
     )
 }
@@ -215,21 +215,21 @@ pub fn type_create_darray(
     };
     let layout = array_part((0..dimensions).map(axis).collect::<Result<_>>()?, order, &old)?;
     let rest = Numbers::ints(&[kinds, blocks, grid, &[order]].concat());
-    made(layout, COMBINER_DARRAY, vec![Numbers::ints(&[ranks, rank, dimensions as i32]), sizes, rest], &old)
+    made(layout, COMBINER_DARRAY, &[&Numbers::ints(&[ranks, rank, dimensions as i32]), &sizes, &rest], &old)
 }
 
 /// The datatype of a Fortran kind. The same arguments always give the same one.
 fn of_kind(library: &Library, combiner: i32, arguments: &[i32], element: Option<Primitive>) -> Made {
-    let (numbers, mut known) = (Numbers::ints(arguments), library.fortran_types.borrow_mut());
+    let mut known = library.fortran_types.borrow_mut();
     if let Some(datatype) =
-        known.iter().find(|known| known.recipe.combiner == combiner && known.recipe.numbers[0].values == numbers.values)
+        known.iter().find(|known| known.recipe.combiner == combiner && *known.recipe.ints == *arguments)
     {
         return Ok(datatype.clone());
     }
     let element = element.ok_or_else(|| error!(ARG, "no Fortran kind has the precision and range {arguments:?}"))?;
     let datatype = share(TypeObject::new(
         Datatype::primitive(element),
-        Recipe { combiner, numbers: vec![numbers], datatypes: Vec::new() },
+        Recipe { combiner, ints: arguments.into(), ..Recipe::default() },
     ));
     datatype.commit();
     known.push(datatype.clone());
