@@ -103,7 +103,8 @@ impl Recipe {
         let mut recipe = Self { combiner, datatypes, ..Self::default() };
         for Numbers { width, values, .. } in numbers {
             match width {
-                Width::Int => values.iter().for_each(|value| recipe.ints.push(*value as i32)),
+                Width::Int if values.len() == 1 => recipe.ints.push(values[0] as i32),
+                Width::Int => recipe.ints.extend(values.iter().map(|value| *value as i32)),
                 Width::Address => recipe.addresses.extend(values.iter().map(|value| *value as isize)),
                 Width::Count => recipe.counts.extend_from_slice(values),
             }

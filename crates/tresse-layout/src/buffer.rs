@@ -2,7 +2,7 @@
 
 use crate::copy::{Mover, copy};
 use crate::{Datatype, Kernel, shared::Shared};
-use std::{cell::UnsafeCell, mem::MaybeUninit, rc::Rc};
+use std::rc::Rc;
 
 /// No memory could be had for this many bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,8 @@ pub struct Buffer {
 struct Backing {
     /// `None` if the stream is simply the bytes at the address. Otherwise also where in the stream this view starts.
     form: Option<(Form, usize)>,
-    memory: Option<Rc<Vec<Line>>>,
+    /// Only its spare capacity is used, through pointers.
+    memory: Option<Rc<Vec<u8>>>,
 }
 
 #[derive(Clone)]
@@ -35,9 +36,7 @@ struct Combination {
     is_operand_first: bool,
 }
 
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "reached through pointers")] UnsafeCell<MaybeUninit<[u8; 64]>>);
-
+const LINE: usize = 64;
 const BOUNCE_BYTES: usize = 8 << 10;
 
 impl Buffer {
@@ -66,9 +65,10 @@ impl Buffer {
 
     /// Contiguous memory of its own, which holds nothing of meaning until it is written.
     pub fn scratch(len: usize) -> Result<Self, OutOfMemory> {
-        let mut memory = Vec::<Line>::new();
-        memory.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| OutOfMemory(len))?;
-        let address = memory.as_mut_ptr().cast();
+        // Aligned here, since the C library keeps no aligned blocks at hand and takes several times as long for one.
+        let mut memory = Vec::<u8>::new();
+        memory.try_reserve_exact(len.saturating_add(LINE - 1)).map_err(|_| OutOfMemory(len))?;
+        let address = memory.as_mut_ptr().map_addr(|start| start.next_multiple_of(LINE));
         Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
     }
 

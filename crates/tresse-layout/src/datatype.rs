@@ -100,7 +100,7 @@ impl Datatype {
     }
 
     #[inline(always)]
-    fn placed(&self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
+    pub(crate) fn placed(&self, start: isize, count: usize, stride: isize) -> Result<Self, TooLarge> {
         if count == 0 || (self.size() == 0 && self.marked == [false; 2]) {
             return Ok(Self::empty());
         }
@@ -115,6 +115,13 @@ impl Datatype {
 
     /// Blocks one after another, with no padding at the end.
     pub fn indexed(blocks: &[Block]) -> Result<Self, TooLarge> {
+        if let [Block { datatype, .. }, rest @ ..] = blocks
+            && datatype.is_plain()
+            && rest.iter().all(|block| std::ptr::eq(block.datatype, *datatype))
+            && blocks.iter().any(|block| block.count > 0)
+        {
+            return datatype.in_runs(blocks);
+        }
         let (mut plain, mut marks, mut data) = (None, [None; 2], None);
         let (mut size, mut alignment) = (0_usize, 1);
         let mut shapes = Vec::with_capacity(blocks.len());
@@ -143,6 +150,29 @@ impl Datatype {
             data: data.unwrap_or_default(),
             alignment,
         })
+    }
+
+    /// Whether it is data from its address to the end of its extent, and nothing else.
+    fn is_plain(&self) -> bool {
+        self.size() > 0 && self.contiguous_offset(2) == Some(0) && self.bounds.lower == 0 && self.marked == [false; 2]
+    }
+
+    /// As `indexed`, for blocks of this plain type that are not all empty. Irregular meshes make such lists at each step.
+    fn in_runs(&self, blocks: &[Block]) -> Result<Self, TooLarge> {
+        let (mut lower, mut upper, mut size) = (isize::MAX, isize::MIN, 0_isize);
+        let (mut runs, mut last_end) = (Vec::with_capacity(blocks.len()), None);
+        for &Block { displacement, count, .. } in blocks.iter().filter(|block| block.count > 0) {
+            let len = self.bytes(count)? as isize;
+            let end = displacement.checked_add(len).ok_or(TooLarge)?;
+            (lower, upper, size) = (lower.min(displacement), upper.max(end), size.checked_add(len).ok_or(TooLarge)?);
+            match runs.last_mut().filter(|_| last_end == Some(displacement)) {
+                Some((_, through)) => *through = size as usize,
+                None => runs.push((displacement, size as usize)),
+            }
+            last_end = Some(end);
+        }
+        let span = Span::new(lower as i128, upper as i128)?;
+        Ok(Self { shape: Shape::of_runs(&runs), signature: self.signature.clone(), bounds: span, data: span, ..*self })
     }
 
     /// Blocks one after another, padded at the end as a C compiler pads a struct.

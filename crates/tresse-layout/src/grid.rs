@@ -34,9 +34,7 @@ impl Datatype {
             isize::try_from(index).ok().and_then(|index| index.checked_mul(self.extent())).ok_or(TooLarge)
         };
         let part = match axis.taken {
-            Distribution::Range { start, len } => {
-                Self::indexed(&[Block { displacement: at(start)?, count: len, datatype: self }])?
-            }
+            Distribution::Range { start, len } => self.placed(at(start)?, len, self.extent())?,
             Distribution::Cyclic { block, owners, owner } => {
                 let period = block.checked_mul(owners).ok_or(TooLarge)?.max(1);
                 let (first, rounds) = (block * owner, axis.size / period);

@@ -82,17 +82,22 @@ impl Shape {
         let form = match &parts[..] {
             [] => Form::Run,
             [(only, _)] => return only.clone(),
-            [(first, _), (second, _), ..] if parts.iter().all(|(part, _)| part.is_run()) => {
-                let stride = second.offset.wrapping_sub(first.offset);
-                let follows = |a: &Self, b: &Self| a.size == b.size && a.offset.wrapping_add(stride) == b.offset;
-                if parts.windows(2).all(|pair| follows(&pair[0].0, &pair[1].0)) {
-                    return first.repeated(parts.len(), stride);
-                }
-                Form::Runs(parts.iter().map(|(run, end)| (run.offset, *end)).collect())
+            _ if parts.iter().all(|(part, _)| part.is_run()) => {
+                return Self::of_runs(&parts.iter().map(|(run, end)| (run.offset, *end)).collect::<Vec<_>>());
             }
             _ => Form::Parts(parts.into()),
         };
         Self { offset: 0, size, form }
+    }
+
+    /// At least one run, each as its offset and where it ends in the stream. None is empty or continues the one before.
+    pub fn of_runs(runs: &[(isize, usize)]) -> Self {
+        let ((offset, len), size) = (runs[0], runs[runs.len() - 1].1);
+        let stride = runs.get(1).map_or(0, |(second, _)| second.wrapping_sub(offset));
+        if runs.windows(2).all(|pair| pair[1] == (pair[0].0.wrapping_add(stride), pair[0].1 + len)) {
+            return Self::run(offset, len).repeated(runs.len(), stride);
+        }
+        Self { offset: 0, size, form: Form::Runs(runs.into()) }
     }
 
     /// Visits bytes `from..to` of the stream of this shape placed at `base`.

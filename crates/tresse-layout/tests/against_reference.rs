@@ -28,6 +28,17 @@ fn datatypes() -> impl Strategy<Value = Mapped> {
             }),
             (inner.clone(), -8..8_isize, 0..48_isize)
                 .prop_map(|(old, lower, extent)| Mapped(old.0.resized(lower, extent).unwrap(), old.1)),
+            // Small steps, so that blocks often touch or are evenly spaced.
+            (inner.clone(), prop::collection::vec((-1..4_isize, 0..3_usize), 0..6)).prop_map(|(old, steps)| {
+                let (extent, mut displacement) = (old.0.extent(), 0);
+                let block = |(step, count)| {
+                    displacement += step * extent;
+                    Block { displacement, count, datatype: &old.0 }
+                };
+                let blocks: Vec<_> = steps.into_iter().map(block).collect();
+                let map = blocks.iter().flat_map(|block| old.copies(block.displacement, block.count, extent)).collect();
+                Mapped(Datatype::indexed(&blocks).unwrap(), map)
+            }),
             prop::collection::vec((inner, -8..16_isize, 0..3_usize), 0..5).prop_map(|fields| {
                 let blocks: Vec<_> = fields
                     .iter()

@@ -27,6 +27,7 @@ impl Unit {
     }
 }
 
+#[inline(always)]
 fn length(lengths: &Numbers, index: usize) -> Result<usize> {
     lengths.count(index).map_err(|error| error.reclassed(Class::ARG))
 }
@@ -58,14 +59,12 @@ fn blocks<'a>(
     displacements: &Numbers,
     type_of: impl Fn(usize) -> &'a Datatype,
 ) -> Result<Vec<Block<'a>>> {
-    let block = |(index, distance): (usize, &i64)| {
-        Ok(Block {
-            displacement: unit.bytes(*distance, type_of(index))?,
-            count: length(lengths, index)?,
-            datatype: type_of(index),
-        })
-    };
-    displacements.values.iter().enumerate().map(block).collect()
+    let mut blocks = Vec::with_capacity(displacements.values.len());
+    for (index, distance) in displacements.values.iter().enumerate() {
+        let datatype = type_of(index);
+        blocks.push(Block { displacement: unit.bytes(*distance, datatype)?, count: length(lengths, index)?, datatype });
+    }
+    Ok(blocks)
 }
 
 fn indexed(combiner: i32, unit: Unit, count: Numbers, lengths: Numbers, displacements: Integers, old: Type) -> Made {
