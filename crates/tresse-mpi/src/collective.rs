@@ -158,6 +158,21 @@ impl Collective {
             _ => false,
         }
     }
+
+    /// Does it for a rank that is its communicator's only one, as in the columns of a grid of one row, if it cannot fail.
+    #[inline(always)]
+    fn run_alone(&self) -> bool {
+        use Collective::*;
+        match self {
+            Barrier | Broadcast { .. } | Scan { inclusive: false, .. } => {}
+            Reduce { send, receive, .. }
+            | AllReduce { send, receive, .. }
+            | ReduceScatter { send, receive, .. }
+            | Scan { send, receive, .. } => receive.copy_from(send),
+            _ => return false,
+        }
+        true
+    }
 }
 
 /// A collective that has its place in the communicator's order, and can be started any number of times.
@@ -192,6 +207,9 @@ impl Comm {
             return Ok(());
         }
         let routes = self.routes()?;
+        if routes.targets.len() == 1 && self.remote_group().is_none() && collective.run_alone() {
+            return Ok(());
+        }
         let quickly = routes.team.as_ref().and_then(|team| {
             let is_few = routes.targets.len() <= FEW_RANKS;
             team.run(collective).or_else(|| is_few.then(|| Flat::run(self, &routes.targets, collective))?)

@@ -1,6 +1,7 @@
 //! Short blocking collectives of a few ranks on one host, as plain sends and receives with no task around them.
 //!
-//! The messages are the very ones that the `async` algorithms pass at these sizes, so each rank chooses for itself.
+//! The messages are the very ones that the `async` algorithms pass at these sizes, so each rank chooses for itself. Those of
+//! an allreduce and a scan are not, but there all ranks have the same length, and so choose alike.
 
 use super::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, start_send};
 use super::{Collective, Pieces, Reduction, Root};
@@ -62,18 +63,28 @@ impl<'a> Flat<'a> {
             }),
             Reduce { send, receive, reduction, root: Root::Rank(root) } if is_short(send) => {
                 begin().with(|flat| match *root as usize {
-                    root if root == rank => flat.fold(send, receive, reduction),
+                    root if root == rank => flat.fold(size, send, receive, reduction),
                     root => flat.send(root, send),
                 })
             }
             ReduceScatter { send, receive, lens, reduction } if send.len() <= LONGEST * size && is_short(receive) => {
                 let slice = |rank: usize| send.slice(lens[..rank].iter().sum(), lens[rank]);
-                // In place, the result would overwrite what a send has yet to take.
-                if send.address().is_none_or(|start| Some(start) == receive.address()) {
-                    return None;
-                }
-                begin().with(|flat| flat.send_to_all(slice).and_then(|()| flat.fold(&slice(rank), receive, reduction)))
+                begin().with(|flat| {
+                    flat.send_to_all(slice)?;
+                    flat.fold(size, &slice(rank), receive, reduction)
+                })
             }
+            AllReduce { send, receive, reduction } if send.len() <= LONGEST / size => begin().with(|flat| {
+                flat.send_to_all(|_| send.clone())?;
+                flat.fold(size, send, receive, reduction)
+            }),
+            Scan { send, receive, reduction, inclusive } if send.len() <= LONGEST / size => begin().with(|flat| {
+                (rank + 1..size).try_for_each(|to| flat.send(to, send))?;
+                match rank + usize::from(*inclusive) {
+                    0 => Ok(()),
+                    ranks => flat.fold(ranks, send, receive, reduction),
+                }
+            }),
             _ => return None,
         })
     }
@@ -81,8 +92,15 @@ impl<'a> Flat<'a> {
     #[inline(always)]
     fn with(mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let result = work(&mut self);
-        self.sends.iter().for_each(|send| _ = self.comm.mpi.complete(*send));
+        self.complete_sends();
         result.and(self.fault.map_or(Ok(()), |fault| Err(fault.in_context(self.comm.context()))))
+    }
+
+    #[inline(always)]
+    fn complete_sends(&mut self) {
+        while let Some(send) = self.sends.pop() {
+            self.comm.mpi.complete(send);
+        }
     }
 
     #[inline(always)]
@@ -128,22 +146,26 @@ impl<'a> Flat<'a> {
         self.others().rev().try_for_each(|from| self.receive(from, &all.get(from)))
     }
 
-    /// Reduces `own` and an operand from each other rank, in their order.
-    fn fold(&mut self, own: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    /// Reduces the operands of the first `ranks`, in their order. This rank's is `own`.
+    fn fold(&mut self, ranks: usize, own: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
         let room = self.comm.working_space(2 * (LONGEST + 1))?;
-        let (total, next) = (room.slice(0, own.len()), room.slice(LONGEST + 1, own.len()));
-        for from in 0..self.targets.len() {
-            let operand = if from == 0 { &total } else { &next };
+        let halves = [0, LONGEST + 1].map(|start| room.slice(start, own.len()));
+        let [mut total, mut next] = halves.each_ref();
+        for from in 0..ranks {
             if from == self.rank {
-                operand.copy_from(own)
+                next.copy_from(own)
             } else {
-                self.receive(from, operand)?
+                self.receive(from, next)?
             }
             if from > 0 {
-                reduction.combine(&total, &total, &next)?;
+                // A program's own function leaves its result in the second operand.
+                reduction.combine(next, total, next)?;
             }
+            (total, next) = (next, total);
         }
-        result.copy_from(&total);
+        // In place, the result would overwrite what a send has yet to take.
+        self.complete_sends();
+        result.copy_from(total);
         Ok(())
     }
 }
