@@ -112,3 +112,54 @@ pub unsafe fn recv(
     requests::describe(status, source as i32, tag as i32, len);
     Some(standard::SUCCESS)
 }
+
+/// The next `len` bytes of a packed buffer, past which the position moves.
+///
+/// # Safety
+/// The others must be a call's own arguments.
+#[inline(always)]
+unsafe fn advance(packed: *mut c_void, size: c_int, position: *mut c_int, len: usize) -> Option<Buffer> {
+    // SAFETY: the caller's promise.
+    let (whole, position) = unsafe { (plain_buffer(packed, size, standard::BYTE, ANY_LENGTH)?, position.as_mut()?) };
+    let at = usize::try_from(*position).ok().filter(|at| at + len <= whole.len())?;
+    *position += len as c_int;
+    Some(whole.slice(at, len))
+}
+
+#[inline(always)]
+pub unsafe fn pack(
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    packed: *mut c_void,
+    size: c_int,
+    position: *mut c_int,
+    comm: Handle,
+) -> Option<c_int> {
+    recent(comm)?;
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let data = plain_buffer(address, count, datatype, ANY_LENGTH)?;
+        advance(packed, size, position, data.len())?.copy_from(&data);
+    }
+    Some(standard::SUCCESS)
+}
+
+#[inline(always)]
+pub unsafe fn unpack(
+    packed: *mut c_void,
+    size: c_int,
+    position: *mut c_int,
+    address: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    recent(comm)?;
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let data = plain_buffer(address, count, datatype, ANY_LENGTH)?;
+        data.copy_from(&advance(packed, size, position, data.len())?);
+    }
+    Some(standard::SUCCESS)
+}

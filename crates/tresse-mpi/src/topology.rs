@@ -1,6 +1,7 @@
 //! Virtual topologies. Ranks are never reordered.
 
 use crate::{Collective, Comm, Pieces, Result, error, require};
+use smallvec::SmallVec;
 use std::rc::Rc;
 use tresse_layout::Buffer;
 
@@ -34,7 +35,7 @@ impl Cartesian {
         self.0.iter().fold(1, |size, (len, _)| size.saturating_mul(*len as usize))
     }
 
-    pub fn coordinates(&self, rank: u32) -> Vec<i64> {
+    pub fn coordinates(&self, rank: u32) -> SmallVec<[i64; 4]> {
         let mut stride = self.size() as u32;
         let coordinate = |(len, _): &(u32, bool)| {
             stride /= len;
@@ -52,9 +53,12 @@ impl Cartesian {
     }
 
     pub fn shifted(&self, rank: u32, dimension: usize, by: i64) -> Option<u32> {
-        let mut coordinates = self.coordinates(rank);
-        coordinates[dimension] += by;
-        self.rank(&coordinates)
+        let ((len, wraps), stride) = (self.0[dimension], self.0[dimension + 1..].iter().map(|(len, _)| len).product());
+        let at = rank.checked_div(stride)? % len;
+        let moved = i64::from(at) + by;
+        let within =
+            if (0..len.into()).contains(&moved) { moved } else { wraps.then(|| moved.rem_euclid(len.into()))? };
+        Some(rank - at * stride + within as u32 * stride)
     }
 
     /// The grid of the kept dimensions, and which such grid `rank` lies in.

@@ -34,6 +34,9 @@ int main(void) {
 #endif
     REFUSED(MPI_ERR_RANK, "dest is 2", MPI_Send, data, 1, MPI_INT, 2, 0, WORLD);
     REFUSED(MPI_ERR_RANK, "source is -7", MPI_Recv, data, 1, MPI_INT, -7, 0, WORLD, statuses);
+    int position = 5;
+    REFUSED(MPI_ERR_TRUNCATE, "position 5", MPI_Pack, data, 1, MPI_INT, data + 1, 8, &position, WORLD);
+    REFUSED(MPI_ERR_TRUNCATE, "position 5", MPI_Unpack, data + 1, 8, &position, data, 1, MPI_INT, WORLD);
     REFUSED(MPI_ERR_COUNT, "-5", MPI_Send, data, -5, MPI_INT, 0, 0, WORLD);
     REFUSED(MPI_ERR_TAG, "-3", MPI_Isend, data, 1, MPI_INT, 0, -3, WORLD, requests);
     REFUSED(MPI_ERR_BUFFER, "null", MPI_Send, NULL, 1, MPI_INT, 0, 0, WORLD);

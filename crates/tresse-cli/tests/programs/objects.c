@@ -71,6 +71,16 @@ static void topologies(void) {
     CHECK(in[0] == 1 && in[1] == 1 && !weighted);
     MPI_Neighbor_allgather(&rank, 1, MPI_INT, in, 1, MPI_INT, graph);
     CHECK(in[0] == below);
+
+    int lengths[] = {0, 0}, wrapping[] = {1, 0}, at[2];
+    MPI_Comm grid;
+    MPI_Dims_create(size, 2, lengths);
+    MPI_Cart_create(WORLD, 2, lengths, wrapping, 0, &grid);
+    MPI_Cart_coords(grid, rank, 2, at);
+    MPI_Cart_shift(grid, 0, -3, &below, &above);
+    CHECK(below == (at[0] + 3) % lengths[0] * lengths[1] + at[1] && above == (rank + 3 * (size - lengths[1])) % size);
+    MPI_Cart_shift(grid, 1, 1, &below, &above);
+    CHECK(below == (at[1] ? rank - 1 : MPI_PROC_NULL) && above == (at[1] + 1 < lengths[1] ? rank + 1 : MPI_PROC_NULL));
 }
 
 static int count_deletion(MPI_Comm comm, int key, void *value, void *deletions) {
@@ -115,6 +125,12 @@ static void datatypes(void) {
     MPI_Type_get_extent(part, &lower, &extent);
     MPI_Type_get_contents(part, 8, 0, 1, contents, NULL, &old);
     CHECK(position == 24 && packed[0] == 7 && packed[3] == 12 && extent == 80 && contents[7] == MPI_ORDER_C && old == MPI_INT);
+    position = 16;
+    MPI_Pack(grid[1], 2, MPI_INT, packed, sizeof packed, &position, WORLD);
+    CHECK(position == 24 && packed[3] == 12 && packed[4] == 5 && packed[5] == 6);
+    position = 12;
+    MPI_Unpack(packed, sizeof packed, &position, grid[0], 2, MPI_INT, WORLD);
+    CHECK(position == 20 && grid[0][0] == 12 && grid[0][1] == 5 && grid[0][2] == 2);
 
 #ifdef MPI_ABI_VERSION
     if (is_on_tresse()) {
