@@ -15,7 +15,11 @@ use tresse_rail::{Peer, Rail, Tickets};
 
 /// Below this, two copies through the rail cost less than a system call.
 const LEAST_BYTES: usize = crate::EAGER_LIMIT;
-const LONGEST_CHUNK: usize = 1 << 20;
+/// Each system call costs as much as copying some tens of KiB, but only chunks let the quicker side take more.
+const LONGEST_CHUNK: usize = 2 << 20;
+/// In an exchange, a message of up to this length is read in one go: one system call each is cheaper than two.
+const LONGEST_READ_ALONE: usize = 1 << 20;
+const PAGE: usize = 4096;
 /// What a receiver reads at a time while it hopes to be relieved.
 const STOPGAP_CHUNK: usize = 128 << 10;
 /// For how many idle polls it hopes before it reads any: some tens of microseconds.
@@ -90,10 +94,17 @@ impl Copies {
     }
 }
 
-/// The chunks of a message, which both sides work out alike. Their number is a multiple of the number of `copiers`.
-fn chunks(len: usize, copiers: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
-    let size = len.div_ceil(len.div_ceil(copiers * LONGEST_CHUNK) * copiers).next_multiple_of(4096);
-    (0..len).step_by(size).map(move |start| start..len.min(start + size))
+/// The chunks of a message, which both sides work out alike. If it `is_shared`, there are as many for each, and the reader's
+/// are the longer: it starts first, and the kernel reads a tenth faster than it writes.
+fn chunks(len: usize, is_shared: bool) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
+    let (copiers, front) = if is_shared && len > LEAST_BYTES { (2, len / 32 * 17) } else { (1, len) };
+    let each = len.div_ceil(copiers * LONGEST_CHUNK);
+    let border = move |index: usize| match index.checked_sub(each) {
+        _ if index == each * copiers => len,
+        None => front / each * index / PAGE * PAGE,
+        Some(past) => (front + (len - front) / each * past) / PAGE * PAGE,
+    };
+    (0..each * copiers).map(move |index| border(index)..border(index + 1))
 }
 
 impl<R: Rail> Engine<R> {
@@ -143,8 +154,7 @@ impl<R: Rail> Engine<R> {
                     self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
                     Task::ReadUntilRelieved(reading(offer), tickets, 0)
                 } else {
-                    // One system call each is cheaper than two.
-                    offer.tickets.take_if(|_| is_exchange && (len <= LONGEST_CHUNK || target.is_slow));
+                    offer.tickets.take_if(|_| is_exchange && (len <= LONGEST_READ_ALONE || target.is_slow));
                     if offer.tickets.is_some() {
                         self.submit(from, Job::Control(Control::Help { send, receive, address: target.address, len }));
                     }
@@ -179,7 +189,7 @@ impl<R: Rail> Engine<R> {
 
     fn read_share(&mut self, reading: Reading) {
         let tickets = reading.offer.tickets;
-        let chunks = chunks(reading.len, if tickets.is_some() { 2 } else { 1 });
+        let chunks = chunks(reading.len, tickets.is_some());
         let count = chunks.len();
         for chunk in chunks {
             if tickets.is_some_and(|tickets| self.rail.draw(Some(reading.from), tickets, 1) as usize >= count) {
@@ -228,8 +238,8 @@ impl<R: Rail> Engine<R> {
         let Some((_, Some(tickets))) = self.state.operations[send].offered.filter(|_| self.rail.reaches(to)) else {
             return;
         };
-        let (count, mut written) = (chunks(len, 2).len(), 0);
-        for chunk in chunks(len, 2).rev() {
+        let (count, mut written) = (chunks(len, true).len(), 0);
+        for chunk in chunks(len, true).rev() {
             if self.rail.draw(None, tickets, 1) as usize >= count {
                 break;
             }
@@ -243,5 +253,23 @@ impl<R: Rail> Engine<R> {
         if written > 0 {
             self.submit(to, Job::Control(Control::Wrote { receive, len: written }));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_cover_a_message_once_and_none_is_empty() {
+        let lens = (0..36).flat_map(|bits| [1 << bits, (1 << bits) + 1, (3 << bits) - 1]).chain([LEAST_BYTES + 1]);
+        for (len, is_shared) in lens.flat_map(|len| [(len, false), (len, true)]) {
+            let end = chunks(len, is_shared).fold(0, |end, chunk| {
+                assert!(chunk.start == end && (1..2 * LONGEST_CHUNK).contains(&chunk.len()), "{chunk:?} of {len}");
+                chunk.end
+            });
+            assert_eq!(end, len);
+        }
+        assert!(chunks(4 << 20, true).eq([0..2176 << 10, 2176 << 10..4 << 20]));
     }
 }
