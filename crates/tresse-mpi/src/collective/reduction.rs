@@ -59,9 +59,10 @@ impl Reduction {
             }
         };
         let count = out.len() / datatype.size();
-        // The program's function wants operands laid out as its datatype says.
+        // The program's function wants operands laid out as its datatype says. It may assign whole structs, so even a
+        // single one needs room for its padding.
         let laid_out = |operand: &Buffer, usable: bool| -> Result<(Buffer, *mut u8)> {
-            match operand.address().zip(datatype.contiguous_offset(count)).filter(|_| usable) {
+            match operand.address().zip(datatype.contiguous_offset(count.max(2))).filter(|_| usable) {
                 Some((address, offset)) => Ok((operand.clone(), address.wrapping_offset(offset.wrapping_neg()))),
                 None => Ok(Buffer::typed_scratch(count, datatype).inspect(|(copy, _)| copy.copy_from(operand))?),
             }
@@ -101,4 +102,21 @@ pub(super) fn packed(data: &Buffer) -> Result<Buffer> {
 /// Contiguous room for a result: `receive` itself if it is so already.
 pub(super) fn room_for(receive: &Buffer) -> Result<Buffer> {
     Ok(if receive.address().is_some() { receive.clone() } else { Buffer::scratch(receive.len())? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tresse_layout::Primitive;
+
+    #[test]
+    fn a_function_that_assigns_one_padded_struct_writes_nothing_past_its_operand() {
+        let datatype = Rc::new(Datatype::primitive(Primitive::Unsigned(4)).resized(0, 8).unwrap());
+        // SAFETY: each operand has the datatype's extent.
+        let function = Rc::new(|first: *mut u8, second: *mut u8, _| unsafe { first.copy_to(second, 8) });
+        let reduction = Reduction::User { function, datatype, commutes: true };
+        let [left, right] = [1, 2].map(|byte| Buffer::from_bytes(&[byte; 8]).unwrap());
+        reduction.combine(&right.slice(0, 4), &left.slice(0, 4), &right.slice(0, 4)).unwrap();
+        assert_eq!(right.to_vec(), [1, 1, 1, 1, 2, 2, 2, 2]);
+    }
 }
