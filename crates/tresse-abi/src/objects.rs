@@ -86,8 +86,8 @@ pub(crate) struct TypeObject {
     pub attributes: Attributes,
 }
 
-/// The arguments that a datatype was made from, by their C types. Some programs make a vector for each message, so that
-/// many are held in place.
+/// The arguments that a datatype was made from, by their C types. Those of a vector need no allocation, since some
+/// programs make one for each message.
 #[derive(Default, Clone)]
 pub(crate) struct Recipe {
     pub combiner: i32,

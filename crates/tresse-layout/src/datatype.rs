@@ -157,7 +157,7 @@ impl Datatype {
         self.size() > 0 && self.contiguous_offset(2) == Some(0) && self.bounds.lower == 0 && self.marked == [false; 2]
     }
 
-    /// As `indexed`, for blocks of this plain type that are not all empty. Irregular meshes make such lists at each step.
+    /// As `indexed`, but quicker, for blocks of this plain type that are not all empty.
     fn in_runs(&self, blocks: &[Block]) -> Result<Self, TooLarge> {
         let (mut lower, mut upper, mut size) = (isize::MAX, isize::MIN, 0_isize);
         let (mut runs, mut last_end) = (Vec::with_capacity(blocks.len()), None);

@@ -159,7 +159,7 @@ impl Collective {
         }
     }
 
-    /// Does it for a rank that is its communicator's only one, as in the columns of a grid of one row, if it cannot fail.
+    /// For a communicator of one rank, such as a column of a grid of one row. Returns whether the work is done.
     #[inline(always)]
     fn run_alone(&self) -> bool {
         use Collective::*;

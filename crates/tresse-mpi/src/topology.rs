@@ -53,8 +53,9 @@ impl Cartesian {
     }
 
     pub fn shifted(&self, rank: u32, dimension: usize, by: i64) -> Option<u32> {
-        let ((len, wraps), stride) = (self.0[dimension], self.0[dimension + 1..].iter().map(|(len, _)| len).product());
-        let at = rank.checked_div(stride)? % len;
+        let (len, wraps) = self.0[dimension];
+        let stride: u32 = self.0[dimension + 1..].iter().map(|(len, _)| len).product();
+        let at = rank / stride % len;
         let moved = i64::from(at) + by;
         let within =
             if (0..len.into()).contains(&moved) { moved } else { wraps.then(|| moved.rem_euclid(len.into()))? };
