@@ -4,7 +4,10 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use std::os::fd::AsRawFd;
 use tresse_layout::Buffer;
 
-/// A copy of the contiguous `body`, with zeros from where it cannot be read.
+/// What a pipe holds. An emulator refuses a whole write if any of its range is gone, where Linux stops at the fault.
+const PIECE: usize = 64 << 10;
+
+/// A copy of the contiguous `body`, with zeros from the first piece that cannot be read.
 pub(crate) fn salvage(body: &Buffer) -> Buffer {
     let (Some(start), Ok((reader, writer))) = (body.address(), pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK))
     else {
@@ -12,8 +15,9 @@ pub(crate) fn salvage(body: &Buffer) -> Buffer {
     };
     let (mut bytes, mut done) = (vec![0; body.len()], 0);
     while done < bytes.len() {
+        let piece = PIECE.min(bytes.len() - done);
         // SAFETY: the kernel checks the range.
-        let written = unsafe { libc::write(writer.as_raw_fd(), start.wrapping_add(done).cast(), bytes.len() - done) };
+        let written = unsafe { libc::write(writer.as_raw_fd(), start.wrapping_add(done).cast(), piece) };
         match usize::try_from(written).map(|len| rustix::io::read(&reader, &mut bytes[done..done + len])) {
             Ok(Ok(len @ 1..)) => done += len,
             _ => break,
