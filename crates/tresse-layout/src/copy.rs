@@ -149,7 +149,7 @@ mod vector {
         match len {
             _ if len < 1 << 10 || from.abs_diff(to) < len => Way::Library,
             _ if is_copied_unfetched(len) => Way::String,
-            0x1800.. if (len <= 64 << 10 || stalls) && Processor::here() == Processor::EarlyZen => Way::Halves,
+            0x1800.. if (len <= 64 << 10 || stalls) && Processor::here().is_before_zen_5() => Way::Halves,
             ..=0x2000 => Way::Loop,
             _ => Way::Library,
         }

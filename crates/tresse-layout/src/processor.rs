@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 /// The kinds whose quickest ways of moving bytes between cores differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Processor {
-    /// AMD's up to Zen 4.
+    /// AMD's up to Zen 3.
     EarlyZen,
+    /// It ignores a prefetch for writing of a line that it shares with another core.
+    Zen4,
     /// AMD's from Zen 5 on. Its string copy overwrites a line without first fetching it from another core.
     LateZen,
     Other,
@@ -19,13 +21,22 @@ impl Processor {
         *HERE
     }
 
+    #[inline]
+    pub fn is_before_zen_5(self) -> bool {
+        matches!(self, Self::EarlyZen | Self::Zen4)
+    }
+
     fn identify() -> Self {
         #[cfg(target_arch = "x86_64")]
         if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" {
-            const ZEN_5: u32 = 0x1a;
             let signature = std::arch::x86_64::__cpuid(1).eax;
             let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-            return if family >= ZEN_5 { Self::LateZen } else { Self::EarlyZen };
+            let model = (signature >> 4 & 0xf) | (signature >> 12 & 0xf0);
+            return match (family, model) {
+                (0x1a.., _) => Self::LateZen,
+                (0x19, 0x10..=0x1f | 0x60..=0xaf) => Self::Zen4,
+                _ => Self::EarlyZen,
+            };
         }
         Self::Other
     }

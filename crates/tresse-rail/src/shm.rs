@@ -68,7 +68,7 @@ impl SharedMemory {
             outgoing: (0..ranks).map(|_| None).collect(),
             watched: Vec::new(),
             next_turn: 0,
-            warming: Warming { peer: me, done: 0, wanted: 0 },
+            warming: Warming { peer: me, done: 0, wanted: 0, bursting: None },
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),
             is_crowded: options.is_crowded,
@@ -99,7 +99,7 @@ impl SharedMemory {
     #[inline(always)]
     fn use_idle_time(&mut self) {
         #[inline(never)]
-        fn warm(Warming { peer, done, wanted }: &mut Warming, outgoing: &[Option<Box<Outgoing>>]) {
+        fn warm(Warming { peer, done, wanted, .. }: &mut Warming, outgoing: &[Option<Box<Outgoing>>]) {
             let step = *done..(*done + Warming::STEP).min(*wanted);
             *done = step.end;
             outgoing[peer.index()].iter().for_each(|outgoing| outgoing.ring.expect_payload(step.clone()));
@@ -107,6 +107,11 @@ impl SharedMemory {
 
         if self.warming.done < self.warming.wanted {
             warm(&mut self.warming, &self.outgoing);
+        }
+        if let Some(peer) = self.warming.bursting {
+            std::hint::cold_path();
+            self.warming.bursting = None;
+            self.outgoing[peer.index()].iter_mut().for_each(|outgoing| outgoing.expect_burst());
         }
     }
 
@@ -139,9 +144,9 @@ impl SharedMemory {
 }
 
 #[inline(always)]
-fn expect_reply(outgoing: &mut [Option<Box<Outgoing>>], to: Peer) {
+fn expect_reply(outgoing: &mut [Option<Box<Outgoing>>], to: Peer, warming: &mut Warming) {
     if let Some(Some(outgoing)) = outgoing.get_mut(to.index()) {
-        outgoing.ring.expect_reply();
+        outgoing.expect_reply(warming);
     }
 }
 
@@ -232,7 +237,7 @@ impl Rail for SharedMemory {
             }
         };
         self.next_turn = index;
-        expect_reply(&mut self.outgoing, incoming.from);
+        expect_reply(&mut self.outgoing, incoming.from, &mut self.warming);
         let taken = incoming.ring.receive(
             #[inline(always)]
             |header, payload| if take(header, payload) { Verdict::Enough } else { Verdict::Hold },
@@ -248,7 +253,7 @@ impl Rail for SharedMemory {
         let mut taken = self.mailbox.bell_summary.load(Relaxed) != 0 && self.answer_bells(sink);
         for incoming in &mut self.watched {
             if incoming.take_turn(self.segment, sink).taken {
-                expect_reply(&mut self.outgoing, incoming.from);
+                expect_reply(&mut self.outgoing, incoming.from, &mut self.warming);
                 taken = true;
             }
         }

@@ -108,6 +108,10 @@ impl Memory for Model {
 }
 
 fn check_frames_of(lens: &'static [usize]) {
+    check_frames_with(lens, |_, _| ());
+}
+
+fn check_frames_with(lens: &'static [usize], after_each: fn(usize, &mut Producer<Model>)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
@@ -119,6 +123,7 @@ fn check_frames_of(lens: &'static [usize]) {
                 while !producer.try_send_inline(header, *len, fill) && !producer.try_send(header, *len, fill) {
                     loom::thread::yield_now();
                 }
+                after_each(number, &mut producer);
             }
         });
         for (number, len) in lens.iter().enumerate() {
@@ -144,6 +149,16 @@ fn short_frames_arrive_whole_and_in_order_when_cells_are_reused() {
 #[test]
 fn long_frames_arrive_whole_and_in_order_across_the_end_of_the_bytes() {
     check_frames_of(&[128, 41, 128, 100, 128, 64]);
+}
+
+#[test]
+fn claiming_cells_neither_loses_a_frame_nor_makes_one() {
+    // The claim is of a fresh cell and of one that may be unread. One after every frame makes too many interleavings.
+    check_frames_with(&[8, 0, 40, 1, 8], |number, producer| {
+        if number == CELLS - 2 {
+            producer.claim(0..2);
+        }
+    });
 }
 
 #[test]

@@ -4,6 +4,13 @@ use super::ring::{self, Producer};
 use super::segment::{Mailbox, RingMemory, Segment};
 use crate::{Header, Peer};
 use std::sync::atomic::{Ordering::*, fence};
+use tresse_layout::Processor;
+
+/// Fewer frames than this fit in the processor's queue of stores, so their misses overlap anyway.
+const SHORTEST_BURST: u32 = 4;
+const MOST_CLAIMED: u32 = 128;
+/// A reader that comes to the end of a burst fetches about this many lines beyond it.
+const OVERSHOOT: u32 = 32;
 
 pub(super) struct Outgoing {
     pub ring: Producer<RingMemory>,
@@ -11,13 +18,42 @@ pub(super) struct Outgoing {
     pub watched: bool,
     to: Peer,
     has_shuttles: bool,
+    /// The processor takes a cell's line back from the reader only for a store.
+    claims_cells: bool,
+    /// A frame longer than its cell has gone since the reader was last heard from.
+    has_sent_long: bool,
 }
 
 impl Outgoing {
     #[cold]
     pub fn open(segment: Segment, me: Peer, to: Peer) -> Box<Self> {
         let (ring, mailbox) = (Producer::new(segment.ring(me, to)), segment.mailbox(to));
-        Box::new(Self { ring, mailbox, watched: false, to, has_shuttles: segment.has_shuttles() })
+        let (has_shuttles, claims_cells) = (segment.has_shuttles(), Processor::here() == Processor::Zen4);
+        Box::new(Self { ring, mailbox, watched: false, to, has_shuttles, claims_cells, has_sent_long: false })
+    }
+
+    /// For when the reader has been heard from.
+    #[inline(always)]
+    pub fn expect_reply(&mut self, warming: &mut Warming) {
+        let burst = self.ring.expect_reply();
+        if !self.claims_cells || burst == 0 {
+            return;
+        }
+        // While a long payload is written, the reader would only take the line again.
+        if !std::mem::take(&mut self.has_sent_long) {
+            self.ring.claim(0..1);
+        }
+        if burst >= SHORTEST_BURST {
+            std::hint::cold_path();
+            self.ring.claim(1..burst.min(OVERSHOOT));
+            warming.bursting = Some(self.to);
+        }
+    }
+
+    /// For when the writer is idle: the next burst will likely be as long as the one that has just gone.
+    #[inline(never)]
+    pub fn expect_burst(&mut self) {
+        self.ring.claim(1..self.ring.unanswered().min(MOST_CLAIMED));
     }
 
     #[inline(always)]
@@ -28,6 +64,7 @@ impl Outgoing {
         fill: impl FnOnce(&mut [u8]),
         warming: &mut Warming,
     ) -> bool {
+        self.has_sent_long |= len > ring::INLINE_CAPACITY;
         let may_shuttle = len > ring::INLINE_CAPACITY && self.has_shuttles;
         let Err(fill) = (if may_shuttle { self.ring.try_send_shuttle(header, len, fill) } else { Err(fill) }) else {
             return true;
@@ -55,6 +92,8 @@ pub(super) struct Warming {
     pub peer: Peer,
     pub done: u32,
     pub wanted: u32,
+    /// A peer that is sent bursts, and whose ring's cells are to be claimed.
+    pub bursting: Option<Peer>,
 }
 
 impl Warming {
@@ -65,7 +104,7 @@ impl Warming {
     fn note_sent(&mut self, peer: Peer, len: usize) {
         if len > ring::INLINE_CAPACITY && !tresse_layout::is_copied_unfetched(len) {
             let so_far = if self.peer == peer && self.done == 0 { self.wanted } else { 0 };
-            *self = Self { peer, done: 0, wanted: Self::MOST.min(so_far + len as u32) };
+            (self.peer, self.done, self.wanted) = (peer, 0, Self::MOST.min(so_far + len as u32));
         }
     }
 }

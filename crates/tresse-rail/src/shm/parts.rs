@@ -9,7 +9,7 @@ use tresse_layout::{Buffer, Processor};
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
     let kibibytes = match message_len.div_ceil(1024) {
         ..=48 if offset == 0 => 8,
-        ..=48 if Processor::here() == Processor::EarlyZen => 12,
+        ..=48 if Processor::here().is_before_zen_5() => 12,
         ..=48 => 24,
         49..=128 => 32,
         _ => (offset >> 10).clamp(16, 64),

@@ -9,7 +9,7 @@
 //! has read it last. A reply then overwrites lines that its own core has just fetched.
 
 use crate::{Header, Run, Verdict};
-use std::sync::atomic::Ordering::{self, Acquire, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 pub const INLINE_CAPACITY: usize = 40;
 const LINE: u32 = 64;
@@ -195,16 +195,33 @@ impl<M: Memory> Producer<M> {
     }
 
     /// For when the reader has been heard from, and so will likely get as many frames as it did the last time. It watches
-    /// their lines, and taking those back now overlaps with the work that comes before the reply.
+    /// their lines, and taking those back now overlaps with the work that comes before the reply. Returns how many.
     #[inline(always)]
-    pub fn expect_reply(&mut self) {
-        let cell = self.written.cells;
-        let burst = cell.wrapping_sub(std::mem::replace(&mut self.heard_at, cell));
+    pub fn expect_reply(&mut self) -> u32 {
+        let (cell, burst) = (self.written.cells, self.unanswered());
+        self.heard_at = cell;
         if burst > 0 {
             self.memory.expect_write(cell, 0);
         }
         if burst >= WRITE_AHEAD {
             (1..WRITE_AHEAD).for_each(|ahead| self.memory.expect_write(cell, ahead));
+        }
+        burst
+    }
+
+    /// How many frames have gone since the reader was last heard from.
+    #[inline(always)]
+    pub fn unanswered(&self) -> u32 {
+        self.written.cells.wrapping_sub(self.heard_at)
+    }
+
+    /// Takes the lines of cells that are `ahead` of the next, if they are free, where a prefetch would not. One store for
+    /// each, with nothing between them, lets all their misses overlap.
+    pub fn claim(&mut self, ahead: std::ops::Range<u32>) {
+        let first = self.written.cells;
+        if self.has_room(Position { cells: first.wrapping_add(ahead.end), ..self.written }, true) {
+            // The stamp is one short of the frame's, so the reader still finds none.
+            ahead.map(|ahead| first.wrapping_add(ahead)).for_each(|cell| self.memory.store_stamp(cell, cell, Relaxed));
         }
     }
 
