@@ -30,12 +30,13 @@ class Mpi:
         homes |= {"mpich5": PEERS / "mpich5", "intel": PEERS / "intel", "standard": PEERS / "mpich5/lib/libmpi_abi.so.1"}
         return [tresse, "exec", "--on", str(homes[self.name])] if self.name in homes else []
 
-    def binary(self, probe: str) -> str:
-        """Builds a probe in C, or one whose name ends in `.f90`."""
-        is_fortran = probe.endswith(".f90")
+    def binary(self, probe: str, *flags: str) -> str:
+        """Builds a probe in C, or one whose name ends in `.F90`."""
+        is_fortran = probe.endswith(".F90")
         source = HERE / "probes" / (probe if is_fortran else f"{probe}.c")
-        compiler = [self.compiler.replace("mpicc", "mpifort"), "-fallow-argument-mismatch"] if is_fortran else [self.compiler]
-        built = PEERS / "built" / f"{probe}-{self.compiler.replace('/', '_')}"
+        fortran = [self.compiler.replace("mpicc", "mpifort"), "-fallow-argument-mismatch", "-ffree-line-length-none"]
+        compiler = [*(fortran if is_fortran else [self.compiler]), *flags]
+        built = PEERS / "built" / f"{probe}{''.join(flags)}-{self.compiler.replace('/', '_')}"
         if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
             built.parent.mkdir(parents=True, exist_ok=True)
             env = os.environ | {"OMPI_CC": "gcc", "MPICH_CC": "gcc"}

@@ -1,8 +1,3 @@
-use tresse_spec::{Abi, emit};
-
 fn main() {
-    emit::write("functions.rs", &emit::back_functions());
-    for (abi, file) in [(Abi::Standard, "standard.rs"), (Abi::Mpich, "mpich.rs"), (Abi::OpenMpi, "open_mpi.rs")] {
-        emit::write(file, &emit::abi_constants(abi));
-    }
+    tresse_spec::emit::write("functions.rs", &tresse_spec::emit::back_functions());
 }

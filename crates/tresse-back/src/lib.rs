@@ -29,7 +29,7 @@ mod functions {
 
 use std::{ffi::c_void, sync::OnceLock};
 use target::{Mpich, OpenMpi, Standard, Target};
-use tresse_front::{direct::Passage, numbering::Numbering, value::Value};
+use tresse_front::{direct::Passage, numbering::Numbering};
 
 static NUMBERING: Numbering = Numbering::empty();
 
@@ -47,8 +47,6 @@ fn passage<A: Target>() -> Passage {
         shift: A::SHIFT,
         ignored_status: A::IGNORED_STATUS,
         status_layout: A::status_layout,
-        rank: <value::Rank as Value<A>>::inward,
-        tag: <value::Tag as Value<A>>::inward,
         failure: failure::classify::<A>,
     }
 }

@@ -5,6 +5,7 @@ use crate::{NUMBERING, functions, library};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use tresse_front::direct::family::{self, Family};
 use tresse_front::status::{Layout, MpichStatus, OpenMpiStatus};
 use tresse_front::{Abi, Constants, Kind, Sentinels};
 use tresse_standard::{self as standard, Handle};
@@ -93,7 +94,7 @@ fn value_of_variable(name: &CStr) -> *mut c_void {
 
 impl Abi for Mpich {
     type Status = MpichStatus;
-    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
+    const CONSTANTS: Constants = family::Mpich::CONSTANTS;
     translate_handles!(c_int as u32);
 
     fn sentinels() -> Sentinels {
@@ -124,7 +125,7 @@ pub enum OpenMpi {}
 
 impl Abi for OpenMpi {
     type Status = OpenMpiStatus;
-    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/open_mpi.rs"));
+    const CONSTANTS: Constants = family::OpenMpi::CONSTANTS;
     translate_handles!(usize as usize);
 
     fn sentinels() -> Sentinels {
@@ -138,7 +139,7 @@ impl Abi for OpenMpi {
 
 impl Target for OpenMpi {
     const HAS_PLUGINS: bool = true;
-    const SHIFT: u32 = 3;
+    const SHIFT: u32 = family::OpenMpi::SHIFT;
 
     fn status_layout() -> Layout {
         Layout::OpenMpi
@@ -163,7 +164,7 @@ pub enum Standard {}
 
 impl Abi for Standard {
     type Status = PrivateStatus;
-    const CONSTANTS: Constants = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
+    const CONSTANTS: Constants = family::Standard::<false>::CONSTANTS;
     const CURRENT_VIEW: i64 = -1;
     translate_handles!(usize as usize);
 

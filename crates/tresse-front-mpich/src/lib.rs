@@ -3,7 +3,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use tresse_front::f08::{Described, Role};
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::status::MpichStatus;
 use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks, integer_handle};
@@ -84,6 +85,11 @@ impl Abi for Mpich {
         integer_handle::dynamic(request)
     }
 
+    #[inline(always)]
+    fn live_request(request: c_int) -> Option<Handle> {
+        integer_handle::if_dynamic(request)
+    }
+
     fn file_in(file: usize) -> Handle {
         Self::handle_in(Kind::File, file as c_int)
     }
@@ -93,22 +99,29 @@ impl Abi for Mpich {
     }
 }
 
-impl tresse_front::f08::Described for Mpich {
-    fn older_sentinel(address: *mut c_void) -> *mut c_void {
+impl Described for Mpich {
+    #[inline(always)]
+    fn older_sentinels(role: Role) -> impl Iterator<Item = (*mut c_void, *mut c_void)> {
         let (older, [no_arguments, no_lists, no_codes]) = (Self::fortran_sentinels(), Self::spawn_sentinels());
         let pairs = [
             (member(&raw mut MPIR_F08_MPI_BOTTOM, 0), older.bottom),
             (member(&raw mut MPIR_F08_MPI_IN_PLACE, 0), older.in_place),
+            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_buffer_automatic, 0), member(&raw mut mpifcmba_, 0)),
             (member(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ, 0), older.status_ignore),
             (member(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ, 0), older.statuses_ignore),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_argv_null, 0), no_arguments),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_argvs_null, 0), no_lists),
-            (member(&raw mut __mpi_f08_link_constants_MOD_mpi_buffer_automatic, 0), member(&raw mut mpifcmba_, 0)),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_errcodes_ignore, 0), no_codes),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_unweighted, 0), older.unweighted),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_weights_empty, 0), older.weights_empty),
         ];
-        pairs.iter().find(|(own, _)| *own == address).map_or(address, |(_, older)| *older)
+        let among = match role {
+            Role::Message => 0..1,
+            Role::Buffer => 0..3,
+            Role::Status => 3..5,
+            Role::Other => 5..10,
+        };
+        among.map(move |index| pairs[index])
     }
 }
 
@@ -120,13 +133,14 @@ impl Dialect for Mpich {
         [first.wrapping_byte_add(1), first, member(&raw mut mpipriv2_, 5)]
     }
 
+    #[inline(always)]
     fn fortran_sentinels() -> Sentinels {
         Sentinels {
             bottom: member(&raw mut mpipriv1_, 0),
             in_place: member(&raw mut mpipriv1_, 1),
             buffer_automatic: Some(member(&raw mut mpifcmba_, 0)),
-            status_ignore: MPI_F_STATUS_IGNORE.load(Relaxed),
-            statuses_ignore: MPI_F_STATUSES_IGNORE.load(Relaxed),
+            status_ignore: member(&raw mut mpipriv1_, 2),
+            statuses_ignore: member(&raw mut mpipriv2_, 0),
             ..Self::sentinels()
         }
     }

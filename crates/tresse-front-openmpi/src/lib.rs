@@ -126,6 +126,11 @@ impl Abi for OpenMpi {
         Pointer(without_provenance(handle.0 << 1 | 1))
     }
 
+    #[inline(always)]
+    fn live_request(Pointer(request): Pointer) -> Option<Handle> {
+        (request.addr() % 2 == 1).then_some(Handle(request.addr() >> 1))
+    }
+
     fn all_pvar_handles() -> usize {
         usize::MAX
     }

@@ -110,6 +110,13 @@ pub trait Abi: Sized + 'static {
         Self::handle_out(Kind::Request, request)
     }
 
+    /// As `handle_in`, in fewer instructions, for a request that is likely not the null one. That one, or what is no
+    /// request, may come out as `None`.
+    #[inline(always)]
+    fn live_request(request: Self::Handle) -> Option<Handle> {
+        Some(Self::handle_in(Kind::Request, request))
+    }
+
     /// `MPI_T_PVAR_ALL_HANDLES`.
     fn all_pvar_handles() -> usize {
         tresse_standard::T_PVAR_ALL_HANDLES

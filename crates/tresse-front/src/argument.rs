@@ -1,8 +1,8 @@
 //! Stand-ins for what is passed by pointer. Each is made before a call, lends a pointer to standard values, and
 //! translates back what the call has written. A null pointer stays null, for the callee to refuse.
 
-use crate::Abi;
 use crate::value::{self, Unset, Value};
+use crate::{Abi, Sentinels};
 use std::ffi::{CStr, c_char, c_int};
 use std::{mem::MaybeUninit, ptr, slice};
 use tresse_standard::{self as standard, Status};
@@ -134,13 +134,15 @@ const UNSET_STATUS: Status =
     Status { source: c_int::MIN, tag: 0, error: c_int::MIN, bytes: 0, cancelled: 0, unused: [0; 2] };
 
 #[inline(always)]
-pub(crate) fn unless_ignored<A: Abi>(status: *mut A::Status) -> *mut A::Status {
-    let sentinels = A::sentinels();
-    if status.cast() == sentinels.status_ignore || status.cast() == sentinels.statuses_ignore {
-        ptr::null_mut()
-    } else {
-        status
-    }
+pub(crate) fn is_ignored<A: Abi>(status: *mut A::Status) -> bool {
+    let Sentinels { status_ignore, statuses_ignore, .. } = A::sentinels();
+    // Fortran has no way to pass null.
+    (status.cast() == status_ignore) | (status.cast() == statuses_ignore) | (!A::IS_FORTRAN & status.is_null())
+}
+
+#[inline(always)]
+fn unless_ignored<A: Abi>(status: *mut A::Status) -> *mut A::Status {
+    if is_ignored::<A>(status) { ptr::null_mut() } else { status }
 }
 
 fn ranks_in<A: Abi>(own: Status) -> Status {

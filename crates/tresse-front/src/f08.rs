@@ -5,13 +5,29 @@ use crate::Kind;
 use crate::fortran::Dialect;
 use crate::functions::waist;
 use std::ffi::{c_int, c_void};
+use std::hint::select_unpredictable;
 use tresse_standard::{self as standard, Handle};
 
 pub type Word = *mut c_void;
 
 pub trait Described: Dialect {
-    /// The older bindings' address for one of this module's sentinels, and any other address as it is.
-    fn older_sentinel(address: Word) -> Word;
+    /// Each sentinel of this module that may be passed as `role`, beside that of the older bindings.
+    fn older_sentinels(role: Role) -> impl Iterator<Item = (Word, Word)>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Of the sentinels, one that is sent or received can only be `MPI_BOTTOM`.
+    Message,
+    Buffer,
+    Status,
+    Other,
+}
+
+/// The older bindings' address for one of this module's sentinels, and any other address as it is.
+#[inline(always)]
+pub fn older<A: Described>(role: Role, address: Word) -> Word {
+    A::older_sentinels(role).fold(address, |found, (own, older)| select_unpredictable(own == address, older, found))
 }
 
 pub extern "C" fn compare<const EQUAL: bool>(first: &c_int, second: &c_int) -> c_int {
@@ -44,6 +60,7 @@ struct Descriptor {
 
 impl Descriptor {
     /// The stride in bytes, and the length, of each dimension.
+    #[inline(always)]
     unsafe fn dimensions(this: *const Self) -> impl Iterator<Item = (isize, isize)> + Clone {
         // SAFETY: the compiler has laid out that many dimensions after the fixed part.
         let (span, dimensions) = unsafe {
@@ -76,11 +93,22 @@ pub unsafe fn contiguous<A: Described>(function: &str, descriptor: Word) -> Word
     // SAFETY: the compiler passes a descriptor.
     unsafe {
         if Descriptor::is_contiguous(descriptor) {
-            A::older_sentinel((*descriptor).address)
+            older::<A>(Role::Buffer, (*descriptor).address)
         } else {
             refuse_section(function)
         }
     }
+}
+
+/// The address of what is sent or received, if that is a scalar or an array whose strides show no gap.
+#[inline(always)]
+pub unsafe fn without_gaps<A: Described>(descriptor: Word) -> Option<Word> {
+    let descriptor = descriptor.cast::<Descriptor>();
+    // SAFETY: the compiler passes a descriptor.
+    let (mut dimensions, mut expected, address) =
+        unsafe { (Descriptor::dimensions(descriptor), (*descriptor).element_len as isize, (*descriptor).address) };
+    let is_dense = dimensions.all(|(stride, len)| std::mem::replace(&mut expected, stride * len) == stride);
+    is_dense.then(|| older::<A>(Role::Message, address))
 }
 
 /// Stands in for a buffer, its count and its datatype. A section with gaps becomes one of a datatype that has them.
@@ -95,7 +123,7 @@ impl Section {
         let descriptor = descriptor.cast::<Descriptor>();
         // SAFETY: the compiler passes a descriptor, a count and a datatype.
         unsafe {
-            let given = [A::older_sentinel((*descriptor).address), count, datatype];
+            let given = [older::<A>(Role::Buffer, (*descriptor).address), count, datatype];
             if Descriptor::is_contiguous(descriptor) {
                 return Self { given, made: None };
             }

@@ -56,6 +56,11 @@ impl<A: Dialect> Abi for Fortran<A> {
         A::integer_out(kind, handle)
     }
 
+    #[inline(always)]
+    fn live_request(request: c_int) -> Option<Handle> {
+        if A::IS_STANDARD { Some(A::integer_in(Kind::Request, request)) } else { integer_handle::if_dynamic(request) }
+    }
+
     fn file_in(file: c_int) -> Handle {
         A::integer_in(Kind::File, file)
     }

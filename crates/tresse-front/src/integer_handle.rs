@@ -84,6 +84,11 @@ pub fn inward<A: Abi>(kind: Kind, handle: c_int) -> Handle {
 }
 
 #[inline(always)]
+pub fn if_dynamic(handle: c_int) -> Option<Handle> {
+    (handle as u32).checked_sub(DYNAMIC).map(|number| Handle(number as usize))
+}
+
+#[inline(always)]
 pub fn dynamic(handle: Handle) -> c_int {
     (handle.0 as u32 | DYNAMIC) as c_int
 }

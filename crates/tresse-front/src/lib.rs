@@ -32,7 +32,7 @@ pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 #[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod functions {
     use crate::value::{self, Outer, Value};
-    use crate::{Abi, argument::*, direct, import::*, status::Layout};
+    use crate::{Abi, argument::*, import::*};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{Callback, Handle, Status};
 

@@ -39,31 +39,17 @@ impl Numbering {
             Some(own) => own.load(Relaxed),
             None => {
                 std::hint::cold_path();
-                self.expand_dynamic(handle, shift)
+                // What is no handle becomes null, for the target to refuse.
+                self.expand_dynamic(handle, shift).unwrap_or(0)
             }
         }
     }
 
-    /// As `expand`, laid out for a handle that is seldom predefined.
+    /// `None` for a predefined handle, and for what is no handle.
     #[inline(always)]
-    pub fn expand_request(&self, handle: Handle, shift: u32) -> usize {
-        if handle.0 < Handle::PREDEFINED_END {
-            std::hint::cold_path();
-            return self.expand(handle, shift);
-        }
-        self.expand_dynamic(handle, shift)
-    }
-
-    #[inline(always)]
-    fn expand_dynamic(&self, handle: Handle, shift: u32) -> usize {
-        let region = self.regions[(handle.0 >> OFFSET_BITS) % PLACES].load(Relaxed);
-        let offset = handle.0 % (1 << OFFSET_BITS);
-        if region == 0 {
-            // What is no handle becomes null, for the target to refuse.
-            std::hint::cold_path();
-            return 0;
-        }
-        (((region - 1) << OFFSET_BITS) + offset) << shift
+    pub fn expand_dynamic(&self, handle: Handle, shift: u32) -> Option<usize> {
+        let region = self.regions[(handle.0 >> OFFSET_BITS) % PLACES].load(Relaxed).checked_sub(1)?;
+        Some(((region << OFFSET_BITS) + handle.0 % (1 << OFFSET_BITS)) << shift)
     }
 
     /// For a handle that is not predefined.

@@ -1,6 +1,6 @@
 //! The peers' layouts of a status. Converting changes the layout only, not the values.
 
-use std::ffi::c_int;
+use std::{ffi::c_int, mem::MaybeUninit};
 use tresse_standard::Status;
 use tresse_standard::packing::{PackedStatus, Packing};
 
@@ -15,44 +15,54 @@ pub enum Layout {
 
 /// Loads a word that has just been stored. Merged with its neighbour's, the load would wait for that to reach the cache.
 #[inline(always)]
-pub(crate) fn read_alone(word: &u32) -> u32 {
+fn read_alone<Word: Copy>(word: &Word) -> Word {
     // SAFETY: it is a reference.
     unsafe { std::ptr::read_volatile(word) }
 }
 
 /// A status of the adapter's target that a front can read by itself.
-pub(crate) trait KnownStatus: Default {
+pub trait KnownStatus: From<Status> {
     fn read(&self) -> Status;
 }
 
 impl KnownStatus for MpichStatus {
     #[inline(always)]
     fn read(&self) -> Status {
-        Self { bytes_low: read_alone(&self.bytes_low), ..*self }.into()
+        Self { bytes_low: read_alone(&self.bytes_low), source: read_alone(&self.source), ..*self }.into()
     }
 }
 
 impl KnownStatus for OpenMpiStatus {
     #[inline(always)]
     fn read(&self) -> Status {
-        (*self).into()
+        Self { source: read_alone(&self.source), ..*self }.into()
     }
 }
 
-#[derive(Default)]
-#[repr(transparent)]
-pub(crate) struct StandardStatusOfMpich(PackedStatus);
+#[repr(C)]
+pub struct StandardStatusOfMpich {
+    public: [c_int; 3],
+    packed: [u32; 2],
+    unused: MaybeUninit<[u32; 3]>,
+}
+
+impl From<Status> for StandardStatusOfMpich {
+    #[inline(always)]
+    fn from(status: Status) -> Self {
+        let PackedStatus { source, tag, error, private: [low, high, ..] } = Packing::MPICH.pack(status);
+        Self { public: [source, tag, error], packed: [low, high], unused: MaybeUninit::uninit() }
+    }
+}
 
 impl KnownStatus for StandardStatusOfMpich {
     #[inline(always)]
     fn read(&self) -> Status {
-        let mut own = self.0;
-        own.private[0] = read_alone(&self.0.private[0]);
-        Packing::MPICH.unpack(&own)
+        let ([_, tag, error], source, [low, high]) = (self.public, read_alone(&self.public[0]), &self.packed);
+        Packing::MPICH.unpack(&PackedStatus { source, tag, error, private: [read_alone(low), *high, 0, 0, 0] })
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct MpichStatus {
     bytes_low: u32,
@@ -79,7 +89,7 @@ impl From<Status> for MpichStatus {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct OpenMpiStatus {
     source: c_int,

@@ -2,6 +2,7 @@
 
 mod back;
 mod constants;
+mod direct;
 mod exports;
 mod f08;
 mod fortran;
@@ -13,6 +14,7 @@ mod waist;
 
 pub use back::{back_functions, is_emulated};
 pub use constants::{abi_constants, standard_constants};
+pub use direct::direct_functions;
 pub use f08::{described_bindings, f08_module};
 pub use fortran::fortran_bindings;
 pub use front::front_functions;

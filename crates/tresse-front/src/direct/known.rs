@@ -1,5 +1,6 @@
 //! Remembers the target's handles, so that one that the program has made is as quick as a predefined one.
 
+use super::family::Word;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -14,6 +15,16 @@ pub(super) struct Known<const FACTOR: u32> {
     targets: [AtomicUsize; SLOTS],
 }
 
+/// Read only when all of a call's handles are found: until then the program's own must stay in their registers.
+pub(super) struct Found<'a>(&'a AtomicUsize);
+
+impl Found<'_> {
+    #[inline(always)]
+    pub fn target(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
 impl<const FACTOR: u32> Known<FACTOR> {
     pub const fn empty() -> Self {
         Self { keys: [const { AtomicUsize::new(0) }; _], targets: [const { AtomicUsize::new(0) }; _] }
@@ -25,9 +36,9 @@ impl<const FACTOR: u32> Known<FACTOR> {
     }
 
     #[inline(always)]
-    pub fn get(&self, own: usize) -> Option<usize> {
-        let slot = Self::slot(own);
-        (self.keys[slot].load(Acquire) == own).then(|| self.targets[slot].load(Relaxed))
+    pub fn get<Own: Word>(&self, own: Own) -> Option<Found<'_>> {
+        let slot = Self::slot(own.bits());
+        (Own::from_bits(self.keys[slot].load(Acquire)) == own).then(|| Found(&self.targets[slot]))
     }
 
     /// A `target` of 0 is not kept: what is no handle now may become one.
@@ -54,20 +65,20 @@ mod tests {
                 scope.spawn(move || {
                     for own in (0..4 * SLOTS).map(|number| number * step) {
                         KNOWN.add(own, target_of(own));
-                        assert!(KNOWN.get(own).is_none_or(|found| found == target_of(own)));
+                        assert!(KNOWN.get(own).is_none_or(|found| found.target() == target_of(own)));
                     }
                 });
             }
         });
-        assert_eq!(KNOWN.get(0), Some(target_of(0)));
+        assert_eq!(KNOWN.get(0_usize).map(|found| found.target()), Some(target_of(0)));
     }
 
     #[test]
     fn what_was_no_handle_may_become_one() {
         static KNOWN: Known<0x9e37_79b9> = Known::empty();
         KNOWN.add(3, 0);
-        assert_eq!(KNOWN.get(3), None);
+        assert!(KNOWN.get(3_usize).is_none());
         KNOWN.add(3, 5);
-        assert_eq!(KNOWN.get(3), Some(5));
+        assert_eq!(KNOWN.get(3_usize).map(|found| found.target()), Some(5));
     }
 }

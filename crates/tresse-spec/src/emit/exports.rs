@@ -1,6 +1,6 @@
 //! The symbols of one ABI's library. `This` must name the ABI where they are included.
 
-use super::front::{direct_name, entry_path, outer_signature};
+use super::front::{entry_path, outer_signature};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
 use crate::table::{Form, Parameter};
@@ -53,7 +53,7 @@ pub fn exports(abi: Abi) -> String {
     let mut exports = vec![CONSTRUCTOR.to_owned()];
     for (index, function) in functions().into_iter().enumerate() {
         exports.push(match function.has("shortcut") {
-            _ if direct_name(&function).is_some() => {
+            _ if function.has("direct") => {
                 format!("tresse_front::export_way!({index} => {});", c_names(&function.name))
             }
             true => in_place(&function),

@@ -44,20 +44,35 @@ pub fn described_bindings() -> String {
                 ))
             }
             ("buffer", _) => Some(format!("let a{at} = contiguous::<A>(\"MPI_{name}\", a{at});")),
-            ("status" | "weights" | "errcodes" | "argv" | "argvs", _) => {
-                Some(format!("let a{at} = A::older_sentinel(a{at});"))
+            ("status", _) => Some(format!("let a{at} = older::<A>(Role::Status, a{at});")),
+            ("weights" | "errcodes" | "argv" | "argvs", _) => {
+                Some(format!("let a{at} = older::<A>(Role::Other, a{at});"))
             }
             _ => None,
         };
         let words = |each: &str| join((0..count).map(|at| each.replace('#', &at.to_string())), ", ");
         let returns = function.returns().map_or("()", |kind| kind.rust);
-        format!(
-            "pub unsafe extern \"C\" fn {name}<A: Described>({}) -> {returns} {{\nunsafe {{\n{}\
-             std::mem::transmute::<*const (), unsafe extern \"C\" fn({}) -> {returns}>({}::<A> as _)({})\n}}\n}}",
-            words("a#: Word"),
-            lines(passed.iter().enumerate().filter_map(convert)),
+        let signature = format!("<A: Described>({}) -> {returns}", words("a#: Word"));
+        let call = format!(
+            "std::mem::transmute::<*const (), unsafe extern \"C\" fn({}) -> {returns}>({}::<A> as _)({})",
             words("Word"),
             binding_path(function),
+            words("a#"),
+        );
+        let (buffers, others): (Vec<_>, Vec<_>) = passed.iter().enumerate().partition(|(_, it)| it.is("buffer"));
+        let in_general = lines(passed.iter().enumerate().filter_map(convert));
+        let in_general = format!("{signature} {{\nunsafe {{\n{in_general}{call}\n}}\n}}");
+        if !function.has("direct") || buffers.is_empty() {
+            return format!("pub unsafe extern \"C\" fn {name}{in_general}");
+        }
+        // With no section to free, a send or a receive ends in a jump.
+        let dense = buffers.iter().map(|(at, _)| format!("let Some(a{at}) = without_gaps::<A>(a{at})"));
+        format!(
+            "pub unsafe extern \"C\" fn {name}{signature} {{\n\
+             #[cold]\n#[inline(never)]\nunsafe extern \"C\" fn in_general{in_general}\n\
+             unsafe {{ if {} {{\n{}{call}\n}} else {{ in_general::<A>({}) }} }}\n}}",
+            join(dense, " && "),
+            lines(others.into_iter().filter_map(convert)),
             words("a#"),
         )
     }))

@@ -1,6 +1,7 @@
 //! The Fortran bindings of any ABI: arguments by reference, padded strings and indices from 1, around the C form.
 
-use super::front::{direct_name, entry_path, outer_type};
+use super::direct::call_from_fortran;
+use super::front::{entry_path, outer_type};
 use super::{join, lines};
 use crate::table::{Direction, Parameter};
 use crate::{Function, functions};
@@ -83,9 +84,9 @@ fn binding(index: usize, function: &Function, is_f08: bool) -> String {
     };
     let arguments = arguments.join(", ");
     let mut call = format!("{callee}::<Fortran<A>>({arguments})");
-    if let Some(name) = direct_name(function) {
+    if function.has("direct") {
         call =
-            format!("if direct::is_open() {{ direct::{name}::<Fortran<A>, {index}>({arguments}) }} else {{ {call} }}");
+            format!("if direct::is_open({index}) {{ {} }} else {{ {call} }}", call_from_fortran(function, &arguments));
     }
     format!(
         "pub unsafe extern \"C\" fn {}<A: Dialect>({}) -> {returns} {{\nunsafe {{\n{}let code = {call};\n{}{last}\n}}\n}}",

@@ -9,8 +9,7 @@ pub fn front_functions() -> String {
     let functions = functions();
     let (imports, translations) =
         (lines(functions.iter().enumerate().map(import)), lines(functions.iter().map(translation)));
-    let ways = ways(&functions);
-    format!("{}{ways}\npub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
+    format!("{}pub mod waist {{\nuse super::*;\n{imports}}}\n{translations}", names(&functions))
 }
 
 pub(super) fn names(functions: &[Function]) -> String {
@@ -66,7 +65,7 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
             format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
         }
         (_, Some("")) => return None,
-        _ if direct_name(function).is_some() && parameter.is("request") && parameter.direction == Direction::Out => {
+        _ if function.has("shortcut") && parameter.is("request") && parameter.direction == Direction::Out => {
             format!("NewRequest::<A>::new({name})")
         }
         (_, Some(len)) if parameter.is("status") => {
@@ -80,37 +79,6 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
         (Some(translator), None) if parameter.is_indirect() => format!("One::<A, {translator}>::new({name}, {way})"),
         _ => return None,
     })
-}
-
-/// What serves a plain send, receive or wait behind the adapter, in `tresse-front/src/direct`.
-pub(super) fn direct_name(function: &Function) -> Option<&'static str> {
-    match function.name.as_str() {
-        "Send" | "Bsend" | "Rsend" | "Ssend" => Some("send"),
-        "Isend" | "Ibsend" | "Irsend" | "Issend" | "Irecv" => Some("start"),
-        "Recv" => Some("receive"),
-        "Sendrecv" => Some("send_receive"),
-        "Wait" => Some("wait"),
-        _ => None,
-    }
-}
-
-/// Lists where the symbols of those functions may jump.
-fn ways(functions: &[Function]) -> String {
-    let (mut usual, mut direct) = (Vec::new(), Vec::new());
-    for (index, function) in functions.iter().enumerate() {
-        let Some(name) = direct_name(function) else { continue };
-        usual.push(format!("({index}, {}::<A> as _)", function.name));
-        direct.push(match name {
-            "receive" => format!("({index}, direct::receive_way::<A, {index}>(layout))"),
-            _ => format!("({index}, direct::{name}::<A, {index}> as _)"),
-        });
-    }
-    let list = format!("[(usize, *mut c_void); {}]", usual.len());
-    format!(
-        "pub fn usual_ways<A: Abi>() -> {list} {{ [{}] }}\npub fn direct_ways<A: Abi>(layout: Layout) -> {list} {{ [{}] }}",
-        usual.join(", "),
-        direct.join(", ")
-    )
 }
 
 fn translation(function: &Function) -> String {

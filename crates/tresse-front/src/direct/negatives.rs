@@ -1,0 +1,49 @@
+//! Ranks and tags between two ABIs, whose special values all lie from -4 to -1.
+
+use super::family::Family;
+use crate::{Abi, Pairs};
+use std::ffi::c_int;
+use std::hint::select_unpredictable;
+use tresse_standard::disguised;
+
+/// The other side's values for those four; `None` if the two agree.
+struct Negatives(Option<[c_int; 4]>);
+
+impl Negatives {
+    /// What means nothing on this side may be disguised, so that it means nothing on the other.
+    const fn between(from: Pairs, to: Pairs, disguises: bool) -> Self {
+        let mut table =
+            if disguises { [disguised(-4), disguised(-3), disguised(-2), disguised(-1)] } else { [-4, -3, -2, -1] };
+        let (mut index, mut differ) = (0, false);
+        while index < from.len() {
+            assert!(from[index].1 == to[index].1, "every ABI has the same special ranks and tags");
+            table[(from[index].0 + 4) as usize] = to[index].0;
+            differ |= from[index].0 != to[index].0;
+            index += 1;
+        }
+        Self(if differ { Some(table) } else { None })
+    }
+
+    /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
+    #[inline(always)]
+    fn translate(&self, value: c_int) -> c_int {
+        let Some(table) = &self.0 else { return value };
+        select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
+    }
+}
+
+macro_rules! translations {
+    ($($name:ident: $kind:ident $from:ident => $to:ident, $disguises:literal;)*) => {$(
+        #[inline(always)]
+        pub(super) fn $name<A: Abi, F: Family>(value: c_int) -> c_int {
+            const { &Negatives::between($from::CONSTANTS.$kind, $to::CONSTANTS.$kind, $disguises) }.translate(value)
+        }
+    )*};
+}
+
+translations! {
+    its_rank: rank A => F, true;
+    its_tag: tag A => F, true;
+    own_rank: rank F => A, false;
+    own_tag: tag F => A, false;
+}
