@@ -22,10 +22,14 @@ fn variable(name: &str) -> String {
 }
 
 /// Skylake and its successors decode a jump anew each time if it touches the end of a block of 32 bytes. Jumps are moved off
-/// by prefixes to the instructions before them, which unlike no-ops take no time.
+/// by prefixes to the instructions before them, which unlike no-ops take no time. Functions start a line of 64 bytes, so that
+/// the time of a short one depends less on where the linker has put it.
 fn compiler_flags() -> String {
-    const FOR_X86: [&str; 2] =
-        ["-Cllvm-args=-x86-branches-within-32B-boundaries", "-Cllvm-args=-x86-pad-max-prefix-size=5"];
+    const FOR_X86: [&str; 3] = [
+        "-Cllvm-args=-x86-branches-within-32B-boundaries",
+        "-Cllvm-args=-x86-pad-max-prefix-size=5",
+        "-Cllvm-args=-align-all-functions=6",
+    ];
     let given = variable("CARGO_ENCODED_RUSTFLAGS");
     let mut flags = Vec::from_iter(Some(given.as_str()).filter(|flags| !flags.is_empty()));
     if variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {

@@ -22,7 +22,9 @@ fn passes_on((target, words): &(String, &str), ranks: usize, program: &[&str]) {
 #[test]
 fn each_abi_runs_on_each_target() {
     for target in targets() {
-        ONE_OF_EACH_ABI.into_iter().for_each(|toolchain| passes_on(&target, 2, &[&toolchain.build("adapted.c")]));
+        for (toolchain, source) in ONE_OF_EACH_ABI.into_iter().flat_map(|it| [(it, "adapted.c"), (it, "direct.c")]) {
+            passes_on(&target, 2, &[&toolchain.build(source)]);
+        }
     }
 }
 
@@ -30,6 +32,7 @@ fn each_abi_runs_on_each_target() {
 fn fortran_and_a_profiler_run_on_another_family() {
     for (toolchain, target) in [Toolchain::Mpich4, Toolchain::OpenMpi4].into_iter().zip(targets()) {
         passes_on(&target, 2, &[&toolchain.build_with("bindings.F90", &["-DWITH_MODULE"])]);
+        passes_on(&target, 2, &[&toolchain.build_with("modern.F90", &["-DWITHOUT_DATAREP"])]);
         passes_on(&target, 2, &[&toolchain.build_with("profiled.cpp", &["-Wl,--no-as-needed"])]);
     }
 }
@@ -45,7 +48,7 @@ fn a_plug_in_that_calls_mpi_as_it_is_loaded_reaches_its_own() {
 #[ignore = "long"]
 fn the_full_matrix_passes() {
     let passes_all = |toolchain: Toolchain, flags: &[&str], target: &(String, &str)| {
-        for source in ["adapted.c", "point_to_point.c", "collectives.c", "objects.c", "threads.c"] {
+        for source in ["adapted.c", "direct.c", "point_to_point.c", "collectives.c", "objects.c", "threads.c"] {
             passes_on(target, 2, &[&toolchain.build_with(source, flags)]);
         }
         // The module of Open MPI 5 needs a later gfortran.

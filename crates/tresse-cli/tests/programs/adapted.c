@@ -54,68 +54,6 @@ static void messages_and_callbacks(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-/* These go from the front straight to the target: a handle's first use by one way, and the next by another. */
-static void plain_sends_and_receives(void) {
-    MPI_Comm comms[2] = {WORLD};
-    MPI_Datatype types[] = {MPI_INT, spaced(1)};
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    MPI_Comm_dup(WORLD, comms + 1);
-    for (int way = 0; way < 8; way++) {
-        MPI_Comm comm = comms[way & 1];
-        MPI_Datatype type = types[way >> 1 & 1];
-        int words[] = {way, way}, got = -1, source = way & 4 ? MPI_ANY_SOURCE : 0, tag = way & 4 ? MPI_ANY_TAG : 3;
-        if (rank == 0) CHECK(!MPI_Send(words, 1, type, 1, 3, comm) && !MPI_Send(words, 2, type, 1, 3, comm));
-        if (rank == 1) CHECK(!MPI_Recv(&got, 1, type, source, tag, comm, MPI_STATUS_IGNORE) && got == way);
-        if (rank == 1) CHECK(MPI_Recv(words, 1, type, source, tag, comm, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
-        CHECK(!MPI_Recv(&got, 1, type, MPI_PROC_NULL, tag, comm, MPI_STATUS_IGNORE) && got == (rank ? way : -1));
-        CHECK(!MPI_Send(words, 1, type, MPI_PROC_NULL, 3, comm) && MPI_Send(words, 1, type, size, 3, comm) == MPI_ERR_RANK);
-
-        MPI_Status status = {.MPI_ERROR = 77};
-        MPI_Request requests[3];
-        int count, other = 1 - rank, from = way & 4 ? MPI_ANY_SOURCE : other;
-        CHECK(!MPI_Irecv(&got, 1, type, from, tag, comm, requests) && !MPI_Isend(&rank, 1, type, other, 3, comm, requests + 1));
-        CHECK(!MPI_Issend(&way, 1, type, other, 3, comm, requests + 2) && !MPI_Recv(words, 2, type, from, tag, comm, &status));
-        CHECK(!MPI_Get_count(&status, type, &count) && count == 1 && words[0] == way);
-        CHECK(status.MPI_SOURCE == other && status.MPI_TAG == 3 && status.MPI_ERROR == 77);
-        for (int i = 0; i < 3; i++) CHECK(!MPI_Wait(requests + i, MPI_STATUS_IGNORE) && requests[i] == MPI_REQUEST_NULL);
-        CHECK(got == other && !MPI_Recv(words, 1, type, MPI_PROC_NULL, tag, comm, &status));
-        CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
-        CHECK(!MPI_Get_count(&status, type, &count) && count == 0 && !MPI_Wait(requests, MPI_STATUS_IGNORE));
-        CHECK(requests[0] == MPI_REQUEST_NULL && MPI_Irecv(words, 1, type, size, tag, comm, requests) == MPI_ERR_RANK);
-
-        CHECK(!MPI_Sendrecv(&rank, 1, MPI_INT, other, 3, words, 2, type, from, tag, comm, &status) && words[0] == other);
-        CHECK(!MPI_Get_count(&status, type, &count) && count == 1 && status.MPI_SOURCE == other && status.MPI_TAG == 3);
-        CHECK(!MPI_Sendrecv(&way, 1, type, other, 3, &got, 1, MPI_INT, from, tag, comm, MPI_STATUS_IGNORE) && got == way);
-        CHECK(!MPI_Sendrecv(&way, 1, type, MPI_PROC_NULL, 3, &got, 1, type, MPI_PROC_NULL, tag, comm, &status));
-        CHECK(status.MPI_SOURCE == MPI_PROC_NULL && status.MPI_TAG == MPI_ANY_TAG);
-        CHECK(MPI_Sendrecv(&way, 1, type, size, 3, &got, 1, type, MPI_PROC_NULL, tag, comm, &status) == MPI_ERR_RANK);
-        CHECK(MPI_Send(&way, 1, type, other, MPI_ANY_TAG, comm) == MPI_ERR_TAG);
-
-        MPI_Recv_init(&got, 1, type, other, 4, comm, requests), MPI_Start(requests), MPI_Send(&way, 1, type, other, 4, comm);
-        MPI_Request lasting = requests[0];
-        CHECK(!MPI_Wait(requests, MPI_STATUS_IGNORE) && requests[0] == lasting && got == way && !MPI_Request_free(requests));
-        MPI_Irecv(&got, 1, type, other, 5, comm, requests), MPI_Cancel(requests), MPI_Wait(requests, &status);
-        CHECK(!MPI_Test_cancelled(&status, &count) && count && !MPI_Status_set_elements_x(&status, MPI_BYTE, 5000000001));
-        MPI_Count bytes;
-        CHECK(!MPI_Get_elements_x(&status, MPI_BYTE, &bytes) && bytes == 5000000001);
-    }
-    MPI_Comm_free(comms + 1), MPI_Type_free(types + 1);
-}
-
-static void more_datatypes_than_the_front_remembers(void) {
-    enum { TYPES = 20000 };
-    static MPI_Datatype types[TYPES];
-    char sent[64] = {0}, got[64];
-    for (int i = 0; i < TYPES; i++) MPI_Type_contiguous(1 + i % 61, MPI_CHAR, types + i), MPI_Type_commit(types + i);
-    for (int i = 0, count; i < 2 * TYPES; i++) {
-        MPI_Request request;
-        MPI_Status status;
-        MPI_Isend(sent, 1, types[i % TYPES], rank, 0, WORLD, &request), MPI_Recv(got, 64, MPI_CHAR, rank, 0, WORLD, &status);
-        CHECK(!MPI_Wait(&request, MPI_STATUS_IGNORE) && !MPI_Get_count(&status, MPI_CHAR, &count) && count == 1 + i % TYPES % 61);
-    }
-    for (int i = 0; i < TYPES; i++) MPI_Type_free(types + i);
-}
-
 static void files_and_windows(void) {
     int word = rank + 5, both[2], mode, key, flag, *flavor, *base;
     MPI_File file;
@@ -196,8 +134,6 @@ int main(void) {
     start();
     CHECK(size == 2);
     messages_and_callbacks();
-    plain_sends_and_receives();
-    more_datatypes_than_the_front_remembers();
     tool_interface();
     files_and_windows();
     a_million_handles_leak_nothing();
