@@ -77,14 +77,22 @@ impl<A: Abi, F: Family, const IS_MESSAGE: bool> Spent<A, F, IS_MESSAGE> {
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, _code: c_int) {
+    pub unsafe fn finish(&self, route: &Route, code: c_int) {
         let (its_null, null) = match IS_MESSAGE {
             true => (route.null_message, A::handle_out(Kind::Message, MESSAGE_NULL)),
             false => (route.null_request, A::handle_out(Kind::Request, REQUEST_NULL)),
         };
-        let is_freed = self.its == Word::from_bits(its_null);
         // SAFETY: as the module says.
-        unsafe { self.own.write_unaligned(select_unpredictable(is_freed, null, self.own.read_unaligned())) }
+        unsafe {
+            if IS_MESSAGE {
+                if code == 0 {
+                    return self.own.write_unaligned(null);
+                }
+                cold_path();
+            }
+            let is_freed = self.its == Word::from_bits(its_null);
+            self.own.write_unaligned(select_unpredictable(is_freed, null, self.own.read_unaligned()));
+        }
     }
 }
 

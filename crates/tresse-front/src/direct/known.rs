@@ -38,7 +38,11 @@ impl<const FACTOR: u32> Known<FACTOR> {
     #[inline(always)]
     pub fn get<Own: Word>(&self, own: Own) -> Option<Found<'_>> {
         let slot = Self::slot(own.bits());
-        (Own::from_bits(self.keys[slot].load(Acquire)) == own).then(|| Found(&self.targets[slot]))
+        if Own::from_bits(self.keys[slot].load(Acquire)) != own {
+            std::hint::cold_path();
+            return None;
+        }
+        Some(Found(&self.targets[slot]))
     }
 
     /// A `target` of 0 is not kept: what is no handle now may become one.

@@ -6,29 +6,44 @@ use std::ffi::c_int;
 use std::hint::select_unpredictable;
 use tresse_standard::disguised;
 
-/// The other side's values for those four; `None` if the two agree.
-struct Negatives(Option<[c_int; 4]>);
+enum Negatives {
+    Alike,
+    /// -1 changes places with -2, and -3 with -4, which takes no table.
+    Swapped,
+    /// The other side's values for those four.
+    Table([c_int; 4]),
+}
 
 impl Negatives {
     /// What means nothing on this side may be disguised, so that it means nothing on the other.
     const fn between(from: Pairs, to: Pairs, disguises: bool) -> Self {
         let mut table =
             if disguises { [disguised(-4), disguised(-3), disguised(-2), disguised(-1)] } else { [-4, -3, -2, -1] };
-        let (mut index, mut differ) = (0, false);
+        let (mut index, mut alike, mut swapped) = (0, true, disguises);
         while index < from.len() {
-            assert!(from[index].1 == to[index].1, "every ABI has the same special ranks and tags");
-            table[(from[index].0 + 4) as usize] = to[index].0;
-            differ |= from[index].0 != to[index].0;
+            let ((this, standard), other) = (from[index], to[index]);
+            assert!(standard == other.1, "every ABI has the same special ranks and tags");
+            table[(this + 4) as usize] = other.0;
+            alike &= this == other.0;
+            swapped &= this ^ 1 == other.0;
             index += 1;
         }
-        Self(if differ { Some(table) } else { None })
+        match (alike, swapped) {
+            (true, _) => Self::Alike,
+            (_, true) => Self::Swapped,
+            _ => Self::Table(table),
+        }
     }
 
     /// Without a branch: at the edges of a grid, the null process and real neighbours take turns.
     #[inline(always)]
     fn translate(&self, value: c_int) -> c_int {
-        let Some(table) = &self.0 else { return value };
-        select_unpredictable(value as u32 >= -4_i32 as u32, table[value as usize % 4], value)
+        let is_special = value as u32 >= -4_i32 as u32;
+        match self {
+            Self::Alike => value,
+            Self::Swapped => value ^ c_int::from(is_special),
+            Self::Table(table) => select_unpredictable(is_special, table[value as usize % 4], value),
+        }
     }
 }
 

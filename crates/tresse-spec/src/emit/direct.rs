@@ -81,11 +81,13 @@ fn short_way(index: usize, function: &Function) -> String {
     }
     let call = |last: Option<&str>, result: &str| {
         let arguments = Vec::from_iter(arguments.iter().map(String::as_str).chain(last));
+        // Loaded last, the entry takes no register.
         format!(
-            "let code = route.entries[{index}].function::<unsafe extern \"C\" fn({}) -> c_int>()({});\n\
+            "let its = ({},);\nlet code = route.entries[{index}].function::<unsafe extern \"C\" fn({}) -> c_int>()({});\n\
              {}return {result};",
-            vec!["_"; arguments.len()].join(", "),
             arguments.join(", "),
+            vec!["_"; arguments.len()].join(", "),
+            join((0..arguments.len()).map(|place| format!("its.{place}")), ", "),
             lines(after.clone()),
         )
     };
