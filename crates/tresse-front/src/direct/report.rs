@@ -9,6 +9,7 @@ use crate::status::KnownStatus;
 use crate::value::{self, Unset, Value};
 use std::ffi::c_int;
 use std::hint::select_unpredictable;
+use std::marker::PhantomData;
 use tresse_standard::{self as standard, Status};
 
 /// The standard's rank, and `MPI_ANY_TAG`, as this ABI has them.
@@ -28,76 +29,69 @@ unsafe fn report<A: Abi>(own: *mut A::Status, status: Status) {
 }
 
 /// That of a blocking receive, which cannot be cancelled, and has nothing negative to report but the null process.
-pub(super) struct ReceiveStatus<A: Abi, F: Family> {
-    own: *mut A::Status,
-    its: F::Status,
-}
+pub(super) struct ReceiveStatus<A: Abi, F: Family>(F::Status, PhantomData<A>);
 
 impl<A: Abi, F: Family> ReceiveStatus<A, F> {
     /// MPICH's `MPI_Sendrecv_replace` leaves the status of the null process unset.
     #[inline(always)]
-    pub fn new(_: &Route, own: *mut A::Status) -> Option<Self> {
-        F::HAS_KNOWN_STATUS.then(|| Self { own, its: Status { source: -1, ..Status::default() }.into() })
+    pub fn new() -> Option<Self> {
+        F::HAS_KNOWN_STATUS.then(|| Self(Status { source: -1, ..Status::default() }.into(), PhantomData))
     }
 
     #[inline(always)]
     pub fn as_ptr(&mut self) -> *mut F::Status {
-        &mut self.its
+        &mut self.0
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, code: c_int) -> c_int {
-        let its = self.its.read();
-        let nobody = envelope::<A>(standard::PROC_NULL);
+    pub unsafe fn finish(&self, route: &Route, own: *mut A::Status, code: c_int) -> c_int {
+        let (its, nobody) = (self.0.read(), envelope::<A>(standard::PROC_NULL));
         let (source, tag) = select_unpredictable(its.source < 0, nobody, (its.source, its.tag));
         // SAFETY: the program has passed a status.
-        unsafe { report::<A>(self.own, Status { source, tag, cancelled: 0, ..its }) };
+        unsafe { report::<A>(own, Status { source, tag, cancelled: 0, ..its }) };
         route.code::<A>(code)
     }
 }
 
 /// That of any request. A target fills in only part of it for some, so it starts as the empty one.
-pub(super) struct AnyStatus<A: Abi, F: Family> {
-    own: *mut A::Status,
-    its: F::Status,
-}
+pub(super) struct AnyStatus<A: Abi, F: Family>(F::Status, PhantomData<A>);
 
 impl<A: Abi, F: Family> AnyStatus<A, F> {
     #[inline(always)]
-    pub fn new(_: &Route, own: *mut A::Status) -> Option<Self> {
+    pub fn new() -> Option<Self> {
         let (source, tag) = envelope::<A>(standard::ANY_SOURCE);
         let (source, tag) = (its_rank::<A, F>(source), its_tag::<A, F>(tag));
         let empty = Status { source, tag, error: c_int::UNSET, ..Status::default() };
-        F::HAS_KNOWN_STATUS.then(|| Self { own, its: empty.into() })
+        F::HAS_KNOWN_STATUS.then(|| Self(empty.into(), PhantomData))
     }
 
     #[inline(always)]
     pub fn as_ptr(&mut self) -> *mut F::Status {
-        &mut self.its
+        &mut self.0
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, code: c_int) -> c_int {
-        let its = self.its.read();
+    pub unsafe fn finish(&self, route: &Route, own: *mut A::Status, code: c_int) -> c_int {
+        let its = self.0.read();
         // SAFETY: the program has passed a status.
         unsafe {
             if (its.error ^ c_int::UNSET) | its.cancelled | code != 0 {
-                return self.finish_in_general(route, code);
+                return self.finish_in_general(route, own, code);
             }
-            report::<A>(self.own, Self::translated(Status { cancelled: 0, ..its }));
+            report::<A>(own, Self::translated(Status { cancelled: 0, ..its }));
         }
         0
     }
 
     #[cold]
     #[inline(never)]
-    unsafe fn finish_in_general(&self, route: &Route, code: c_int) -> c_int {
-        let status = Self::translated(self.its.read());
+    unsafe fn finish_in_general(&self, route: &Route, own: *mut A::Status, code: c_int) -> c_int {
+        let status = Self::translated(self.0.read());
         // SAFETY: the program has passed a status.
         unsafe {
             match status.error {
-                c_int::UNSET => report::<A>(self.own, status),
-                error => self.own.write_unaligned(Status { error: route.code::<A>(error), ..status }.into()),
+                c_int::UNSET => report::<A>(own, status),
+                error => own.write_unaligned(Status { error: route.code::<A>(error), ..status }.into()),
             }
         }
         route.code::<A>(code)

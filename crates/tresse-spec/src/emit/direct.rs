@@ -42,8 +42,8 @@ fn stand_in(function: &Function, parameter: &Parameter) -> String {
         ("request", _, "Startall") => ("Restarted", ", count_, &mut Restarted::<A, F>::room()"),
         ("request", _, "Wait") => ("Awaited", ""),
         ("message", Direction::Both, _) => ("Matched", ""),
-        ("status", _, "Wait") => ("AnyStatus", ""),
-        ("status", ..) => ("ReceiveStatus", ""),
+        ("status", _, "Wait") => return "AnyStatus::<A, F>::new()".into(),
+        ("status", ..) => return "ReceiveStatus::<A, F>::new()".into(),
         _ => panic!("MPI_{} cannot be direct, for its {}", function.name, parameter.name),
     };
     format!("{name}::<A, F>::new(route, {}{more})", parameter.identifier())
@@ -97,7 +97,7 @@ fn short_way(index: usize, function: &Function) -> String {
             "if is_ignored::<A>(status_) {{\ncold_path();\n{}\n}}\nif let Some(mut status) = {} {{\n{}\n}}",
             call(Some("route.passage.ignored_status"), "route.code::<A>(code)"),
             stand_in(function, status),
-            call(Some("status.as_ptr()"), "status.finish(route, code)"),
+            call(Some("status.as_ptr()"), "status.finish(route, status_, code)"),
         )
     });
     format!(
