@@ -1,12 +1,13 @@
 //! Stand-ins for the requests and messages that a call writes. Each `new` refuses what only the back can deal with, such
-//! as a null pointer; the program has passed any other as the place of that handle.
+//! as a null pointer; the program has passed any other as the place of that handle. `finish` is given that place
+//! again, since beside what the target writes it could not stay in a register.
 
 use super::family::{Family, Word};
 use super::{Route, known};
 use crate::{Abi, Kind};
 use std::ffi::c_int;
 use std::hint::{cold_path, select_unpredictable};
-use std::mem::MaybeUninit;
+use std::{marker::PhantomData, mem::MaybeUninit};
 use tresse_standard::{MESSAGE_NULL, REQUEST_NULL};
 
 impl Route {
@@ -24,37 +25,31 @@ impl Route {
 }
 
 /// A request that is made if and only if the call succeeds.
-pub(super) struct NewRequest<A: Abi, F: Family> {
-    own: *mut A::Handle,
-    its: MaybeUninit<F::Handle>,
-}
+pub(super) struct NewRequest<A: Abi, F: Family>(MaybeUninit<F::Handle>, PhantomData<A>);
 
 impl<A: Abi, F: Family> NewRequest<A, F> {
     #[inline(always)]
     pub fn new(_: &Route, own: *mut A::Handle) -> Option<Self> {
-        (!own.is_null()).then_some(Self { own, its: MaybeUninit::uninit() })
+        (!own.is_null()).then_some(Self(MaybeUninit::uninit(), PhantomData))
     }
 
     #[inline(always)]
     pub fn as_ptr(&mut self) -> *mut F::Handle {
-        self.its.as_mut_ptr()
+        self.0.as_mut_ptr()
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, code: c_int) {
+    pub unsafe fn finish(&self, route: &Route, own: *mut A::Handle, code: c_int) {
         if code != 0 {
             return cold_path();
         }
         // SAFETY: the call has succeeded, and so has written its request.
-        unsafe { self.own.write_unaligned(route.own_request::<A, F>(self.its.assume_init())) }
+        unsafe { own.write_unaligned(route.own_request::<A, F>(self.0.assume_init())) }
     }
 }
 
 /// A request or a message that the call frees or leaves alone.
-pub(super) struct Spent<A: Abi, F: Family, const IS_MESSAGE: bool> {
-    own: *mut A::Handle,
-    its: F::Handle,
-}
+pub(super) struct Spent<A: Abi, F: Family, const IS_MESSAGE: bool>(F::Handle, PhantomData<A>);
 
 pub(super) type Awaited<A, F> = Spent<A, F, false>;
 pub(super) type Matched<A, F> = Spent<A, F, true>;
@@ -68,16 +63,16 @@ impl<A: Abi, F: Family, const IS_MESSAGE: bool> Spent<A, F, IS_MESSAGE> {
             true => Word::from_bits(known::<A>(Kind::Message, given)?.target()),
             false => route.its_request::<A, F>(given)?,
         };
-        Some(Self { own, its })
+        Some(Self(its, PhantomData))
     }
 
     #[inline(always)]
     pub fn as_ptr(&mut self) -> *mut F::Handle {
-        &mut self.its
+        &mut self.0
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, code: c_int) {
+    pub unsafe fn finish(&self, route: &Route, own: *mut A::Handle, code: c_int) {
         let (its_null, null) = match IS_MESSAGE {
             true => (route.null_message, A::handle_out(Kind::Message, MESSAGE_NULL)),
             false => (route.null_request, A::handle_out(Kind::Request, REQUEST_NULL)),
@@ -86,12 +81,12 @@ impl<A: Abi, F: Family, const IS_MESSAGE: bool> Spent<A, F, IS_MESSAGE> {
         unsafe {
             if IS_MESSAGE {
                 if code == 0 {
-                    return self.own.write_unaligned(null);
+                    return own.write_unaligned(null);
                 }
                 cold_path();
             }
-            let is_freed = self.its == Word::from_bits(its_null);
-            self.own.write_unaligned(select_unpredictable(is_freed, null, self.own.read_unaligned()));
+            let is_freed = self.0 == Word::from_bits(its_null);
+            own.write_unaligned(select_unpredictable(is_freed, null, own.read_unaligned()));
         }
     }
 }
@@ -101,9 +96,9 @@ const MOST_STARTED: usize = 64;
 
 /// Persistent requests that are started. Open MPI replaces that of a buffered send whose last message has not yet left.
 pub(super) struct Restarted<'a, A: Abi, F: Family> {
-    own: *mut A::Handle,
     its: &'a mut [MaybeUninit<F::Handle>],
     given: &'a [MaybeUninit<F::Handle>],
+    abi: PhantomData<A>,
 }
 
 impl<'a, A: Abi, F: Family> Restarted<'a, A, F> {
@@ -125,7 +120,7 @@ impl<'a, A: Abi, F: Family> Restarted<'a, A, F> {
             let request = route.its_request::<A, F>(unsafe { own.add(index).read_unaligned() })?;
             (its[index], given[index]) = (MaybeUninit::new(request), MaybeUninit::new(request));
         }
-        Some(Self { own, its: &mut its[..len], given: &given[..len] })
+        Some(Self { its: &mut its[..len], given: &given[..len], abi: PhantomData })
     }
 
     #[inline(always)]
@@ -134,13 +129,13 @@ impl<'a, A: Abi, F: Family> Restarted<'a, A, F> {
     }
 
     #[inline(always)]
-    pub unsafe fn finish(&self, route: &Route, _code: c_int) {
+    pub unsafe fn finish(&self, route: &Route, own: *mut A::Handle, _code: c_int) {
         for (index, (its, given)) in self.its.iter().zip(self.given).enumerate() {
             // SAFETY: `new` has filled both, and read the program's request.
             unsafe {
                 if its.assume_init() != given.assume_init() {
                     cold_path();
-                    self.own.add(index).write_unaligned(route.own_request::<A, F>(its.assume_init()));
+                    own.add(index).write_unaligned(route.own_request::<A, F>(its.assume_init()));
                 }
             }
         }

@@ -61,7 +61,7 @@ fn short_way(index: usize, function: &Function) -> String {
         arguments.push(match parameter.kind.name {
             _ if parameter.is_indirect() => {
                 conditions.push(format!("let Some(mut {name}inner) = {}", stand_in(function, parameter)));
-                after.push(format!("{name}inner.finish(route, code);"));
+                after.push(format!("{name}inner.finish(route, {name}, code);"));
                 format!("{name}inner.as_ptr()")
             }
             "comm" | "datatype" => {
