@@ -28,7 +28,8 @@ impl Negatives {
             swapped &= this ^ 1 == other.0;
             index += 1;
         }
-        match (alike, swapped) {
+        // MPICH's library of the standard ABI takes a tag of -1 for any, so nothing meaningless may become that.
+        match (alike, swapped && table[2] != disguised(-2)) {
             (true, _) => Self::Alike,
             (_, true) => Self::Swapped,
             _ => Self::Table(table),
