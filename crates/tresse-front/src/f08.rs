@@ -69,6 +69,7 @@ impl Descriptor {
         dimensions.iter().map(move |[stride, lower, upper]| (stride * span, upper - lower + 1))
     }
 
+    #[inline(always)]
     unsafe fn is_contiguous(this: *const Self) -> bool {
         // SAFETY: the caller's promise.
         let (dimensions, mut expected) = unsafe { (Self::dimensions(this), (*this).element_len as isize) };
@@ -100,15 +101,12 @@ pub unsafe fn contiguous<A: Described>(function: &str, descriptor: Word) -> Word
     }
 }
 
-/// The address of what is sent or received, if that is a scalar or an array whose strides show no gap.
+/// The address of what is sent or received, unless that is an array section with gaps.
 #[inline(always)]
 pub unsafe fn without_gaps<A: Described>(descriptor: Word) -> Option<Word> {
     let descriptor = descriptor.cast::<Descriptor>();
     // SAFETY: the compiler passes a descriptor.
-    let (mut dimensions, mut expected, address) =
-        unsafe { (Descriptor::dimensions(descriptor), (*descriptor).element_len as isize, (*descriptor).address) };
-    let is_dense = dimensions.all(|(stride, len)| std::mem::replace(&mut expected, stride * len) == stride);
-    is_dense.then(|| older::<A>(Role::Message, address))
+    unsafe { Descriptor::is_contiguous(descriptor).then(|| older::<A>(Role::Message, (*descriptor).address)) }
 }
 
 /// Stands in for a buffer, its count and its datatype. A section with gaps becomes one of a datatype that has them.

@@ -178,6 +178,11 @@ impl Function {
         self.option("returns").map(|kind| Kind::named(kind, false))
     }
 
+    /// Its parameters as a call in Rust passes them on.
+    pub(crate) fn arguments(&self) -> String {
+        Vec::from_iter(self.parameters.iter().map(Parameter::identifier)).join(", ")
+    }
+
     pub(crate) fn rust_return(&self) -> &'static str {
         self.returns().map_or("c_int", |kind| kind.rust)
     }

@@ -45,7 +45,7 @@ fn fallback(function: &Function) -> String {
     let comm = function.parameters.iter().find(|parameter| parameter.is("comm") && !parameter.is_indirect());
     let place = format!("\"MPI_{}\", {}", function.name, comm.map_or("COMM_WORLD".to_owned(), Parameter::identifier));
     if function.returns().is_some() {
-        return format!("{}({})", function.body, join(function.parameters.iter().map(Parameter::identifier), ", "));
+        return format!("{}({})", function.body, function.arguments());
     }
     if !is_emulated(function) {
         return format!("missing::<A>({place})");
@@ -123,7 +123,7 @@ fn translation((index, function): (usize, &Function)) -> String {
         (!kept.is_empty()).then(|| format!("if code == 0 {{ keep_while_pending(*request_, ({})); }}", kept.join(", "))),
     );
     let signature = standard_signature(function);
-    let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    let passed = function.arguments();
     let body = format!(
         "#[cold]\n#[inline(never)]\nunsafe extern \"C\" fn lacking<A: Target>{signature} {{ unsafe {{ {} }} }}\n\
          let entry = target_entry({index});\nif entry.is_null() {{ return lacking::<A>({passed}); }}\n\

@@ -30,10 +30,6 @@ pub(super) fn call_from_fortran(function: &Function, arguments: &str) -> String 
     format!("direct::by_family!(direct::layout(), F => direct::calls::{}::<Fortran<A>, F>({arguments}))", function.name)
 }
 
-fn passed(function: &Function) -> String {
-    join(function.parameters.iter().map(Parameter::identifier), ", ")
-}
-
 /// Makes what stands in for a parameter that is passed by pointer: see `direct/handles.rs` and `direct/report.rs`.
 fn stand_in(function: &Function, parameter: &Parameter) -> String {
     let (name, more) = match (parameter.kind.name, parameter.direction, function.name.as_str()) {
@@ -105,7 +101,7 @@ fn short_way(index: usize, function: &Function) -> String {
          if {} {{\n{calls}\n}}\ncold_path();\n{name}_learning::<A>({})\n}}\n}}\n",
         outer_signature(function, "A"),
         conditions.join(" && "),
-        passed(function),
+        function.arguments(),
         name = function.name,
     )
 }
@@ -127,7 +123,7 @@ fn learning(function: &Function) -> String {
          let code = functions::{name}::<A>({});\nroute().learn_layout();\ncode\n}}\n}}",
         outer_signature(function, "A"),
         lines(before),
-        passed(function),
+        function.arguments(),
         name = function.name,
     )
 }

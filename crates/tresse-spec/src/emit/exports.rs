@@ -3,7 +3,7 @@
 use super::front::{entry_path, outer_signature};
 use super::{join, lines};
 use crate::kind::{HANDLES, camel_case};
-use crate::table::{Form, Parameter};
+use crate::table::Form;
 use crate::{Abi, Function, functions, handles};
 
 /// What `MPI_SIZEOF` takes: each kind's name in Open MPI's symbols, its names in those of MPICH 4 and 5, and its size.
@@ -152,7 +152,7 @@ pub(super) fn is_extension_of_open_mpi_4(function: &Function) -> bool {
 /// A hot function is compiled under each of its names, which saves a jump.
 fn in_place(function: &Function) -> String {
     let (name, signature) = (&function.name, outer_signature(function, "This"));
-    let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    let passed = function.arguments();
     let copy = |prefix| {
         format!(
             "#[unsafe(no_mangle)]\npub unsafe extern \"C\" fn {prefix}_{name}{signature} {{\n\

@@ -20,7 +20,7 @@ pub(super) fn names(functions: &[Function]) -> String {
 /// The standard function, by its place in `NAMES`.
 pub(super) fn import((index, function): (usize, &Function)) -> String {
     let (name, signature) = (&function.name, standard_signature(function));
-    let arguments = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    let arguments = function.arguments();
     format!(
         "#[inline(always)]\npub unsafe fn {name}{signature} {{\n\
          unsafe {{ std::mem::transmute::<*mut c_void, unsafe extern \"C\" fn{signature}>(entry({index}))({arguments}) }}\n}}"
@@ -65,7 +65,8 @@ fn stand_in(function: &Function, parameter: &Parameter) -> Option<String> {
             format!("Text::new({name}, const {{ A::CONSTANTS.limit(\"{limit}\") }})")
         }
         (_, Some("")) => return None,
-        _ if function.has("shortcut") && parameter.is("request") && parameter.direction == Direction::Out => {
+        // Not for collectives: an MPI may give the null request for one that has nothing to do.
+        _ if function.has("direct") && parameter.is("request") && parameter.direction == Direction::Out => {
             format!("NewRequest::<A>::new({name})")
         }
         (_, Some(len)) if parameter.is("status") => {
@@ -137,7 +138,7 @@ pub(super) fn define(function: &Function, signature: &str, body: &str, ignored: 
     if !function.has("shortcut") || !function.parameters.iter().any(|parameter| parameter.is("status")) {
         return format!("{head} {{\nunsafe {{\n{body}\n}}\n}}");
     }
-    let passed = join(function.parameters.iter().map(Parameter::identifier), ", ");
+    let passed = function.arguments();
     format!(
         "{head} {{\n#[inline(always)]\nunsafe fn work{signature} {{\nunsafe {{\n{body}\n}}\n}}\n\
          #[inline(never)]\nunsafe extern \"C\" fn with_status{signature} {{ unsafe {{ work::<A>({passed}) }} }}\n\

@@ -160,7 +160,7 @@ fn recording((index, function): (usize, &Function)) -> String {
     format!(
         "unsafe extern \"C\" fn {name}{} {{ unsafe {{\nrecorder::enter({index});\n{before}let code = next::{name}({});\n{ending}\ncode\n}} }}",
         standard_signature(function),
-        join(function.parameters.iter().map(Parameter::identifier), ", "),
+        function.arguments(),
         name = function.name,
     )
 }

@@ -24,12 +24,7 @@ fn entry(function: &Function) -> String {
     let name = &function.name;
     let owner = owner(function);
     let work = match function.returns() {
-        Some(_) => format!(
-            "calls::{}::{}({})",
-            function.module,
-            function.body,
-            join(function.parameters.iter().map(Parameter::identifier), ", ")
-        ),
+        Some(_) => format!("calls::{}::{}({})", function.module, function.body, function.arguments()),
         None if function.has("empty") => format!("enter_tool(\"MPI_{name}\", calls::tool::{})", function.body),
         None if function.module == "tool" => {
             format!("enter_tool(\"MPI_{name}\", move |library| {{\n{}}})", body(function))
@@ -41,8 +36,7 @@ fn entry(function: &Function) -> String {
             body(function)
         ),
     };
-    let (signature, arguments) =
-        (standard_signature(function), join(function.parameters.iter().map(Parameter::identifier), ", "));
+    let (signature, arguments) = (standard_signature(function), function.arguments());
     let work = match function.has("shortcut") && name.to_lowercase() == function.body {
         true => format!(
             "#[inline(never)]\nunsafe extern \"C\" fn in_full{signature} {{ unsafe {{ {work} }} }}\n\
