@@ -13,7 +13,7 @@ mod report;
 /// With known handles these take no jump but the call of the target: each costs up to a nanosecond.
 #[allow(non_snake_case, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub(crate) mod calls {
-    use super::{address, family::Family, handles::*, known, negatives::*, report::*, route};
+    use super::{address, family::Family, from_stack, handles::*, known, negatives::*, report::*, route};
     use crate::value::{self, Outer};
     use crate::{Abi, Kind, argument::is_ignored, functions};
     use std::ffi::{c_int, c_void};
@@ -21,6 +21,10 @@ pub(crate) mod calls {
 
     include!(concat!(env!("OUT_DIR"), "/direct.rs"));
 }
+
+// A processor caches decoded code by its place in a page, and has room for little at each. The short ways have a section
+// that starts a page, so that no change elsewhere can move one onto a place where the target has used that room.
+std::arch::global_asm!(".pushsection .text.direct, \"ax\"", ".balign 4096", ".popsection");
 
 pub(crate) use family::by_family;
 
@@ -97,6 +101,13 @@ unsafe fn route() -> &'static Route {
 pub(crate) unsafe fn layout() -> u8 {
     // SAFETY: the caller's promise.
     unsafe { route() }.status_layout.load(Relaxed)
+}
+
+/// Reads an argument where the caller has left it. The compiler would load them all first, into registers that it must save.
+#[inline(always)]
+fn from_stack<A: Abi, T: Copy>(argument: &T) -> T {
+    // SAFETY: it is a reference.
+    if A::IS_FORTRAN { *argument } else { unsafe { std::ptr::read_volatile(argument) } }
 }
 
 /// Of the sentinels only `MPI_BOTTOM` means anything here, and in C that is null in every ABI.

@@ -76,6 +76,7 @@ macro_rules! export {
 macro_rules! export_way {
     ($index:literal => $($name:ident)+) => {$(
         #[unsafe(no_mangle)]
+        #[unsafe(link_section = ".text.direct")]
         #[unsafe(naked)]
         pub unsafe extern "C" fn $name() {
             #[cfg(target_arch = "x86_64")]

@@ -30,6 +30,17 @@ pub(super) fn call_from_fortran(function: &Function, arguments: &str) -> String 
     format!("direct::by_family!(direct::layout(), F => direct::calls::{}::<Fortran<A>, F>({arguments}))", function.name)
 }
 
+/// How many arguments x86-64 passes in registers.
+const IN_REGISTERS: usize = 6;
+
+/// What reads a parameter.
+fn given(function: &Function, parameter: &Parameter) -> String {
+    match function.parameters.iter().take(IN_REGISTERS).any(|early| early.name == parameter.name) {
+        true => parameter.identifier(),
+        false => format!("from_stack::<A, _>(&{})", parameter.identifier()),
+    }
+}
+
 /// Makes what stands in for a parameter that is passed by pointer: see `direct/handles.rs` and `direct/report.rs`.
 fn stand_in(function: &Function, parameter: &Parameter) -> String {
     let (name, more) = match (parameter.kind.name, parameter.direction, function.name.as_str()) {
@@ -42,7 +53,7 @@ fn stand_in(function: &Function, parameter: &Parameter) -> String {
         ("status", ..) => return "ReceiveStatus::<A, F>::new()".into(),
         _ => panic!("MPI_{} cannot be direct, for its {}", function.name, parameter.name),
     };
-    format!("{name}::<A, F>::new(route, {}{more})", parameter.identifier())
+    format!("{name}::<A, F>::new(route, {}{more})", given(function, parameter))
 }
 
 /// Calls the target if every argument is of the common sort.
@@ -53,25 +64,25 @@ fn short_way(index: usize, function: &Function) -> String {
         _ => (None, &function.parameters[..]),
     };
     for parameter in others {
-        let name = parameter.identifier();
+        let (name, own) = (parameter.identifier(), given(function, parameter));
         arguments.push(match parameter.kind.name {
             _ if parameter.is_indirect() => {
                 conditions.push(format!("let Some(mut {name}inner) = {}", stand_in(function, parameter)));
-                after.push(format!("{name}inner.finish(route, {name}, code);"));
+                after.push(format!("{name}inner.finish(route, {own}, code);"));
                 format!("{name}inner.as_ptr()")
             }
             "comm" | "datatype" => {
                 let kind = camel_case(parameter.kind.name);
-                conditions.push(format!("let Some({name}inner) = known::<A>(Kind::{kind}, {name})"));
+                conditions.push(format!("let Some({name}inner) = known::<A>(Kind::{kind}, {own})"));
                 format!("{name}inner.target()")
             }
-            "buffer" => format!("address::<A>({name})"),
+            "buffer" => format!("address::<A>({own})"),
             // Every MPI refuses to send with any negative tag.
-            "tag" if parameter.name == "sendtag" || !function.name.to_lowercase().contains("recv") => name,
-            "rank" | "tag" => format!("its_{}::<A, F>({name})", parameter.kind.name),
+            "tag" if parameter.name == "sendtag" || !function.name.to_lowercase().contains("recv") => own,
+            "rank" | "tag" => format!("its_{}::<A, F>({own})", parameter.kind.name),
             _ => {
-                conditions.extend((parameter.kind.rust == "i64").then(|| format!("route.can_count({index}, {name})")));
-                name
+                conditions.extend((parameter.kind.rust == "i64").then(|| format!("route.can_count({index}, {own})")));
+                own
             }
         });
     }
@@ -89,19 +100,21 @@ fn short_way(index: usize, function: &Function) -> String {
     };
     // A status is more work than the jump that the way without one takes.
     let calls = status.map_or(call(None, "route.code::<A>(code)"), |status| {
+        let own = given(function, status);
         format!(
-            "if is_ignored::<A>(status_) {{\ncold_path();\n{}\n}}\nif let Some(mut status) = {} {{\n{}\n}}",
+            "if is_ignored::<A>({own}) {{\ncold_path();\n{}\n}}\nif let Some(mut status) = {} {{\n{}\n}}",
             call(Some("route.passage.ignored_status"), "route.code::<A>(code)"),
             stand_in(function, status),
-            call(Some("status.as_ptr()"), "status.finish(route, status_, code)"),
+            call(Some("status.as_ptr()"), &format!("status.finish(route, {own}, code)")),
         )
     });
     format!(
-        "#[inline(always)]\npub unsafe extern \"C\" fn {name}<A: Abi, F: Family>{} {{\nunsafe {{\nlet route = route();\n\
+        "#[inline(always)]\n#[unsafe(link_section = \".text.direct\")]\n\
+         pub unsafe extern \"C\" fn {name}<A: Abi, F: Family>{} {{\nunsafe {{\nlet route = route();\n\
          if {} {{\n{calls}\n}}\ncold_path();\n{name}_learning::<A>({})\n}}\n}}\n",
         outer_signature(function, "A"),
         conditions.join(" && "),
-        function.arguments(),
+        join(function.parameters.iter().map(|parameter| given(function, parameter)), ", "),
         name = function.name,
     )
 }
