@@ -26,6 +26,8 @@ const STOPGAP_CHUNK: usize = 128 << 10;
 const PATIENCE: u32 = 1024;
 /// Where ranks share cores, it hopes for this many rounds of progress instead, between which it gives its core away.
 const CROWDED_PATIENCE: u32 = 12;
+/// Ranks that share cores and each offer more than this many would fill rings that outgrow the caches.
+const FEW_OFFERS: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -149,7 +151,8 @@ impl<R: Rail> Engine<R> {
                 let reading = |offer| Reading { from, offer, receive, address: source.address, len };
                 // In an exchange the sender has reading of its own to do. Only its writing would pin the target's pages.
                 let is_exchange = self.state.copies.offers > 0;
-                let is_slow = source.is_slow || (target.is_slow && !is_exchange);
+                let has_many_rings = self.state.copies.offers > FEW_OFFERS && self.rail.is_crowded();
+                let is_slow = !has_many_rings && (source.is_slow || (target.is_slow && !is_exchange));
                 let task = if let Some(tickets) = offer.tickets.filter(|_| is_slow) {
                     self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
                     Task::ReadUntilRelieved(reading(offer), tickets, 0)

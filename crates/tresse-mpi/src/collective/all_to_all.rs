@@ -6,6 +6,8 @@ use tresse_layout::Buffer;
 
 const FEW_RANKS: u32 = 32;
 const SMALL_PIECE: usize = 256;
+/// Ranks that take turns on a core get ahead of each other. A longer piece then costs more to copy aside than to wait for.
+const LONGEST_UNASKED: usize = 64 << 10;
 
 impl Call {
     pub(super) async fn all_to_all(&self, send: Option<&Pieces>, receive: &Pieces) -> Result<()> {
@@ -32,7 +34,10 @@ impl Call {
         if senders.clone().next().is_some_and(|from| goes_first(&receive.get(from as usize))) {
             senders.next().map(|from| batch.receive_piece(from, receive.get(from as usize))).transpose()?;
         }
-        self.others().try_for_each(|to| batch.send_piece(to, &send.get(to as usize)))?;
+        self.others().try_for_each(|to| match send.get(to as usize) {
+            piece if piece.len() > LONGEST_UNASKED && self.size() > 3 && self.is_crowded() => batch.offer(to, piece),
+            piece => batch.send_piece(to, &piece),
+        })?;
         senders.try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;
         if !self.is_inter() {
             self.copy(&send.get(self.rank as usize), &receive.get(self.rank as usize));

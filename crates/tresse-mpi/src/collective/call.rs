@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use std::{cell::Cell, rc::Rc};
 use tresse_engine::Destination;
 use tresse_layout::Buffer;
+use tresse_rail::Rail;
 
 pub(super) const COLLECTIVE_LANE: u32 = 1;
 const SUBGROUP_LANE: u32 = 2;
@@ -102,6 +103,11 @@ impl Call {
     /// All members find the same.
     pub(super) fn shares_memory(&self) -> bool {
         self.targets.iter().all(|target| self.mpi.is_local(target.peer))
+    }
+
+    /// Whether this host has more ranks than cores.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.mpi.engine().rail().is_crowded()
     }
 
     pub(super) fn size(&self) -> u32 {
@@ -206,6 +212,14 @@ impl Batch<'_> {
         if let Some(send) = start_send(mpi, self.call.target(to), lane, tag, data)? {
             self.pending.push(send);
         }
+        Ok(())
+    }
+
+    /// As `send`, but the data waits here for its receive.
+    pub fn offer(&mut self, to: u32, data: Buffer) -> Result<()> {
+        let (Call { mpi, lane, tag, .. }, to) = (self.call, self.call.target(to));
+        let to = Destination { context: to.context.lane(*lane), ..to };
+        self.pending.push(mpi.engine().send(to, Selector { source: mpi.label, tag: *tag }, data, true)?);
         Ok(())
     }
 
