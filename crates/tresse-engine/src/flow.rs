@@ -58,9 +58,15 @@ impl Flow {
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
+        let body = self.try_admit(from, len);
+        self.holding_back |= body.is_none();
+        body
+    }
+
+    /// As `admit`, for a message that holds up nobody if it is refused.
+    pub fn try_admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
         let held_by_peer = self.held_by_peer.entry(from).or_default();
         if self.held >= self.allowance && *held_by_peer >= PEER_SHARE {
-            self.holding_back = true;
             return None;
         }
         let len = len.max(SMALLEST_BODY);
@@ -88,7 +94,7 @@ impl Flow {
     }
 
     pub fn discard(&mut self, arrival: Arrival) {
-        if let Body::Here(body) = arrival.body {
+        if let Body::Here(body) | Body::Enclosed(body, _) = arrival.body {
             self.recycle(arrival.from, body);
         }
     }

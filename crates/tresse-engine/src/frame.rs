@@ -10,7 +10,7 @@ pub(crate) struct Envelope {
     pub selector: Selector,
 }
 
-/// A message that waits at its sender.
+/// A message that waits at its sender. The frame of a short one may enclose a copy, after [`OFFER_LEN`] bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Offer {
     pub send: OperationId,
@@ -65,6 +65,8 @@ pub(crate) enum Frame {
     /// The start of a message of this length. `More` frames follow, with no other message between them.
     First(Envelope, usize),
     More,
+    /// An offer, with a copy of its message.
+    Enclosing(Envelope, Offer),
     Data {
         receive: OperationId,
         offset: usize,
@@ -88,6 +90,7 @@ mod kind {
     pub const RELIEVE: u32 = 11;
 }
 
+pub(crate) const OFFER_LEN: usize = 32;
 const NO_TICKETS: u64 = u64::MAX;
 /// In the first word of an offer.
 const SLOW_SOURCE: u32 = 1 << 8;
@@ -194,7 +197,11 @@ impl Frame {
                 let source = (source.address != 0).then_some(source);
                 let tickets =
                     Some(word(3)?).filter(|tickets| *tickets != NO_TICKETS).map(|tickets| Tickets(tickets as u32));
-                Control::Offer(envelope, Offer { send: OperationId(word(0)? as u32), len: size(1)?, source, tickets })
+                let offer = Offer { send: OperationId(word(0)? as u32), len: size(1)?, source, tickets };
+                if payload.len() - OFFER_LEN == offer.len {
+                    return Some(Self::Enclosing(envelope, offer));
+                }
+                Control::Offer(envelope, offer)
             }
             kind::WITHDRAW => Control::Withdraw(envelope, OperationId(word(0)? as u32)),
             kind::WITHDRAWN => Control::Withdrawn { send: first },

@@ -1,7 +1,7 @@
 //! What each arriving frame sets going.
 
 use crate::backlog::{Job, NO_TOKEN};
-use crate::frame::{Control, Envelope, Frame, MORE_HEADER, Offer};
+use crate::frame::{Control, Envelope, Frame, MORE_HEADER, OFFER_LEN, Offer};
 use crate::operation::Operations;
 use crate::{ContextId, OperationId, Selector, State, Status};
 use tresse_layout::Buffer;
@@ -17,13 +17,22 @@ pub struct Arrival {
 pub(crate) enum Body {
     Here(Vec<u8>),
     Offered(Offer),
+    /// It is here, and this send waits to hear that it is received.
+    Enclosed(Vec<u8>, OperationId),
 }
 
 impl Arrival {
     pub fn size(&self) -> usize {
         match &self.body {
-            Body::Here(body) => body.len(),
+            Body::Here(body) | Body::Enclosed(body, _) => body.len(),
             Body::Offered(offer) => offer.len,
+        }
+    }
+
+    fn waiting_send(&self) -> Option<OperationId> {
+        match self.body {
+            Body::Here(_) => None,
+            Body::Offered(Offer { send, .. }) | Body::Enclosed(_, send) => Some(send),
         }
     }
 }
@@ -107,12 +116,32 @@ impl State {
         Verdict::Next
     }
 
+    fn take_enclosed(&mut self, from: Peer, envelope: Envelope, offer: Offer, message: &[u8]) -> Verdict {
+        let Some(context) = self.contexts.get(envelope.context) else { return Verdict::Next };
+        if let Some(receive) = context.posted.take(envelope.selector) {
+            let verdict = after_match(context.posted.is_empty());
+            self.fill(receive, envelope.selector, message);
+            self.backlog.push(from, Job::Control(Control::Release { send: offer.send }));
+            return verdict;
+        }
+        // Programs send synchronously so as not to flood. Past the allowance only the offer is kept, and nothing is held up.
+        let body = self.flow.try_admit(from, message.len()).map_or(Body::Offered(offer), |mut body| {
+            body.extend_from_slice(message);
+            Body::Enclosed(body, offer.send)
+        });
+        context.unexpected.push(envelope.selector, Arrival { selector: envelope.selector, from, body });
+        Verdict::Next
+    }
+
     #[inline(never)]
     fn deliver_other(&mut self, from: Peer, header: Header, payload: &[u8]) -> Verdict {
         match Frame::decode(header, payload) {
             Some(Frame::Eager(envelope)) => return self.deliver(from, envelope.eager_header(), payload),
             Some(Frame::First(envelope, len)) => return self.begin_assembly(from, envelope, len, payload),
             Some(Frame::More) => return self.assemble(from, payload),
+            Some(Frame::Enclosing(envelope, offer)) => {
+                return self.take_enclosed(from, envelope, offer, &payload[OFFER_LEN..]);
+            }
             Some(Frame::Data { .. }) => {
                 let Some(place) = self.place(header, 0, payload.len()) else { return Verdict::Malformed };
                 place.write(0, payload);
@@ -159,9 +188,10 @@ impl State {
         match control {
             Control::Offer(envelope, offer) => self.arrive(from, envelope, Body::Offered(offer)),
             Control::Withdraw(envelope, send) => {
-                let is_it = |arrival: &Arrival| matches!(arrival.body, Body::Offered(offer) if offer.send == send);
+                let is_it = |arrival: &Arrival| arrival.waiting_send() == Some(send);
                 let context = self.contexts.get(envelope.context);
-                if context.is_some_and(|context| context.unexpected.take_where(envelope.selector, &is_it).is_some()) {
+                if let Some(arrival) = context.and_then(|it| it.unexpected.take_where(envelope.selector, &is_it)) {
+                    self.flow.discard(arrival);
                     self.backlog.push(from, Job::Control(Control::Withdrawn { send }));
                 }
             }

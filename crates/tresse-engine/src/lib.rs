@@ -1,8 +1,8 @@
 //! Matching, protocols and flow control, over any [`Rail`]. It makes no system call and reads no clock.
 //!
 //! Read [`Engine`] first, then `frame.rs`, which lists what engines say to each other. A short message goes out
-//! at once (*eager*). A long or synchronous one is offered, and moves when its receive is known (*rendezvous*).
-//! Communicators, ranks and waiting belong to the layer above.
+//! at once (*eager*). A long or synchronous one is offered, and moves when its receive is known (*rendezvous*),
+//! unless the offer encloses it. Communicators, ranks and waiting belong to the layer above.
 
 mod assembly;
 mod backlog;

@@ -1,6 +1,7 @@
 //! Starting receives, and looking at messages that wait.
 
-use crate::frame::Envelope;
+use crate::backlog::Job;
+use crate::frame::{Control, Envelope};
 use crate::inbound::Body;
 use crate::{Arrival, ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
@@ -80,7 +81,7 @@ impl<R: Rail> Engine<R> {
     fn match_or_post(&mut self, context: ContextId, selector: Selector, receive: OperationId) {
         let queues = self.state.contexts.own(context);
         match queues.unexpected.take(selector) {
-            Some(arrival) => self.state.unite(arrival, receive),
+            Some(arrival) => self.unite(arrival, receive),
             None => queues.posted.push(selector, receive),
         }
     }
@@ -102,16 +103,29 @@ impl<R: Rail> Engine<R> {
         buffer: Buffer,
     ) -> Result<OperationId, TooManyOperations> {
         let receive = self.state.operations.start(buffer, context, arrival.selector, Status::Received)?;
-        self.state.unite(arrival, receive);
+        self.unite(arrival, receive);
         Ok(receive)
+    }
+
+    fn unite(&mut self, arrival: Arrival, receive: OperationId) {
+        let owes_release = matches!(arrival.body, Body::Enclosed(..));
+        self.state.unite(arrival, receive);
+        // The receive has ended, so there may be no more progress for a long time.
+        if owes_release {
+            self.flush();
+            self.rail.flush();
+        }
     }
 }
 
 impl crate::State {
     /// Gives a message that had to wait to its receive.
     pub(crate) fn unite(&mut self, arrival: Arrival, receive: OperationId) {
+        if let Body::Enclosed(_, send) = arrival.body {
+            self.backlog.push(arrival.from, Job::Control(Control::Release { send }));
+        }
         match arrival.body {
-            Body::Here(body) => {
+            Body::Here(body) | Body::Enclosed(body, _) => {
                 self.fill(receive, arrival.selector, &body);
                 self.flow.recycle(arrival.from, body);
             }

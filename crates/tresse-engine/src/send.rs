@@ -1,15 +1,17 @@
 //! Starting and cancelling sends.
 
-use crate::backlog::Job;
-use crate::frame::{Control, Envelope, Offer};
+use crate::backlog::{Job, NO_TOKEN};
+use crate::frame::{Control, Envelope, OFFER_LEN, Offer};
 use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
-use tresse_rail::{LONGEST_POSTED_FRAME, Peer, Rail};
+use tresse_rail::{LONGEST_POSTED_FRAME, Parcel, Peer, Rail};
 
 /// A standard send of up to this many bytes does not wait for its receive.
 pub const EAGER_LIMIT: usize = 48 << 10;
 /// Nor does one of up to this many, where the rail says that frames are quicker.
 const FRAMES_LIMIT: usize = 128 << 10;
+/// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
+const MOST_POSTED_COPIES: usize = 16;
 
 /// A context of a peer.
 #[derive(Clone, Copy, Debug)]
@@ -67,12 +69,38 @@ impl<R: Rail> Engine<R> {
             let tickets = source.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
             self.state.copies.offers += 1;
-            Job::Control(Control::Offer(envelope, Offer { send, len, source, tickets }))
+            let offer = Control::Offer(envelope, Offer { send, len, source, tickets });
+            if source.is_none() && self.try_enclose(to, offer, send) {
+                return Ok(send);
+            }
+            Job::Control(offer)
         } else {
             Job::Eager { send, envelope, sent: 0 }
         };
         self.submit(to.peer, job);
         Ok(send)
+    }
+
+    /// Sends an offer with a copy of its message, which saves the receiver a round trip, if one frame can take both now.
+    fn try_enclose(&mut self, to: Destination, offer: Control, send: OperationId) -> bool {
+        let (buffer, flow) = (&self.state.operations[send].buffer, to.context.flow());
+        let len = OFFER_LEN + buffer.len();
+        let enclose = |header, words: &[u8]| {
+            let fill = |bytes: &mut [u8]| {
+                bytes[..OFFER_LEN].copy_from_slice(words);
+                buffer.read(0, &mut bytes[OFFER_LEN..]);
+            };
+            if len < self.rail.frame_capacity() && self.rail.try_send_quickly(to.peer, flow, header, len, fill) {
+                return true;
+            }
+            let may_post = self.rail.schedules(to.peer) && self.state.copies.offers <= MOST_POSTED_COPIES;
+            let Some(Ok(body)) = may_post.then(|| Buffer::scratch(len)) else { return false };
+            body.write(0, words);
+            body.slice(OFFER_LEN, buffer.len()).copy_from(buffer);
+            self.rail.post(to.peer, Parcel { flow, header, body, is_bulk: false, token: NO_TOKEN });
+            true
+        };
+        len <= LONGEST_POSTED_FRAME && self.state.backlog.is_empty() && offer.encode(enclose)
     }
 
     /// Tries to cancel an operation. It still has to end, as cancelled or as it would have.

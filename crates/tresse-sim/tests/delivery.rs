@@ -90,3 +90,16 @@ fn a_flood_waits_at_its_sender() {
     let late = Message { moments: [0.0, 2.0], ..Message::new(0, 1, 0, 32 << 10) };
     assert!(traffic.deliver(&[late; 1500]).unwrap()[1499] > 2.2, "all had been taken in before the first receive");
 }
+
+#[test]
+fn a_short_synchronous_message_crosses_the_network_once() {
+    let link = Link { delay: 0.005, ..Link::megabits(1e4) };
+    let mut traffic = Traffic::new(World::new(Fabric::rails(2, &[link]), 1, built_in, 0));
+    traffic.deliver(&[Message::new(0, 1, 0, 8)]).unwrap();
+    for len in [0, 8, 3000, 60_000] {
+        let plain = Message::new(0, 1, 0, len);
+        let [standard, synchronous] =
+            [plain, Message { is_synchronous: true, ..plain }].map(|message| traffic.deliver(&[message]).unwrap()[0]);
+        assert!(synchronous < 1.1 * standard, "{len} bytes took {synchronous} s, against {standard}");
+    }
+}

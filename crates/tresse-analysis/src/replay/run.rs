@@ -43,6 +43,8 @@ pub struct Run<'a> {
     /// Clocks are not negative, so their bits order them.
     ready: BinaryHeap<Reverse<(u64, u32)>>,
     flights: Vec<Flight>,
+    /// When the receive of each short synchronous message was posted.
+    receipts: FxHashMap<u32, f64>,
     meetings: FxHashMap<u32, Meeting>,
     /// When each rank may leave each gathering that has been played out.
     partings: FxHashMap<(u32, u32), f64>,
@@ -58,6 +60,7 @@ impl<'a> Run<'a> {
             runners: vec![Runner::default(); ranks],
             ready: (0..ranks as u32).map(|rank| Reverse((0, rank))).collect(),
             flights: vec![Flight::Unstarted; program.messages.len()],
+            receipts: FxHashMap::default(),
             meetings: FxHashMap::default(),
             partings: FxHashMap::default(),
         }
@@ -123,7 +126,7 @@ impl<'a> Run<'a> {
 
     fn needs_receive(&self, number: u32) -> bool {
         let message = &self.program.messages[number as usize];
-        message.has_receive && (message.is_synchronous || f64::from(message.bytes) > EAGER_LIMIT)
+        message.has_receive && f64::from(message.bytes) > EAGER_LIMIT
     }
 
     fn launch(&mut self, number: u32, now: f64) {
@@ -150,6 +153,10 @@ impl<'a> Run<'a> {
             return;
         }
         let message = self.program.messages[number as usize];
+        if message.is_synchronous && !self.needs_receive(number) {
+            self.receipts.insert(number, now);
+            self.wake(message.from);
+        }
         match self.flights[number as usize] {
             Flight::Offered(offered) => {
                 self.launch(number, offered.max(now) + self.links.latency(message.from, message.to))
@@ -165,8 +172,14 @@ impl<'a> Run<'a> {
             return Some(0.0);
         };
         match self.flights[number as usize] {
-            _ if is_send && !self.needs_receive(number) => Some(0.0),
-            Flight::Arrives(passage) if is_send => Some(passage.arrival + self.links.latency(message.to, message.from)),
+            _ if is_send && !self.needs_receive(number) && !(message.is_synchronous && message.has_receive) => {
+                Some(0.0)
+            }
+            Flight::Arrives(Passage { arrival, .. }) if is_send => {
+                let matched =
+                    if self.needs_receive(number) { arrival } else { arrival.max(*self.receipts.get(&number)?) };
+                Some(matched + self.links.latency(message.to, message.from))
+            }
             Flight::Arrives(passage) => Some(self.links.taken(message.from, message.to, passage, now)),
             _ => None,
         }
@@ -192,5 +205,35 @@ impl<'a> Run<'a> {
                 self.wake(*rank);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Message, Script};
+    use super::*;
+    use crate::network::Link;
+
+    /// When the sender and the receiver of one message are done, in whole latencies of the link.
+    fn ends(bytes: f32, is_synchronous: bool, posted: f32) -> Vec<f64> {
+        let sender = Script { steps: vec![Step::Send(0), Step::Sent(0)], ..Script::default() };
+        let steps = vec![Step::Compute(posted), Step::Post, Step::Received(0)];
+        let message = Message { from: 0, to: 1, bytes, is_synchronous, has_send: true, has_receive: true };
+        let scripts = vec![sender, Script { steps, posts: vec![0], ..Script::default() }];
+        let (program, catalogue) =
+            (Program { scripts, messages: vec![message], ..Program::default() }, Catalogue::default());
+        let mut run = Run::new(&program, Network::uniform(Link::new(1.0, f64::INFINITY)), &catalogue);
+        while let Some(Reverse((_, rank))) = run.ready.pop() {
+            run.advance(rank);
+        }
+        run.runners.iter().map(|runner| runner.clock.round()).collect()
+    }
+
+    #[test]
+    fn a_short_synchronous_message_goes_at_once_and_its_send_waits_for_the_receive() {
+        assert_eq!(ends(8.0, false, 5.0), [0.0, 5.0]);
+        assert_eq!(ends(8.0, true, 0.0), [2.0, 1.0]);
+        assert_eq!(ends(8.0, true, 5.0), [6.0, 5.0]);
+        assert_eq!(ends(1e6, true, 0.0), [4.0, 3.0]);
     }
 }

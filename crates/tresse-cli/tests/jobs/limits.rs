@@ -37,6 +37,12 @@ fn a_flood_is_held_back_and_does_not_shut_out_other_ranks() {
 }
 
 #[test]
+fn synchronous_sends_never_reach_the_limit_of_unreceived_messages() {
+    let mut command = job(2, &[&Toolchain::Mpich4.build("sizes.c"), "synchronous-flood"]);
+    passes(command.env("TRESSE_UNEXPECTED_LIMIT", "8M"));
+}
+
+#[test]
 fn past_the_limit_of_unreceived_messages_comes_a_clear_error() {
     let mut command = job(2, &[&Toolchain::Mpich4.build("sizes.c"), "head-to-head"]);
     run(command.env("TRESSE_UNEXPECTED_LIMIT", "40M")).failed_with(39, &["40 MiB", "TRESSE_UNEXPECTED_LIMIT"]);

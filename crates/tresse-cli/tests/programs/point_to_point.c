@@ -116,6 +116,21 @@ static void one_test_ends_a_matched_receive_from_oneself(void) {
     MPI_Wait(requests, MPI_STATUS_IGNORE);
 }
 
+/* The receiver makes no call after its receive until the sender, whose send has ended, removes a file. */
+static void a_synchronous_send_ends_while_its_receiver_is_away(void) {
+    char sign[] = "/dev/shm/tresse-sign-XXXXXX";
+    if (rank == 0) {
+        CHECK(!close(mkstemp(sign)));
+        MPI_Ssend(sign, sizeof sign, MPI_CHAR, 1, 10, WORLD);
+        CHECK(!unlink(sign));
+    } else if (rank == 1) {
+        MPI_Probe(0, 10, WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(sign, sizeof sign, MPI_CHAR, 0, 10, WORLD, MPI_STATUS_IGNORE);
+        CHECK(!strstr(sign, "XXXXXX"));
+        while (!access(sign, F_OK)) usleep(100);
+    }
+}
+
 int main(void) {
     enum { ROOM = 80 << 20 };
     void *room = malloc(ROOM), *detached;
@@ -132,5 +147,6 @@ int main(void) {
     if (is_on_tresse()) what_has_not_matched_can_be_cancelled();
     the_null_process_and_replacing();
     if (is_on_tresse()) one_test_ends_a_matched_receive_from_oneself();
+    if (is_on_tresse() && size > 1) a_synchronous_send_ends_while_its_receiver_is_away();
     return finish();
 }

@@ -46,11 +46,34 @@ static void flood(void) {
     CHECK(usage.ru_maxrss < 100 << 10);
 }
 
+/* The last is received first, so that all must wait at once, and their copies would pass any allowance. */
+static void synchronous_flood(void) {
+    enum { SENDS = 20000, INTS = 1000 };
+    static MPI_Request requests[SENDS];
+    static int words[SENDS + INTS], index, flag;
+    struct rusage usage;
+    if (rank == 1) {
+        for (int i = 0; i < LENGTH(words); i++) words[i] = i;
+        for (int i = 0; i < SENDS; i++) MPI_Issend(words + i, INTS, MPI_INT, 0, i, WORLD, requests + i);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 1) CHECK(!MPI_Testany(SENDS, requests, &index, &flag, MPI_STATUS_IGNORE) && !flag);
+    MPI_Barrier(WORLD);
+    if (rank == 1) MPI_Waitall(SENDS, requests, MPI_STATUSES_IGNORE);
+    for (int i = SENDS - 1; rank == 0 && i >= 0; i--) {
+        MPI_Recv(words, INTS, MPI_INT, 1, i, WORLD, MPI_STATUS_IGNORE);
+        CHECK(words[0] == i && words[INTS - 1] == i + INTS - 1);
+    }
+    getrusage(RUSAGE_SELF, &usage);
+    CHECK(usage.ru_maxrss < 50 << 10);
+}
+
 int main(int argc, char **argv) {
     start();
     CHECK(argc == 2);
     if (!strcmp(argv[1], "huge")) huge();
     else if (!strcmp(argv[1], "flood")) flood();
+    else if (!strcmp(argv[1], "synchronous-flood")) synchronous_flood();
     else send_all(1 - rank), receive_all(1 - rank);
     return finish();
 }
