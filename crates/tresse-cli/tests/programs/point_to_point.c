@@ -118,7 +118,9 @@ static void one_test_ends_a_matched_receive_from_oneself(void) {
 
 /* The receiver makes no call after its receive until the sender, whose send has ended, removes a file. */
 static void a_synchronous_send_ends_while_its_receiver_is_away(void) {
-    char sign[] = "/dev/shm/tresse-sign-XXXXXX";
+    char sign[32] = "";
+    /* The testbed's hosts share /tmp, but an emulated guest cannot write there. */
+    sprintf(sign, "%s/tresse-sign-XXXXXX", access("/tmp", W_OK) ? "/dev/shm" : "/tmp");
     if (rank == 0) {
         CHECK(!close(mkstemp(sign)));
         MPI_Ssend(sign, sizeof sign, MPI_CHAR, 1, 10, WORLD);
