@@ -15,6 +15,8 @@ const PEER_SHARE: usize = 64 << 10;
 const OVERHEAD: usize = 192;
 /// Memory of claimed messages is kept for the next, up to this much.
 const SPARE_BYTES: usize = 1 << 20;
+/// A message that its sender keeps too is taken in only while less than this is held.
+const OPTIONAL_BYTES: usize = 1 << 20;
 const SMALLEST_BODY: usize = 64;
 
 pub(crate) struct Flow {
@@ -58,15 +60,9 @@ impl Flow {
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
-        let body = self.try_admit(from, len);
-        self.holding_back |= body.is_none();
-        body
-    }
-
-    /// As `admit`, for a message that holds up nobody if it is refused.
-    pub fn try_admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
         let held_by_peer = self.held_by_peer.entry(from).or_default();
         if self.held >= self.allowance && *held_by_peer >= PEER_SHARE {
+            self.holding_back = true;
             return None;
         }
         let len = len.max(SMALLEST_BODY);
@@ -77,6 +73,11 @@ impl Flow {
         self.held += body.capacity() + OVERHEAD;
         *held_by_peer += body.capacity() + OVERHEAD;
         Some(body)
+    }
+
+    /// As `admit`, for a message that can be asked for later, and so must leave the allowance to those that cannot.
+    pub fn admit_optional(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
+        if self.held < OPTIONAL_BYTES { self.admit(from, len) } else { None }
     }
 
     /// Takes back what [`Flow::admit`] gave.

@@ -124,8 +124,7 @@ impl State {
             self.backlog.push(from, Job::Control(Control::Release { send: offer.send }));
             return verdict;
         }
-        // Programs send synchronously so as not to flood. Past the allowance only the offer is kept, and nothing is held up.
-        let body = self.flow.try_admit(from, message.len()).map_or(Body::Offered(offer), |mut body| {
+        let body = self.flow.admit_optional(from, message.len()).map_or(Body::Offered(offer), |mut body| {
             body.extend_from_slice(message);
             Body::Enclosed(body, offer.send)
         });

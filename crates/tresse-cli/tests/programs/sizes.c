@@ -46,19 +46,22 @@ static void flood(void) {
     CHECK(usage.ru_maxrss < 100 << 10);
 }
 
-/* The last is received first, so that all must wait at once, and their copies would pass any allowance. */
+/* All wait at once, and must leave the allowance to the standard sends that follow them. */
 static void synchronous_flood(void) {
-    enum { SENDS = 20000, INTS = 1000 };
+    enum { SENDS = 20000, INTS = 1000, STANDARD = 3500 };
     static MPI_Request requests[SENDS];
-    static int words[SENDS + INTS], index, flag;
+    static int words[SENDS + INTS], flag;
     struct rusage usage;
     if (rank == 1) {
         for (int i = 0; i < LENGTH(words); i++) words[i] = i;
-        for (int i = 0; i < SENDS; i++) MPI_Issend(words + i, INTS, MPI_INT, 0, i, WORLD, requests + i);
+        for (int i = 0; i < SENDS; i++) {
+            MPI_Issend(words + i, INTS, MPI_INT, 0, i, WORLD, requests + i);
+            for (int poll = 0; poll < 20; poll++) CHECK(!MPI_Test(requests + i, &flag, MPI_STATUS_IGNORE) && !flag);
+        }
+        for (int i = 0; i < STANDARD; i++) MPI_Send(block, LENGTH(block), MPI_INT, 0, SENDS, WORLD);
     }
     MPI_Barrier(WORLD);
-    if (rank == 1) CHECK(!MPI_Testany(SENDS, requests, &index, &flag, MPI_STATUS_IGNORE) && !flag);
-    MPI_Barrier(WORLD);
+    for (int i = 0; rank == 0 && i < STANDARD; i++) MPI_Recv(block, LENGTH(block), MPI_INT, 1, SENDS, WORLD, MPI_STATUS_IGNORE);
     if (rank == 1) MPI_Waitall(SENDS, requests, MPI_STATUSES_IGNORE);
     for (int i = SENDS - 1; rank == 0 && i >= 0; i--) {
         MPI_Recv(words, INTS, MPI_INT, 1, i, WORLD, MPI_STATUS_IGNORE);
