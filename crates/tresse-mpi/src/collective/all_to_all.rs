@@ -35,7 +35,7 @@ impl Call {
             senders.next().map(|from| batch.receive_piece(from, receive.get(from as usize))).transpose()?;
         }
         self.others().try_for_each(|to| match send.get(to as usize) {
-            piece if piece.len() > LONGEST_UNASKED && self.size() > 3 && self.is_crowded() => batch.offer(to, piece),
+            piece if piece.len() > LONGEST_UNASKED && self.size() > 3 && self.is_crowded() => batch.offer(to, &piece),
             piece => batch.send_piece(to, &piece),
         })?;
         senders.try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;

@@ -196,10 +196,12 @@ pub(super) fn start_send(
     lane: u32,
     tag: u32,
     data: &Buffer,
+    synchronous: bool,
 ) -> Result<Option<OperationId>> {
     let to = Destination { context: to.context.lane(lane), ..to };
     let (selector, mut engine) = (Selector { source: mpi.label, tag }, mpi.engine());
-    Ok(if engine.try_send(to, selector, data) { None } else { Some(engine.send(to, selector, data.clone(), false)?) })
+    let has_gone = !synchronous && engine.try_send(to, selector, data);
+    Ok(if has_gone { None } else { Some(engine.send(to, selector, data.clone(), synchronous)?) })
 }
 
 pub(super) fn mismatch(len: usize, room: usize) -> Error {
@@ -208,18 +210,20 @@ pub(super) fn mismatch(len: usize, room: usize) -> Error {
 
 impl Batch<'_> {
     pub fn send(&mut self, to: u32, data: &Buffer) -> Result<()> {
-        let Call { mpi, lane, tag, .. } = *self.call;
-        if let Some(send) = start_send(mpi, self.call.target(to), lane, tag, data)? {
-            self.pending.push(send);
-        }
-        Ok(())
+        self.start(to, data, false)
     }
 
     /// As `send`, but the data waits here for its receive.
-    pub fn offer(&mut self, to: u32, data: Buffer) -> Result<()> {
-        let (Call { mpi, lane, tag, .. }, to) = (self.call, self.call.target(to));
-        let to = Destination { context: to.context.lane(*lane), ..to };
-        self.pending.push(mpi.engine().send(to, Selector { source: mpi.label, tag: *tag }, data, true)?);
+    pub fn offer(&mut self, to: u32, data: &Buffer) -> Result<()> {
+        self.start(to, data, true)
+    }
+
+    #[inline(always)]
+    fn start(&mut self, to: u32, data: &Buffer, synchronous: bool) -> Result<()> {
+        let Call { mpi, lane, tag, .. } = *self.call;
+        if let Some(send) = start_send(mpi, self.call.target(to), lane, tag, data, synchronous)? {
+            self.pending.push(send);
+        }
         Ok(())
     }
 

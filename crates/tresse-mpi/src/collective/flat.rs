@@ -117,7 +117,7 @@ impl<'a> Flat<'a> {
 
     fn send(&mut self, to: usize, data: &Buffer) -> Result<()> {
         if !data.is_empty()
-            && let Some(send) = start_send(self.comm.mpi, self.targets[to], COLLECTIVE_LANE, self.tag, data)?
+            && let Some(send) = start_send(self.comm.mpi, self.targets[to], COLLECTIVE_LANE, self.tag, data, false)?
         {
             self.sends.push(send);
         }
