@@ -23,10 +23,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use strand::Strand;
 use strategy::Strategy;
 use tresse_rail::wire::{Event, PathId, Purpose, Seconds, Wire};
-use tresse_rail::{Flow, Header, Parcel, Peer, Rail, Sink};
+use tresse_rail::{Flow, Header, LONGEST_POSTED_FRAME, Parcel, Peer, Rail, Sink};
 
 /// A frame of up to this many bytes is copied if it has to wait, and so needs no operation.
-const LONGEST_COPIED_FRAME: usize = 1 << 10;
+/// Above [`strategy::SMALL`], that is only to merge it with others of a burst.
+const LONGEST_COPIED_FRAME: usize = 16 << 10;
 /// How often paths are checked while anything is unacknowledged.
 const TICK: Seconds = 0.02;
 
@@ -307,13 +308,13 @@ impl<W: Wire> Rail for Braid<W> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        len <= path::SHORTEST_TIMED
+        len <= LONGEST_POSTED_FRAME
             && self.with_strand(to, |strand, loom, _| {
-                if let Some(path) = strand.clear_path().filter(|_| loom.ties.is_empty()) {
+                if let Some(path) = strand.clear_path(len).filter(|_| loom.ties.is_empty()) {
                     strand.send_straight(path, header, len, fill, loom);
                     return true;
                 }
-                if len > LONGEST_COPIED_FRAME {
+                if len > strategy::SMALL && (len > LONGEST_COPIED_FRAME || !strand.keeps_up()) {
                     return false;
                 }
                 let service = || loom.services.get(&(to, flow)).copied();
@@ -336,6 +337,10 @@ impl<W: Wire> Rail for Braid<W> {
             loom.now = loom.wire.now();
             strand.send(loom);
         });
+    }
+
+    fn takes_unasked(&self, peer: Peer, len: usize) -> bool {
+        self.strands.get(&peer).is_some_and(|strand| strand.takes_unasked(len, &self.loom.wire))
     }
 
     fn flush(&mut self) {

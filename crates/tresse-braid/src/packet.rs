@@ -129,7 +129,17 @@ impl Prefix {
 /// Adds a frame to `bytes`, and returns the room for its payload.
 #[inline]
 pub(crate) fn add_frame(bytes: &mut Vec<u8>, header: Header, len: usize) -> &mut [u8] {
-    let start = bytes.len();
+    frame_at(bytes.len(), bytes, header, len)
+}
+
+/// Makes `bytes` a packet of one frame. What they held is overwritten, not cleared first.
+#[inline]
+pub(crate) fn make_only_frame(bytes: &mut Vec<u8>, header: Header, len: usize) -> &mut [u8] {
+    frame_at(PREFIX, bytes, header, len)
+}
+
+#[inline]
+fn frame_at(start: usize, bytes: &mut Vec<u8>, header: Header, len: usize) -> &mut [u8] {
     bytes.resize(start + FRAME_PREFIX + len, 0);
     let (prefix, payload) = bytes[start..].split_at_mut(FRAME_PREFIX);
     prefix.copy_from_slice(frame_prefix(header, len).as_flattened());

@@ -5,7 +5,7 @@ use crate::intake::CREDIT;
 use crate::packet::{self, Kind, Malformed};
 use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
-use crate::strategy::{Composed, Packet, PathView, Room, Spreading};
+use crate::strategy::{Composed, NOT_WORTH_SPLITTING, Packet, PathView, Room, Spreading};
 use crate::tie::RouteSet;
 use tresse_rail::Header;
 use tresse_rail::wire::{PathId, Seconds, Wire};
@@ -14,7 +14,7 @@ use tresse_rail::wire::{PathId, Seconds, Wire};
 const BURST: u32 = 2;
 const BURST_GAP: Seconds = 10e-6;
 /// They go with the next poll, when there are this many bytes of them, or after this long.
-const BURST_BYTES: usize = 32 << 10;
+const BURST_BYTES: usize = 48 << 10;
 const BURST_DELAY: Seconds = 150e-6;
 /// Small frames may fill a path this far beyond its window, so that they never wait for an acknowledgement.
 const HEADROOM: usize = 32 << 10;
@@ -24,6 +24,8 @@ const TWO_WAY_MEMORY: Seconds = 0.004;
 const GATEWAY_LAG: Seconds = 0.004;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
+/// A message that takes longer than this many round trips loses little by asking first, and is spared two copies.
+const ROUND_TRIPS_UNASKED: f64 = 8.0;
 
 #[derive(Default)]
 pub(crate) struct Outflow {
@@ -68,20 +70,36 @@ impl Outflow {
 }
 
 impl Strand {
+    #[inline]
+    fn preferred_path(&self) -> Option<(usize, &Path)> {
+        let (index, path) = self.paths.iter().enumerate().find(|(_, path)| Some(path.id) == self.outflow.preferred)?;
+        let is_ready = path.is_usable() && path.is_writable() && path.suspected_since.is_none();
+        (is_ready && self.outflow.has_credit()).then_some((index, path))
+    }
+
+    /// Whether a frame would have to wait for nothing but the end of its burst.
+    pub fn keeps_up(&self) -> bool {
+        let has_room = |(_, path): (usize, &Path)| path.queued() + self.window.frame_bytes < self.window_of(path);
+        (self.outflow.is_held || !self.has_waiting()) && self.preferred_path().is_some_and(has_room)
+    }
+
+    pub fn takes_unasked(&self, len: usize, wire: &impl Wire) -> bool {
+        self.preferred_path().is_some_and(|(_, path)| {
+            let time = len as f64 / path.gauge.rate();
+            let is_worth_splitting = self.routes.ways.len() > 1 && time > NOT_WORTH_SPLITTING;
+            let is_short = time < ROUND_TRIPS_UNASKED * path.gauge.round_trip() && !is_worth_splitting;
+            is_short && !self.has_waiting() && !wire.lends(path.id)
+        })
+    }
+
     /// The path on which a frame can go straight out, since nothing waits and there is nothing to choose.
     #[inline]
-    pub fn clear_path(&self) -> Option<usize> {
-        if self.outflow.is_in_burst() || self.has_waiting() || !self.outflow.has_credit() {
+    pub fn clear_path(&self, len: usize) -> Option<usize> {
+        if self.outflow.is_in_burst() || self.has_waiting() || (len > SHORTEST_TIMED && self.routes.ways.len() > 1) {
             return None;
         }
-        let index = self.paths.iter().position(|path| Some(path.id) == self.outflow.preferred)?;
-        let path = &self.paths[index];
-        (path.is_usable()
-            && path.is_writable()
-            && path.queued() == 0
-            && path.bytes_in_flight < SHORTEST_TIMED
-            && path.suspected_since.is_none())
-        .then_some(index)
+        let (index, path) = self.preferred_path()?;
+        (path.queued() == 0 && path.bytes_in_flight < SHORTEST_TIMED).then_some(index)
     }
 
     #[inline]
@@ -94,8 +112,7 @@ impl Strand {
         loom: &mut Loom<W>,
     ) {
         let mut bytes = loom.spare_packets.pop().unwrap_or_default();
-        bytes.resize(packet::PREFIX, 0);
-        fill(packet::add_frame(&mut bytes, header, len));
+        fill(packet::make_only_frame(&mut bytes, header, len));
         let load = self.outflow.number_frames(bytes);
         loom.now = loom.wire.now();
         self.dispatch(path, load, loom.is_leaving, false, loom);

@@ -14,6 +14,7 @@ pub use aggregate::Aggregate;
 pub use balanced::Balanced;
 pub use fifo::Fifo;
 pub use priority::Priority;
+pub(crate) use striping::NOT_WORTH_SPLITTING;
 pub use striping::{EvenStriping, PathView, SinglePath, Stripe, adaptive_stripe};
 pub(crate) use tactics::{Composed, Room};
 pub use tactics::{Packet, Queue, SMALL};

@@ -56,6 +56,9 @@ enum Assembly {
 impl State {
     #[inline]
     pub(crate) fn begin_assembly(&mut self, from: Peer, envelope: Envelope, len: usize, payload: &[u8]) -> Verdict {
+        if self.assemblies.of(from).is_some() {
+            return Verdict::Malformed;
+        }
         let assembly =
             match self.contexts.get(envelope.context).and_then(|context| context.posted.take(envelope.selector)) {
                 Some(receive) => {

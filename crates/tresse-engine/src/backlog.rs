@@ -1,16 +1,18 @@
 //! What waits for room on the rail, in order for each peer.
 
 use crate::frame::{self, Control, Envelope};
-use crate::operation::Operations;
+use crate::operation::{Operation, Operations};
 use crate::{Engine, OperationId};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 use tresse_layout::Buffer;
-use tresse_rail::{Flow, Parcel, Peer, Rail};
+use tresse_rail::{Flow, LONGEST_POSTED_FRAME, Parcel, Peer, Rail};
 
 /// The token of a parcel that belongs to no operation.
 pub(crate) const NO_TOKEN: u32 = u32::MAX;
+/// Of a message that is posted in several frames. Linux passes a little under 64 KiB of a TCP stream down as one.
+const LONGEST_PART: usize = 62 << 10;
 
 pub(crate) enum Job {
     Control(Control),
@@ -76,34 +78,48 @@ impl Backlog {
 impl Job {
     /// Gives all of it to a rail that schedules. The send then waits for the bytes that the rail holds.
     #[inline(never)]
-    fn hand_over(&self, rail: &mut impl Rail, to: Peer, operations: &mut Operations) {
-        let (send, header, body, is_bulk) = match *self {
-            Self::Control(control) if control.flow() == Flow::CONTROL => {
-                control.try_send(rail, to);
-                return;
-            }
-            Self::Control(control) => {
-                return control.encode(|header, payload| {
-                    let (flow, fill) = (control.flow(), |bytes: &mut [u8]| bytes.copy_from_slice(payload));
-                    if !rail.try_send_quickly(to, flow, header, payload.len(), fill) {
-                        let body = Buffer::from_bytes(payload).expect("there is memory for a few bytes");
-                        rail.post(to, Parcel { flow, header, body, is_bulk: false, token: NO_TOKEN });
-                    }
-                });
-            }
+    fn hand_over<R: Rail>(&self, rail: &mut R, to: Peer, operations: &mut Operations) {
+        let post = |rail: &mut R, send: OperationId, operation: &mut Operation, header, body: Buffer, is_bulk| {
+            operation.pending += body.len();
+            let token = if body.is_empty() { NO_TOKEN } else { send.0 };
+            rail.post(to, Parcel { flow: operation.outcome.context.flow(), header, body, is_bulk, token });
+        };
+        match *self {
+            Self::Control(control) if control.flow() == Flow::CONTROL => _ = control.try_send(rail, to),
+            Self::Control(control) => control.encode(|header, payload| {
+                let (flow, fill) = (control.flow(), |bytes: &mut [u8]| bytes.copy_from_slice(payload));
+                if !rail.try_send_quickly(to, flow, header, payload.len(), fill) {
+                    let body = Buffer::from_bytes(payload).expect("there is memory for a few bytes");
+                    rail.post(to, Parcel { flow, header, body, is_bulk: false, token: NO_TOKEN });
+                }
+            }),
             Self::Eager { send, envelope, .. } => {
-                (send, envelope.eager_header(), operations[send].buffer.clone(), false)
+                let (data, flow) = (operations[send].buffer.clone(), envelope.context.flow());
+                let (header, len) = (envelope.eager_header(), data.len());
+                if len > LONGEST_POSTED_FRAME {
+                    let each = len.div_ceil(len.div_ceil(LONGEST_PART));
+                    for start in (0..len).step_by(each) {
+                        let header = if start == 0 { envelope.first_header(len) } else { frame::MORE_HEADER };
+                        post(
+                            rail,
+                            send,
+                            &mut operations[send],
+                            header,
+                            data.slice(start, each.min(len - start)),
+                            false,
+                        );
+                    }
+                } else if !rail.try_send_quickly(to, flow, header, len, |bytes| data.read(0, bytes)) {
+                    post(rail, send, &mut operations[send], header, data, false);
+                }
+                operations.advance(send, 1);
             }
             Self::Stream { send, receive, ref range } => {
                 let body = operations[send].buffer.slice(range.start, range.len());
-                (send, frame::data_header(receive, range.start), body, true)
+                post(rail, send, &mut operations[send], frame::data_header(receive, range.start), body, true);
+                operations.advance(send, 1);
             }
-        };
-        let operation = &mut operations[send];
-        operation.pending += body.len();
-        let token = if body.is_empty() { NO_TOKEN } else { send.0 };
-        rail.post(to, Parcel { flow: operation.outcome.context.flow(), header, body, is_bulk, token });
-        operations.advance(send, 1);
+        }
     }
 
     /// Sends as much as there is room for, notes in `moved` if that was anything, and returns whether it was all.

@@ -10,6 +10,8 @@ use tresse_rail::{LONGEST_POSTED_FRAME, Parcel, Peer, Rail};
 pub const EAGER_LIMIT: usize = 48 << 10;
 /// Nor does one of up to this many, where the rail says that frames are quicker.
 const FRAMES_LIMIT: usize = 128 << 10;
+/// The same for a rail that schedules.
+const POSTED_FRAMES_LIMIT: usize = 256 << 10;
 /// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
 const MOST_POSTED_COPIES: usize = 16;
 
@@ -61,7 +63,12 @@ impl<R: Rail> Engine<R> {
         (operation.pending, operation.offered) = (1, None);
         let is_scheduled = self.rail.schedules(to.peer);
         let is_long = match is_scheduled {
-            true => len > LONGEST_POSTED_FRAME,
+            true if len <= LONGEST_POSTED_FRAME => false,
+            true => {
+                len > POSTED_FRAMES_LIMIT
+                    || self.state.backlog.blocks(to.peer)
+                    || !self.rail.takes_unasked(to.peer, len)
+            }
             false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer, is_exchange)),
         };
         let job = if synchronous || is_long {

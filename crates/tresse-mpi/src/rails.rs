@@ -130,6 +130,13 @@ impl Rail for Rails {
         self.network_for(to).expect("only the network schedules").drive(|braid| braid.post(to, parcel));
     }
 
+    fn takes_unasked(&self, peer: Peer, len: usize) -> bool {
+        self.network.as_ref().is_some_and(|network| {
+            let _aside = FloatsAside::new();
+            network.braid.takes_unasked(peer, len)
+        })
+    }
+
     fn flush(&mut self) {
         self.network.iter_mut().for_each(|network| network.drive(Braid::flush));
     }

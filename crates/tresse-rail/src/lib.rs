@@ -139,6 +139,12 @@ pub trait Rail {
         unreachable!("this rail schedules no peer")
     }
 
+    /// Whether `len` bytes for a peer that it schedules are better posted now, in several frames, than offered. It says so
+    /// only while no other frame waits, so those of two such messages never mix.
+    fn takes_unasked(&self, _peer: Peer, _len: usize) -> bool {
+        false
+    }
+
     /// Sends what `try_send` may have kept back to go together.
     fn flush(&mut self) {}
 

@@ -41,6 +41,30 @@ fn a_burst_of_many_communicators_is_merged_unless_the_strategy_does_not_merge() 
     }
 }
 
+fn far_and_fast() -> Traffic {
+    let mut traffic = on(Fabric::rails(2, &[Link { delay: 0.001, ..Link::megabits(1e4) }]), "default");
+    throughput(&mut traffic);
+    traffic
+}
+
+#[test]
+fn a_burst_of_some_kibibytes_each_is_merged_too() {
+    let mut traffic = far_and_fast();
+    let before = traffic.world.engines[0].rail().counters().packets;
+    traffic.deliver(&[Message::new(0, 1, 0, 6000); 60]).unwrap();
+    assert!(traffic.world.engines[0].rail().counters().packets - before < 15);
+}
+
+#[test]
+fn a_long_message_that_would_mostly_wait_for_round_trips_goes_unasked() {
+    let mut traffic = far_and_fast();
+    for (len, crossings) in [(65 << 10, 1), (256 << 10, 1), (257 << 10, 3)] {
+        assert_eq!((traffic.deliver(&[Message::new(0, 1, 0, len)]).unwrap()[0] / 0.002) as u32, crossings, "{len}");
+    }
+    // Here the window fills, so that some wait while others of other communicators follow.
+    traffic.deliver(&(0..300).map(|index| Message::new(0, 1, index % 3, 200_000)).collect::<Vec<_>>()).unwrap();
+}
+
 #[test]
 fn shares_divide_a_link_whatever_the_sizes_of_messages() {
     for lens in [[MIB, MIB], [16 << 10, 16 << 10], [16 << 10, MIB], [MIB, 1000]] {

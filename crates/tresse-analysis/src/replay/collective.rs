@@ -22,7 +22,7 @@ impl Rounds<'_> {
         let (starts, mut arrivals) = (self.clocks.to_vec(), Vec::new());
         for (from, to, bytes) in messages {
             let (sender, receiver) = (self.members[from], self.members[to]);
-            let is_long = bytes > super::run::EAGER_LIMIT;
+            let is_long = self.links.is_offered(sender, receiver, bytes);
             let latency = self.links.latency(sender, receiver);
             let start = if is_long { (starts[from] + latency).max(starts[to]) + latency } else { starts[from] };
             let passage = self.links.carry(sender, receiver, bytes, start);

@@ -8,6 +8,9 @@ const SHARED_MEMORY: Link = Link::new(0.3e-6, 8e9);
 const BURST_RATE: f64 = 2.5e9;
 /// What goes with each message: Tresse's headers, and those of TCP, IP and Ethernet.
 const HEADERS: f64 = 118.0;
+/// A message of up to four times this goes unasked too, if it takes no more than some round trips.
+const EAGER_LIMIT: f64 = (64 << 10) as f64;
+const ROUND_TRIPS_UNASKED: f64 = 8.0;
 
 pub struct Links {
     network: Network,
@@ -62,6 +65,13 @@ impl Links {
 
     pub fn latency(&self, from: u32, to: u32) -> f64 {
         self.link(from, to).latency
+    }
+
+    /// Whether a message moves only once its receive is posted. Its send then ends when it has arrived.
+    pub fn is_offered(&self, from: u32, to: u32, bytes: f64) -> bool {
+        let Link { latency, bandwidth, .. } = self.link(from, to);
+        let is_quick = bytes <= 4.0 * EAGER_LIMIT && bytes / bandwidth < ROUND_TRIPS_UNASKED * 2.0 * latency;
+        bytes > EAGER_LIMIT && !is_quick
     }
 
     pub fn send_overhead(&self, from: u32, to: u32, bytes: f64) -> f64 {

@@ -9,9 +9,6 @@ use crate::{Catalogue, network::Network};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-/// A longer message moves only once its receive is posted, and its send ends when it has arrived.
-pub const EAGER_LIMIT: f64 = (64 << 10) as f64;
-
 #[derive(Clone, Copy)]
 enum Flight {
     Unstarted,
@@ -126,7 +123,7 @@ impl<'a> Run<'a> {
 
     fn needs_receive(&self, number: u32) -> bool {
         let message = &self.program.messages[number as usize];
-        message.has_receive && f64::from(message.bytes) > EAGER_LIMIT
+        message.has_receive && self.links.is_offered(message.from, message.to, message.bytes.into())
     }
 
     fn launch(&mut self, number: u32, now: f64) {

@@ -6,7 +6,7 @@ use crate::path::Path;
 use tresse_rail::wire::Seconds;
 
 /// What one path can finish within this time is not worth splitting.
-const NOT_WORTH_SPLITTING: Seconds = 100e-6;
+pub(crate) const NOT_WORTH_SPLITTING: Seconds = 100e-6;
 
 /// A path as it has been measured.
 #[derive(Clone, Copy, Debug)]
