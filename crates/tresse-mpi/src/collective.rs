@@ -155,6 +155,9 @@ impl Collective {
             Self::Gather { send: own, receive: all, .. } | Self::Scatter { receive: own, send: all, .. } => {
                 own.as_ref().is_none_or(Buffer::is_empty) && all.as_ref().is_none_or(|all| all.longest() == 0)
             }
+            Self::AllToAll { send: Some(Pieces::Same(send)), receive: Pieces::Same(receive) } => {
+                send.is_empty() && receive.is_empty()
+            }
             _ => false,
         }
     }

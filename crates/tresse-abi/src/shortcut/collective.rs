@@ -67,6 +67,9 @@ impl Sides {
         // An empty side vouches for the datatype, and that the data is not in place.
         Side(start, 0, datatype).buffer()?;
         let (counts, displacements) = (for_each_rank(counts, comm)?, for_each_rank(displacements, comm)?);
+        if counts.iter().all(|count| *count == 0) {
+            return Some(Pieces::Same(Buffer::EMPTY));
+        }
         let (size, mut pieces) = (element_size(datatype) as isize, Vec::with_capacity(counts.len()));
         for (count, displacement) in counts.iter().zip(displacements) {
             pieces.push(Side(start.wrapping_byte_offset(*displacement as isize * size), *count, datatype).buffer()?);
@@ -241,6 +244,9 @@ pub unsafe fn reduce_scatter(
     let total = counts.iter().try_fold(0, |total: c_int, count| total.checked_add(*count).filter(|_| *count >= 0))?;
     let send = Side(send, total, datatype).buffer()?;
     let receive = Side(receive, counts[call.comm.rank() as usize], datatype).buffer()?;
+    if total == 0 {
+        return call.attempt(|_| Some(Ok(())));
+    }
     let unit = element_size(datatype);
     let (lens, reduction) =
         (counts.iter().map(|count| *count as usize * unit).collect(), Reduction::Builtin { kernel, unit });

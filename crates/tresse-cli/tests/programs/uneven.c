@@ -25,23 +25,25 @@ static void the_sender_comes_back_at_any_time(atomic_int *done) {
     }
 }
 
-/* Pieces are empty, of one frame or of many, so one rank takes the quick way where the other cannot. */
+/* Pieces are empty, of one frame, of many or of several rounds, so one rank takes the quick way where the other cannot. */
 static void pieces_of_unlike_sizes_meet(void) {
-    enum { MOST = 50000 };
-    static const int COUNTS[] = {0, 3, 2047, 2048, MOST};
+    enum { MOST = 150000 };
+    static const int COUNTS[] = {0, 3, 2047, 2048, 70000, MOST};
     uint32_t *out = ints(2 * MOST, 1), *in = ints(2 * MOST, 1);
     for (int round = 0; round < 300; round++) {
         int sent[2], received[2], places[] = {0, MOST};
-        for (int r = 0; r < 2; r++) sent[r] = COUNTS[mix(round, rank, r) % 5], received[r] = COUNTS[mix(round, r, rank) % 5];
+        for (int r = 0; r < 2; r++) sent[r] = COUNTS[mix(round, rank, r) % 6], received[r] = COUNTS[mix(round, r, rank) % 6];
+        if (round % 10 == 0) sent[0] = received[0] = 0, sent[1] *= rank, received[1] *= rank;
         for (int r = 0; r < 2; r++)
             for (int i = 0; i < sent[r]; i++) out[r * MOST + i] = mix(round, rank, i);
         MPI_Alltoallv(out, sent, places, MPI_UNSIGNED, in, received, places, MPI_UNSIGNED, WORLD);
         for (int r = 0; r < 2; r++)
             for (int i = 0; i < received[r]; i++) CHECK(in[r * MOST + i] == mix(round, r, i));
 
-        for (int r = 0; r < 2; r++) received[r] = COUNTS[mix(round, r, 9) % 5];
+        for (int r = 0; r < 2; r++) received[r] = COUNTS[mix(round, r, 9) % 6];
         for (int i = 0; i < received[0] + received[1]; i++) out[i] = mix(round, rank, i);
-        MPI_Reduce_scatter(out, in, received, MPI_UNSIGNED, MPI_SUM, WORLD);
+        if (round % 2) memcpy(in, out, (received[0] + received[1]) * sizeof *in);
+        MPI_Reduce_scatter(round % 2 ? MPI_IN_PLACE : out, in, received, MPI_UNSIGNED, MPI_SUM, WORLD);
         for (int i = 0, at = rank * received[0]; i < received[rank]; i++) CHECK(in[i] == mix(round, 0, at + i) + mix(round, 1, at + i));
     }
     free(out), free(in);

@@ -124,17 +124,21 @@ impl Call {
         if let Some(levels) = self.levels_for(reduction, 0) {
             return Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await;
         }
-        let mine = if self.size() as usize <= FEW_RANKS || self.is_worth_slicing(send.len(), reduction) {
-            let send = packed(send)?;
-            // In place, the result would overwrite what a send has yet to take.
-            let is_apart = receive.address().is_some_and(|start| Some(start) != send.address());
-            self.deal(|rank| slice(&send, rank), is_apart.then_some(receive), reduction).await?
-        } else {
+        if self.size() as usize > FEW_RANKS && !self.is_worth_slicing(send.len(), reduction) {
             let whole = Buffer::scratch(send.len())?;
             self.all_reduce(send, &whole, reduction).await?;
-            slice(&whole, self.rank)
-        };
-        receive.copy_from(&mine);
+            receive.copy_from(&slice(&whole, self.rank));
+            return Ok(());
+        }
+        let (send, round) = (packed(send)?, LONGEST_SLICE.next_multiple_of(reduction.unit()));
+        // In place, the result would overwrite what a send has yet to take. Once its round is over, it overwrites nothing.
+        let is_apart = receive.address().is_some_and(|start| Some(start) != send.address());
+        for start in (0..lens.iter().copied().max().unwrap_or(0)).step_by(round) {
+            let part = |of: &Buffer| of.slice(start.min(of.len()), round.min(of.len().saturating_sub(start)));
+            let place = part(receive);
+            let mine = self.deal(|rank| part(&slice(&send, rank)), is_apart.then_some(&place), reduction).await?;
+            place.copy_from(&mine);
+        }
         Ok(())
     }
 }
