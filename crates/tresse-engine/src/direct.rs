@@ -152,7 +152,8 @@ impl<R: Rail> Engine<R> {
                 // In an exchange the sender has reading of its own to do. Only its writing would pin the target's pages.
                 let is_exchange = self.state.copies.offers > 0;
                 let has_many_rings = self.state.copies.offers > FEW_OFFERS && self.rail.is_crowded();
-                let is_slow = !has_many_rings && (source.is_slow || (target.is_slow && !is_exchange));
+                let is_slow =
+                    !has_many_rings && (self.rail.finds_slow(from, source, len) || (target.is_slow && !is_exchange));
                 let task = if let Some(tickets) = offer.tickets.filter(|_| is_slow) {
                     self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
                     Task::ReadUntilRelieved(reading(offer), tickets, 0)

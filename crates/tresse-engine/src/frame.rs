@@ -94,6 +94,7 @@ pub(crate) const OFFER_LEN: usize = 32;
 const NO_TICKETS: u64 = u64::MAX;
 /// In the first word of an offer.
 const SLOW_SOURCE: u32 = 1 << 8;
+const CACHED_SOURCE: u32 = 1 << 9;
 
 impl Envelope {
     #[inline]
@@ -157,8 +158,9 @@ impl Control {
         match self {
             Self::Offer(envelope, offer) => {
                 let tickets = offer.tickets.map_or(NO_TICKETS, |tickets| tickets.0.into());
-                let Exposed { address, is_slow } = offer.source.unwrap_or(Exposed { address: 0, is_slow: false });
-                let first_word = if is_slow { kind::OFFER | SLOW_SOURCE } else { kind::OFFER };
+                let Exposed { address, is_slow, is_cached } = offer.source.unwrap_or_default();
+                let first_word =
+                    kind::OFFER | (u32::from(is_slow) * SLOW_SOURCE) | (u32::from(is_cached) * CACHED_SOURCE);
                 send(envelope.header(first_word), &[offer.send.0.into(), offer.len as u64, address, tickets])
             }
             Self::Withdraw(envelope, id) => send(envelope.header(kind::WITHDRAW), &[id.0.into()]),
@@ -193,7 +195,8 @@ impl Frame {
                 });
             }
             kind::OFFER => {
-                let source = Exposed { address: word(2)?, is_slow: header[0] & SLOW_SOURCE != 0 };
+                let [is_slow, is_cached] = [SLOW_SOURCE, CACHED_SOURCE].map(|flag| header[0] & flag != 0);
+                let source = Exposed { address: word(2)?, is_slow, is_cached };
                 let source = (source.address != 0).then_some(source);
                 let tickets =
                     Some(word(3)?).filter(|tickets| *tickets != NO_TICKETS).map(|tickets| Tickets(tickets as u32));

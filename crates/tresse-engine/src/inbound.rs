@@ -4,7 +4,7 @@ use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, Frame, MORE_HEADER, OFFER_LEN, Offer};
 use crate::operation::Operations;
 use crate::{ContextId, OperationId, Selector, State, Status};
-use tresse_layout::Buffer;
+use tresse_layout::{Buffer, outgrows_caches};
 use tresse_rail::{Header, Peer, Run, Sink, Verdict};
 
 /// A message that came before its receive.
@@ -141,9 +141,12 @@ impl State {
             Some(Frame::Enclosing(envelope, offer)) => {
                 return self.take_enclosed(from, envelope, offer, &payload[OFFER_LEN..]);
             }
-            Some(Frame::Data { .. }) => {
+            Some(Frame::Data { receive, .. }) => {
                 let Some(place) = self.place(header, 0, payload.len()) else { return Verdict::Malformed };
-                place.write(0, payload);
+                match outgrows_caches(self.operations[receive].outcome.len) {
+                    true => place.write_past_caches(payload),
+                    false => place.write(0, payload),
+                }
                 self.placed(header, payload.len());
             }
             Some(Frame::Control(control)) if self.makes_sense(from, control) => self.obey(from, control),

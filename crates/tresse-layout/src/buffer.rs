@@ -1,6 +1,6 @@
 //! Memory seen as a packed stream of bytes. This is the safe face of every pointer that a program hands over.
 
-use crate::copy::{Mover, copy};
+use crate::copy::{Mover, copy, copy_past_caches};
 use crate::{Datatype, Kernel, shared::Shared};
 use std::rc::Rc;
 
@@ -193,6 +193,14 @@ impl Buffer {
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the slice is valid for reads, and is only read.
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// As `write` at the start, for a piece of a message so long that the caches could not keep it.
+    pub fn write_past_caches(&self, bytes: &[u8]) {
+        self.check(0, bytes.len());
+        let Some(address) = self.address().filter(|_| !bytes.is_empty()) else { return self.write(0, bytes) };
+        // SAFETY: the buffer is one run of at least that length, and no other reference into it lives.
+        copy_past_caches(bytes, unsafe { std::slice::from_raw_parts_mut(address, bytes.len()) })
     }
 
     /// What writes up to `len` bytes at the start, if this is a program's contiguous memory and they fit.

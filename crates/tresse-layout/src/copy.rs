@@ -82,6 +82,19 @@ pub fn is_copied_unfetched(len: usize) -> bool {
     (4 << 10..=64 << 10).contains(&len) && Processor::here() == Processor::LateZen
 }
 
+/// Whether this much data would only crowd the caches, on a processor that gains by writing past them.
+#[inline]
+pub fn outgrows_caches(len: usize) -> bool {
+    len >= 8 << 20 && Processor::here().is_before_zen_5()
+}
+
+/// `copy_from_slice` that neither fetches the lines of `to` nor keeps them, where the processor can.
+pub fn copy_past_caches(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both slices are that long, and they do not overlap.
+    unsafe { vector::copy_past_caches(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+}
+
 /// `copy_from_slice`, for lengths that are mostly short.
 #[inline(always)]
 pub fn copy_short(from: &[u8], to: &mut [u8]) {
@@ -129,7 +142,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
-    use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, prefetch_for_reading, prefetch_for_writing};
+    use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, outgrows_caches};
+    use super::{prefetch_for_reading, prefetch_for_writing};
     use std::arch::x86_64::*;
 
     enum Way {
@@ -138,18 +152,19 @@ mod vector {
         /// A loop over both halves at once, which has twice as many lines on their way.
         Halves,
         String,
+        PastCaches,
     }
 
     /// For a frame's worth of bytes that another core has or will read, a plain loop beats the C library's copy, or on
     /// some processors the string copy does.
     #[inline(always)]
     fn way(from: usize, to: usize, len: usize) -> Way {
-        // Zen 3's string copy, which the C library uses too, is 20 times slower if the target is just ahead within its page.
-        let stalls = (1..32).contains(&(to.wrapping_sub(from) % 4096));
         match len {
             _ if len < 1 << 10 || from.abs_diff(to) < len => Way::Library,
             _ if is_copied_unfetched(len) => Way::String,
-            0x1800.. if (len <= 64 << 10 || stalls) && Processor::here().is_before_zen_5() => Way::Halves,
+            _ if outgrows_caches(len) => Way::PastCaches,
+            // Zen 3's string copy, which the C library uses, is also 20 times slower if the target is just ahead in its page.
+            0x1800.. if Processor::here().is_before_zen_5() => Way::Halves,
             ..=0x2000 => Way::Loop,
             _ => Way::Library,
         }
@@ -164,6 +179,7 @@ mod vector {
                     std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
                         options(nostack, preserves_flags))
                 }
+                Way::PastCaches => copy_past_caches(from, to, len),
                 Way::Loop if is_x86_feature_detected!("avx2") => copy_lines::<1>(from, to, len),
                 Way::Halves if is_x86_feature_detected!("avx2") => copy_lines::<2>(from, to, len),
                 _ => std::ptr::copy(from, to, len),
@@ -192,6 +208,34 @@ mod vector {
             (0..PARTS).for_each(|part| copy_line(at + part * part_len));
         }
         (start + PARTS * part_len..len).step_by(64).for_each(|at| copy_line(at.min(len - 64)));
+    }
+
+    /// The ranges must not overlap.
+    pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
+        let start = len.min(to.addr().wrapping_neg() % 64);
+        let end = if is_x86_feature_detected!("avx") { len - (len - start) % 64 } else { start };
+        // SAFETY: the three parts lie within both ranges. The middle one is of whole lines of `to`, or empty without AVX.
+        unsafe {
+            std::ptr::copy_nonoverlapping(from, to, start);
+            std::ptr::copy_nonoverlapping(from.add(end), to.add(end), len - end);
+            if end > start {
+                stream_lines(from.add(start), to.add(start), end - start);
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx")]
+    unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
+        for at in (0..len).step_by(64) {
+            // Beyond its end, the source may be another core's.
+            prefetch_for_reading(from.addr() + (at + 4 * STREAM_BYTES_AHEAD).min(len - 1));
+            for half in [at, at + 32] {
+                // SAFETY: the caller passes whole lines of `to`.
+                unsafe { _mm256_stream_si256(to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast())) }
+            }
+        }
+        // It orders these stores before later ones.
+        _mm_sfence();
     }
 
     /// Moves as many leading blocks as a vector kernel can, and returns their number.
@@ -264,7 +308,7 @@ mod vector {
 #[cfg(target_arch = "aarch64")]
 mod vector {
     use std::arch::aarch64::*;
-    pub use std::ptr::copy;
+    pub use std::ptr::{copy, copy_nonoverlapping as copy_past_caches};
 
     /// As on x86-64. Every such processor has NEON, whose loads can take every other, third or fourth element.
     pub unsafe fn strided<const PACK: bool>(
@@ -324,6 +368,18 @@ mod tests {
                 assert!(bytes == expected, "{len} bytes from {from} to {to}");
             }
         }
+    }
+
+    #[test]
+    fn a_copy_past_the_caches_is_whole_at_any_alignment_and_spares_its_neighbours() {
+        for (len, at) in [0, 1, 63, 64, 65, 200, 8192].into_iter().flat_map(|len| (0..66).map(move |at| (len, at))) {
+            let (from, mut to) = (numbered(len + 3), vec![0xff; len + 130]);
+            copy_past_caches(&from[3..], &mut to[at..][..len]);
+            assert!(to == [&vec![0xff; at], &from[3..], &vec![0xff; 130 - at]].concat(), "{len} bytes to {at}");
+        }
+        let (from, mut to) = (numbered((8 << 20) + 77), vec![0; (8 << 20) + 78]);
+        copy_short(&from, &mut to[1..]);
+        assert!(to[0] == 0 && to[1..] == from);
     }
 
     #[test]

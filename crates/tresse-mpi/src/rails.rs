@@ -155,6 +155,10 @@ impl Rail for Rails {
         self.local.expose(to, buffer)
     }
 
+    fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {
+        self.local.finds_slow(from, source, len)
+    }
+
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
         self.local.prefers_frames(peer, is_exchange)
     }

@@ -91,11 +91,13 @@ pub trait Sink {
 pub struct Tickets(pub u32);
 
 /// Memory that a peer may copy to or from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Exposed {
     pub address: u64,
     /// Frames would be quicker, if both ranks were at hand.
     pub is_slow: bool,
+    /// Its owner has found it in its own caches.
+    pub is_cached: bool,
 }
 
 pub trait Rail {
@@ -160,6 +162,11 @@ pub trait Rail {
     /// Lets the peer copy to or from `buffer`, if it can.
     fn expose(&mut self, _to: Peer, _buffer: &Buffer) -> Option<Exposed> {
         None
+    }
+
+    /// Whether frames would be quicker than a direct copy of `len` bytes from a peer's `source`.
+    fn finds_slow(&mut self, _from: Peer, source: Exposed, _len: usize) -> bool {
+        source.is_slow
     }
 
     /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy. In an exchange,

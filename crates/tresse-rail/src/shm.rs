@@ -25,7 +25,7 @@ use outgoing::{Outgoing, Warming};
 use ring::Consumer;
 use segment::{Mailbox, Segment, TICKET_COUNTERS};
 use std::sync::atomic::Ordering::*;
-use std::{io, ops::Range, os::fd::BorrowedFd};
+use std::{io, ops::Range, os::fd::BorrowedFd, time::Instant};
 use tresse_layout::{Buffer, Processor};
 
 /// A rank polls the rings of the first peers that write to it. Later ones ring a bell, so that a poll stays short.
@@ -267,6 +267,11 @@ impl Rail for SharedMemory {
         self.direct.expose(to, buffer)
     }
 
+    fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {
+        let incoming = self.watched.iter_mut().find(|incoming| incoming.from == from);
+        source.is_slow || incoming.is_some_and(|it| it.distance.shuns(it.ring.memory().far(), source.is_cached, len))
+    }
+
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
         // An exchange keeps both cores busy anyway. Through a slow cache, one direct copy each beats the ring's two.
         Processor::here() != Processor::Other || (!is_exchange && self.ring_if_far(peer).is_none())
@@ -285,10 +290,12 @@ impl Rail for SharedMemory {
     }
 
     fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
+        let start = Instant::now();
+        let is_read = self.direct.copy(direct::Way::Read, from, address, into);
         if let Some(incoming) = self.watched.iter_mut().find(|incoming| incoming.from == from) {
-            incoming.distance.note_direct_copy(incoming.ring.memory().far());
+            incoming.distance.note_direct_copy(incoming.ring.memory().far(), into.len(), start.elapsed());
         }
-        self.direct.copy(direct::Way::Read, from, address, into)
+        is_read
     }
 
     fn write(&mut self, to: Peer, address: u64, from: &Buffer) -> bool {

@@ -1,6 +1,6 @@
 //! Copies straight between two processes' own memory, where the kernel allows it.
 
-use super::{Options, huge_pages::HugePages, segment::Segment};
+use super::{Options, distance, huge_pages::HugePages, segment::Segment};
 use crate::{Exposed, Peer};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::*};
@@ -28,7 +28,9 @@ impl Direct {
         mailbox.process.store(process, Relaxed);
         mailbox.token.store(token, Relaxed);
         mailbox.token_address.store(Box::leak(Box::new(AtomicU64::new(token))).as_ptr() as u64, Release);
-        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], HugePages::new(options.huge_pages));
+        // Ranks that share cores gain little by a move, and all wait for each one's.
+        let may_move = options.huge_pages && !options.is_crowded;
+        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], HugePages::new(may_move));
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 
@@ -38,7 +40,9 @@ impl Direct {
         let pages_matter = to != self.me && Processor::here() != Processor::Other;
         let is_noted = pages_matter || (to != self.me && self.huge_pages.may_move);
         let has_small_pages = is_noted && !self.huge_pages.note_use(address, buffer.len());
-        Some(Exposed { address: address as u64, is_slow: has_small_pages && pages_matter })
+        let is_slow = has_small_pages && pages_matter;
+        let is_cached = pages_matter && !is_slow && distance::is_cached(buffer);
+        Some(Exposed { address: address as u64, is_slow, is_cached })
     }
 
     /// Reads the peer's token. That shows both that the call is allowed and that its process number, which may come

@@ -3,6 +3,9 @@
 //! Through a near cache, the ring is quickest. From a far one each line comes slowly, so frames are written without
 //! fetching their lines, and on Intel's processors longer messages are copied directly. A virtual machine hides and changes
 //! where ranks run, so some full frames are *probes*: a few of their lines go through the caches, and the reader times those.
+//!
+//! On AMD's processors, data that a far sender has just written is best not copied directly either: it comes slowly, and
+//! the sender must then take each line back to write it again. That shows as slow reads of what its sender has cached.
 
 use super::FRAME_CAPACITY;
 use std::hint::black_box;
@@ -16,6 +19,11 @@ const PROBE_SPACING: usize = 32 * FRAME_CAPACITY;
 const TIMED_BYTES: [usize; 4] = [5184, 1088, 7232, 3136];
 /// Direct copies bring no probes. After this many, a far peer is taken for near again, to find out.
 const RETRY_AFTER: u32 = 512;
+/// Zen 3 reads 20 bytes in a nanosecond from a near cache, and 10 from a far one.
+const LEAST_NEAR_RATE: u128 = 13;
+/// Data that does not change is slow only at first. So only after this many slow bytes in a row do so many go in frames.
+const SLOW_BYTES: usize = 8 << 20;
+const SHUNNED_BYTES: usize = 1 << 30;
 
 /// For a payload of `len` bytes, `at` this offset of its ring.
 #[inline]
@@ -25,20 +33,36 @@ pub(super) fn is_probe(at: Option<usize>, len: usize) -> bool {
         && at.is_some_and(|at| at % PROBE_SPACING < len)
 }
 
+/// Loads these bytes, each after the one before it.
+fn time_loads(bytes: &[u8], places: [usize; 4]) -> Duration {
+    let (zero, start) = (black_box(0), Instant::now());
+    black_box(places.iter().fold(0, |byte: u8, at| bytes[at + usize::from(byte & zero)]));
+    start.elapsed()
+}
+
+/// For a contiguous buffer, on the processors where that matters. A line takes Zen 3 about 15 ns, or 110 from memory.
+pub(super) fn is_cached(buffer: &Buffer) -> bool {
+    let places = [5, 1, 7, 3].map(|eighths| buffer.len() / 8 * eighths);
+    Processor::here().is_before_zen_5()
+        && !buffer.is_empty()
+        && buffer.with_bytes(|bytes| time_loads(bytes, places)) < Duration::from_nanos(300)
+}
+
 /// The reader's side.
 #[derive(Default)]
 pub(super) struct Distance {
     copies: u32,
+    is_source_cached: bool,
+    slow_bytes: usize,
+    /// How many more bytes are to come in frames.
+    shunned_bytes: usize,
 }
 
 impl Distance {
     /// Keeps `far` up to date. A probe that has been looked at before counts as near, until the next.
     #[cold]
     pub fn time_probe(&mut self, far: &AtomicBool, probe: &[u8]) {
-        let (zero, start) = (black_box(0), Instant::now());
-        // Each load waits for the one before it.
-        black_box(TIMED_BYTES.iter().fold(0, |byte: u8, at| probe[at + usize::from(byte & zero)]));
-        let elapsed = start.elapsed();
+        let elapsed = time_loads(probe, TIMED_BYTES);
         // On AMD's Zen 3 a line takes about 25 ns from near, and 130 from far. Intel's cores share one slower cache, from
         // which it takes about 80; writing past that cache doubles a message's time.
         let is_far = elapsed > Duration::from_nanos(if Processor::here() == Processor::Other { 700 } else { 300 });
@@ -48,7 +72,22 @@ impl Distance {
         self.copies = 0;
     }
 
-    pub fn note_direct_copy(&mut self, far: &AtomicBool) {
+    /// Whether a message that could be read directly had better come in frames.
+    pub fn shuns(&mut self, far: &AtomicBool, is_cached: bool, len: usize) -> bool {
+        self.is_source_cached = is_cached;
+        let is_shunned = is_cached && self.shunned_bytes > 0;
+        self.shunned_bytes = if far.load(Relaxed) { self.shunned_bytes.saturating_sub(len) } else { 0 };
+        is_shunned
+    }
+
+    pub fn note_direct_copy(&mut self, far: &AtomicBool, len: usize, time: Duration) {
+        if self.is_source_cached {
+            self.slow_bytes = if (len as u128) < time.as_nanos() * LEAST_NEAR_RATE { self.slow_bytes + len } else { 0 };
+        }
+        if self.slow_bytes >= SLOW_BYTES {
+            (self.slow_bytes, self.shunned_bytes) = (0, SHUNNED_BYTES);
+            far.store(true, Relaxed);
+        }
         self.copies += 1;
         if self.copies == RETRY_AFTER {
             self.copies = 0;
@@ -72,33 +111,37 @@ pub(super) fn write_far(data: &Buffer, start: usize, frame: &mut [u8], at: usize
     }
 }
 
-/// Copies without first fetching the lines of `to`, which starts at one.
+/// Copies without first fetching the lines of `to`.
 fn write_unfetched(from: &[u8], to: &mut [u8]) {
-    if Processor::here() == Processor::LateZen {
-        return tresse_layout::copy_short(from, to);
+    match Processor::here() {
+        Processor::LateZen => tresse_layout::copy_short(from, to),
+        _ => tresse_layout::copy_past_caches(from, to),
     }
-    #[cfg(target_arch = "x86_64")]
-    if to.as_ptr().addr().is_multiple_of(32) && from.len() == to.len() && is_x86_feature_detected!("avx") {
-        let lines = to.len() - to.len() % 64;
-        to[lines..].copy_from_slice(&from[lines..]);
-        // SAFETY: the processor has AVX, and the lengths and the target are as it wants them.
-        return unsafe { stream(&from[..lines], &mut to[..lines]) };
-    }
-    to.copy_from_slice(from);
 }
 
-/// Writes past the caches.
-///
-/// # Safety
-/// Both have one length, a multiple of 32, and `to` is aligned to that.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx")]
-unsafe fn stream(from: &[u8], to: &mut [u8]) {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
-    for (from, to) in from.chunks_exact(32).zip(to.chunks_exact_mut(32)) {
-        // SAFETY: the caller's promise.
-        unsafe { _mm256_stream_si256(to.as_mut_ptr().cast(), _mm256_loadu_si256(from.as_ptr().cast())) }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// How many of these messages are read directly, if that takes so many microseconds.
+    fn reads(distance: &mut Distance, far: &AtomicBool, is_cached: bool, times: &[u64]) -> usize {
+        let is_read = |time: &&u64| {
+            let is_read = !distance.shuns(far, is_cached, MIB);
+            is_read.then(|| distance.note_direct_copy(far, MIB, Duration::from_micros(**time))).is_some()
+        };
+        times.iter().filter(is_read).count()
     }
-    // It orders these stores before later ones.
-    _mm_sfence();
+
+    #[test]
+    fn only_data_that_keeps_coming_slowly_from_its_senders_cache_goes_in_frames_and_not_for_ever() {
+        let (distance, far) = (&mut Distance::default(), &AtomicBool::new(false));
+        assert_eq!(reads(distance, far, true, &[105, 105, 105, 45].repeat(25)), 100);
+        assert_eq!(reads(distance, far, false, &[150; 100]), 100);
+        assert_eq!(reads(distance, far, true, &[105; 1032]), 8);
+        assert_eq!(reads(distance, far, true, &[105; 20]), 8);
+        far.store(false, Relaxed);
+        assert_eq!(reads(distance, far, true, &[45; 20]), 19);
+    }
 }
