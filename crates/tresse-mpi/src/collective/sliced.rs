@@ -14,6 +14,8 @@ const SHORTEST_SLICE: usize = 4 << 10;
 const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
 const LONGEST_SLICE: usize = 256 << 10;
+/// On one host, slices shrink as the ranks get more, down to this part of that.
+const MOST_SHRUNK: usize = 4;
 
 /// Whether an operand from this host is best reduced straight out of its frames. That spares a copy, but rules out the
 /// direct one, which on Intel's processors is the quicker while the operand fits in the cache. Ranks need not agree on
@@ -29,6 +31,11 @@ impl Call {
         self.size() > 1
             && slice >= SHORTEST_SLICE.max(reduction.unit())
             && (slice >= SHORTEST_DISTANT_SLICE || self.shares_memory())
+    }
+
+    fn longest_slice(&self, reduction: &Reduction) -> usize {
+        let parts = if self.shares_memory() { (self.size() as usize / 2).clamp(1, MOST_SHRUNK) } else { 1 };
+        (LONGEST_SLICE / parts).next_multiple_of(64).next_multiple_of(reduction.unit())
     }
 
     /// Reduces `own` and an operand from each other of `ranks`, in their order, while the rest of `batch` goes on. The
@@ -86,7 +93,7 @@ impl Call {
         root: Option<u32>,
     ) -> Result<()> {
         let (size, unit) = (self.size() as usize, reduction.unit());
-        let round = LONGEST_SLICE.next_multiple_of(unit) * size;
+        let round = self.longest_slice(reduction) * size;
         let gets_result = |rank: u32| root.is_none_or(|root| root == rank);
         for start in (0..send.len()).step_by(round) {
             let units = round.min(send.len() - start) / unit;
@@ -130,7 +137,7 @@ impl Call {
             receive.copy_from(&slice(&whole, self.rank));
             return Ok(());
         }
-        let (send, round) = (packed(send)?, LONGEST_SLICE.next_multiple_of(reduction.unit()));
+        let (send, round) = (packed(send)?, self.longest_slice(reduction));
         // In place, the result would overwrite what a send has yet to take. Once its round is over, it overwrites nothing.
         let is_apart = receive.address().is_some_and(|start| Some(start) != send.address());
         for start in (0..lens.iter().copied().max().unwrap_or(0)).step_by(round) {
