@@ -113,6 +113,31 @@ pub unsafe fn recv(
     Some(standard::SUCCESS)
 }
 
+/// A test that finds nothing, as most do.
+#[inline(always)]
+pub unsafe fn test(request: *mut Handle, flag: *mut c_int, _: *mut Status) -> Option<c_int> {
+    // SAFETY: the program's own arguments.
+    let (transfer, flag) = unsafe { (requests::as_transfer(*request.as_ref()?)?, flag.as_mut()?) };
+    let (library, _held) = (unguarded()?, keep_helpers_out()?);
+    library.mpi().would_test_in_vain(transfer).then(|| *flag = 0)?;
+    Some(standard::SUCCESS)
+}
+
+#[inline(always)]
+pub unsafe fn testany(
+    count: c_int,
+    requests: *mut Handle,
+    index: *mut c_int,
+    flag: *mut c_int,
+    status: *mut Status,
+) -> Option<c_int> {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let index = index.as_mut().filter(|_| count == 1)?;
+        test(requests, flag, status).inspect(|_| *index = standard::UNDEFINED)
+    }
+}
+
 /// The next `len` bytes of a packed buffer, past which the position moves.
 ///
 /// # Safety

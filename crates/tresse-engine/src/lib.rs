@@ -90,6 +90,12 @@ impl<R: Rail> Engine<R> {
         self.state.backlog.is_empty() && self.state.copies.is_empty()
     }
 
+    /// Whether [`Engine::progress`] would do nothing.
+    #[inline(always)]
+    pub fn is_still(&self) -> bool {
+        self.rail.is_still() && self.is_quiet()
+    }
+
     #[inline(never)]
     fn work(&mut self) -> bool {
         let copied = self.copy_directly();

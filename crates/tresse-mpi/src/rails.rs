@@ -147,6 +147,11 @@ impl Rail for Rails {
     }
 
     #[inline(always)]
+    fn is_still(&self) -> bool {
+        self.network.is_none() && self.local.is_still()
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.local.poll(sink) | self.network.as_mut().is_some_and(|network| network.poll(sink))
     }

@@ -156,6 +156,11 @@ pub trait Rail {
         Some(false)
     }
 
+    /// Whether a poll would do nothing. It may say no to save looking.
+    fn is_still(&self) -> bool {
+        false
+    }
+
     /// Offers what has arrived, and returns whether any of it was taken.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 

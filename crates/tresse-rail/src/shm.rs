@@ -249,6 +249,13 @@ impl Rail for SharedMemory {
     }
 
     #[inline(always)]
+    fn is_still(&self) -> bool {
+        let Warming { done, wanted, bursting, .. } = self.warming;
+        let has_news = self.mailbox.bell_summary.load(Relaxed) != 0;
+        !has_news && done >= wanted && bursting.is_none() && !self.watched.iter().any(|it| it.ring.has_frame())
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut taken = self.mailbox.bell_summary.load(Relaxed) != 0 && self.answer_bells(sink);
         for incoming in &mut self.watched {

@@ -2,7 +2,7 @@
 
 use super::Mpi;
 use crate::rails::Rails;
-use crate::{ContextId, Selector, error};
+use crate::{ContextId, OperationId, Selector, error};
 use std::time::{Duration, Instant};
 use tresse_engine::Engine;
 use tresse_layout::Buffer;
@@ -75,6 +75,19 @@ impl Mpi {
             self.pause(Pause::Yield);
         }
         moved
+    }
+
+    /// Whether an operation is under way, and [`Mpi::poll`] would do nothing.
+    #[inline(always)]
+    pub fn would_test_in_vain(&self, id: OperationId) -> bool {
+        // SAFETY: it only reads the engine.
+        let is_vain = unsafe {
+            self.with_engine_unmarked(
+                #[inline(always)]
+                |engine| matches!(engine.outcome(id), Ok(None)) && engine.is_still(),
+            )
+        };
+        is_vain && self.tasks.is_empty() && !self.sleeper.shares_core()
     }
 
     /// Makes progress until `ready` has an answer.

@@ -131,19 +131,21 @@ fn translation(function: &Function) -> String {
     define(function, &signature, &body, "A::sentinels().status_ignore.cast()")
 }
 
-/// A hot function with a status is compiled twice, so that ignoring the status costs nothing.
+/// A hot function with a status is compiled twice, so that ignoring the status costs nothing. One with a list of requests
+/// is instead, so that a list of one costs nothing.
 pub(super) fn define(function: &Function, signature: &str, body: &str, ignored: &str) -> String {
     let inlining = if function.has("shortcut") { "#[inline(always)]\n" } else { "" };
     let head = format!("{inlining}pub unsafe extern \"C\" fn {}{signature}", function.name);
     if !function.has("shortcut") || !function.parameters.iter().any(|parameter| parameter.is("status")) {
         return format!("{head} {{\nunsafe {{\n{body}\n}}\n}}");
     }
-    let passed = function.arguments();
+    let is_list = function.parameters.iter().any(|parameter| parameter.name == "array_of_requests");
+    let (passed, (name, usual)) = (function.arguments(), if is_list { ("count_", "1") } else { ("status_", ignored) });
     format!(
         "{head} {{\n#[inline(always)]\nunsafe fn work{signature} {{\nunsafe {{\n{body}\n}}\n}}\n\
-         #[inline(never)]\nunsafe extern \"C\" fn with_status{signature} {{ unsafe {{ work::<A>({passed}) }} }}\n\
-         unsafe {{ if status_ != {ignored} {{ std::hint::cold_path(); return with_status::<A>({passed}); }}\n\
-         let status_ = {ignored};\nwork::<A>({passed}) }}\n}}"
+         #[inline(never)]\nunsafe extern \"C\" fn in_general{signature} {{ unsafe {{ work::<A>({passed}) }} }}\n\
+         unsafe {{ if {name} != {usual} {{ std::hint::cold_path(); return in_general::<A>({passed}); }}\n\
+         let {name} = {usual};\nwork::<A>({passed}) }}\n}}"
     )
 }
 
