@@ -68,6 +68,8 @@ pub(crate) struct Library {
     pub attachment: Attachment,
     /// The datatypes of `MPI_Type_create_f90_*`, each made once.
     pub fortran_types: RefCell<Vec<Shared<TypeObject>>>,
+    /// Some programs make and free a vector type for each message, so the latest are kept to be given out again.
+    pub recent_vectors: RefCell<[Option<Shared<TypeObject>>; 32]>,
 }
 
 impl Library {
@@ -108,6 +110,7 @@ impl Library {
             errors: Errors::new(),
             attachment: Attachment::new(),
             fortran_types: RefCell::new(Vec::new()),
+            recent_vectors: RefCell::new([const { None }; 32]),
         }
     }
 

@@ -120,6 +120,13 @@ impl TypeObject {
         Self { layout: Rc::new(layout), dense_size, committed, recipe, name, attributes }
     }
 
+    /// Makes one that has been freed, and so has no attributes, as it was when new.
+    pub fn renew(&self) {
+        self.committed.set(false);
+        self.dense_size.set(None);
+        self.name.take();
+    }
+
     pub fn commit(&self) {
         self.committed.set(true);
         self.dense_size

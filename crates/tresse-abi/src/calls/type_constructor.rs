@@ -45,7 +45,26 @@ fn strided(combiner: i32, unit: Unit, count: Numbers, block: Numbers, stride: Nu
     made(layout, combiner, &[&count, &block, &stride], &old)
 }
 
-pub fn type_vector(_: &Library, count: Numbers, block: Numbers, stride: Numbers, old: Type) -> Made {
+#[inline(always)]
+pub fn type_vector(library: &Library, count: Numbers, block: Numbers, stride: Numbers, old: Type) -> Made {
+    if count.width != Width::Int || !old.is_predefined() {
+        return new_vector(count, block, stride, old);
+    }
+    let ints = [&count, &block, &stride].map(|number| number.first() as i32);
+    let mut recent = library.recent_vectors.borrow_mut();
+    let place = ints.iter().fold(old.handle().0, |sum, int| sum.wrapping_mul(7).wrapping_add(*int as usize));
+    let place = place % recent.len();
+    let is_spare = |kept: &&Shared<TypeObject>| {
+        Rc::strong_count(kept) == 1 && *kept.recipe.ints == ints && kept.recipe.datatypes[0].handle() == old.handle()
+    };
+    match recent[place].as_ref().filter(is_spare) {
+        Some(kept) => Ok(kept.clone()).inspect(|kept| kept.renew()),
+        None => new_vector(count, block, stride, old).inspect(|new| recent[place] = Some(new.clone())),
+    }
+}
+
+#[inline(never)]
+fn new_vector(count: Numbers, block: Numbers, stride: Numbers, old: Type) -> Made {
     strided(COMBINER_VECTOR, Unit::Extents, count, block, stride, old)
 }
 

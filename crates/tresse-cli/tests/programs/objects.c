@@ -166,6 +166,27 @@ static void datatypes(void) {
     CHECK(best.index == (size - 1) / 2 * 2 && best.value == (size - 1) / 2 + third);
 }
 
+static void vectors_made_again_are_new(void) {
+    MPI_Datatype kept, twin;
+    char name[MPI_MAX_OBJECT_NAME];
+    MPI_Type_vector(2, 1, 3, MPI_INT, &kept);
+    MPI_Type_set_name(kept, "kept");
+    for (int round = 0, length; round < 400; round++) {
+        int stride = 3 + round / 2 % 40, unit = round / 80 % 2 ? sizeof(char) : sizeof(int);
+        MPI_Aint lower, extent;
+        MPI_Type_vector(2, 1, stride, unit == 1 ? MPI_CHAR : MPI_INT, &twin);
+        MPI_Type_get_name(twin, name, &length);
+        MPI_Type_get_extent(twin, &lower, &extent);
+        CHECK(twin != kept && length == 0 && extent == (stride + 1) * unit);
+        MPI_Type_set_name(twin, "twin");
+        MPI_Type_commit(&twin);
+        MPI_Type_free(&twin);
+        MPI_Type_get_name(kept, name, &length);
+        CHECK(!strcmp(name, "kept"));
+    }
+    MPI_Type_free(&kept);
+}
+
 int main(void) {
     start();
     communicators();
@@ -173,5 +194,6 @@ int main(void) {
     topologies();
     attributes_and_info();
     datatypes();
+    vectors_made_again_are_new();
     return finish();
 }

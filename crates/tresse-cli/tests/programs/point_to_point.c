@@ -66,6 +66,22 @@ static void persistent_requests_run_again(void) {
     MPI_Request_free(&requests[1]);
 }
 
+static void tests_alone_bring_a_message_in(void) {
+    for (int round = 0, in, index, flag; round < 4; round++) {
+        MPI_Request request;
+        MPI_Irecv(&in, 1, MPI_INT, previous, 6, WORLD, &request);
+        for (int i = 0; i < 100; i++) {
+            index = flag = 7;
+            MPI_Testany(1, &request, &index, &flag, MPI_STATUS_IGNORE);
+            CHECK(!flag && index == MPI_UNDEFINED && request != MPI_REQUEST_NULL);
+        }
+        MPI_Barrier(WORLD);
+        MPI_Send(&round, 1, MPI_INT, next, 6, WORLD);
+        while (!flag) round % 2 ? MPI_Test(&request, &flag, MPI_STATUS_IGNORE) : MPI_Testany(1, &request, &index, &flag, MPI_STATUS_IGNORE);
+        CHECK(in == round && request == MPI_REQUEST_NULL && (round % 2 || index == 0));
+    }
+}
+
 static void what_has_not_matched_can_be_cancelled(void) {
     int word = 0, flag;
     MPI_Request requests[2];
@@ -145,6 +161,7 @@ int main(void) {
     CHECK(detached == room && detached_size == ROOM);
     free(room);
     persistent_requests_run_again();
+    tests_alone_bring_a_message_in();
     /* The peers, which the adapter runs this on, cannot cancel a send. */
     if (is_on_tresse()) what_has_not_matched_can_be_cancelled();
     the_null_process_and_replacing();
