@@ -15,8 +15,11 @@ const REGIONS: usize = 512;
 /// A region is moved once it has carried `STRETCH` bytes this many times in a row, each within this time of the last.
 const STREAK: (u32, Duration) = (3, Duration::from_millis(200));
 const STRETCH: usize = 4 * HUGE_PAGE;
-/// Asking the kernel takes microseconds. It is asked again about a huge region after this much, in case it is mapped anew.
-const TRUSTED_BYTES: usize = 64 * HUGE_PAGE;
+/// Where a region was freed before its move had paid, the next must carry this many times as much.
+const WARINESS: u32 = 32;
+/// Asking the kernel takes microseconds. It is asked again about a huge region, in case that is mapped anew, after a
+/// stretch, and then after twice as much each time, up to this. By then a move has paid.
+const MOST_TRUSTED: usize = 64 * HUGE_PAGE;
 
 /// The administrator's setting, which the advice itself ignores.
 static MODE: LazyLock<String> =
@@ -27,6 +30,8 @@ struct Region {
     number: usize,
     is_huge: bool,
     moved: usize,
+    /// How much it may carry before the next look.
+    stretch: usize,
     stretch_start: Instant,
     streak: u32,
     /// Since it was last seen to be huge.
@@ -35,13 +40,14 @@ struct Region {
 
 pub(super) struct HugePages {
     pub may_move: bool,
+    is_wary: bool,
     /// Recently used regions, each at its number modulo the length.
     regions: Vec<Option<Region>>,
 }
 
 impl HugePages {
     pub fn new(may_move: bool) -> Self {
-        Self { may_move, regions: Vec::new() }
+        Self { may_move, is_wary: false, regions: Vec::new() }
     }
 
     /// Returns whether most of the range is on huge pages.
@@ -52,10 +58,13 @@ impl HugePages {
             let used = address.max(number * HUGE_PAGE)..end.min((number + 1) * HUGE_PAGE);
             let slot = &mut self.regions[number % REGIONS];
             slot.take_if(|region| region.number != number);
-            let region = slot.get_or_insert_with(|| Region::new(number, used.start));
+            let region = slot.get_or_insert_with(|| {
+                Region::new(number, is_huge(used.start).unwrap_or_else(|| MODE.contains("[always]")))
+            });
             region.moved += used.len();
-            if region.moved >= if region.is_huge { TRUSTED_BYTES } else { STRETCH } {
-                region.end_stretch(used.start, self.may_move);
+            if region.moved >= region.stretch {
+                let move_it = || self.may_move && collapse(number * HUGE_PAGE);
+                region.end_stretch(Instant::now(), &mut self.is_wary, || is_huge(used.start), move_it);
             }
             huge += if region.is_huge { used.len() } else { 0 };
         }
@@ -64,23 +73,32 @@ impl HugePages {
 }
 
 impl Region {
-    fn new(number: usize, address: usize) -> Self {
-        let is_huge = is_huge(address).unwrap_or_else(|| MODE.contains("[always]"));
-        Self { number, is_huge, moved: 0, stretch_start: Instant::now(), streak: 0, attempts: 0 }
+    fn new(number: usize, is_huge: bool) -> Self {
+        Self { number, is_huge, moved: 0, stretch: STRETCH, stretch_start: Instant::now(), streak: 0, attempts: 0 }
     }
 
     #[cold]
-    fn end_stretch(&mut self, address: usize, may_move: bool) {
-        let now = Instant::now();
+    fn end_stretch(
+        &mut self,
+        now: Instant,
+        is_wary: &mut bool,
+        look: impl FnOnce() -> Option<bool>,
+        move_it: impl FnOnce() -> bool,
+    ) {
         self.streak = if now - self.stretch_start < STREAK.1 { self.streak + 1 } else { 0 };
         (self.moved, self.stretch_start) = (0, now);
-        let is_due = self.streak >= STREAK.0 << (2 * self.attempts).min(24);
+        let is_due = self.streak >= (STREAK.0 * if *is_wary { WARINESS } else { 1 }) << (2 * self.attempts).min(20);
         if self.is_huge || is_due {
-            let seen = is_huge(address);
+            let seen = look();
             (self.streak, self.attempts) = (0, if seen == Some(true) { 0 } else { self.attempts + u32::from(is_due) });
+            let stays_huge = self.is_huge && seen != Some(false);
+            if self.is_huge && stays_huge == (self.stretch == MOST_TRUSTED) {
+                *is_wary = !stays_huge;
+            }
+            self.stretch = if stays_huge { MOST_TRUSTED.min(2 * self.stretch) } else { STRETCH };
             self.is_huge = seen.unwrap_or(self.is_huge);
-            if is_due && may_move && seen != Some(true) {
-                self.is_huge |= collapse(self.number * HUGE_PAGE);
+            if is_due && seen != Some(true) {
+                self.is_huge |= move_it();
             }
         }
     }
@@ -111,5 +129,33 @@ fn collapse(start: usize) -> bool {
             // A mostly untouched region is left alone, or the process would grow.
             && pages.iter().filter(|page| **page & 1 == 1).count() >= pages.len() / 2
             && libc::madvise(start as *mut _, HUGE_PAGE, MADV_COLLAPSE) == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    #[test]
+    fn a_move_that_did_not_pay_puts_off_the_next_until_one_has() {
+        let (mut region, mut is_wary, is_huge) = (Region::new(0, false), false, Cell::new(false));
+        // Each buffer is mapped anew, and is used for so many stretches after its move.
+        let stretches_until_moved = [1, 1, 10, 1, 1].map(|later| {
+            let mut stretch = || {
+                region.end_stretch(
+                    region.stretch_start,
+                    &mut is_wary,
+                    || Some(is_huge.get()),
+                    || !is_huge.replace(true),
+                );
+                is_huge.get()
+            };
+            is_huge.set(false);
+            let count = (1..1000).find(|_| stretch());
+            assert!((0..later).all(|_| stretch()));
+            count
+        });
+        assert_eq!(stretches_until_moved, [3, 97, 97, 4, 97].map(Some));
     }
 }
