@@ -29,6 +29,14 @@ fn semantics_hold_across_hosts_under_every_strategy() {
 }
 
 #[test]
+fn collectives_hold_on_equally_filled_hosts() {
+    let (testbed, program) = (Testbed::up("pair"), Toolchain::Mpich4.build("collectives.c"));
+    for layout in ["--hosts a:2,b:2", "--hosts a,b -n 6 --map-by node"] {
+        passes(&mut testbed.job(layout, &[&program]));
+    }
+}
+
+#[test]
 fn semantics_hold_with_every_message_over_tcp_on_one_host() {
     for source in ["point_to_point.c", "collectives.c", "objects.c"] {
         passes(&mut isolated(&[TRESSE, "run", "--rails", "tcp", "-n", "3", &Toolchain::OpenMpi4.build(source)]));

@@ -59,6 +59,11 @@ static void reduce(int which, uint32_t *out, uint32_t *in) {
     } else if (which == 3) {
         COLLECTIVE(MPI_Exscan, MPI_Iexscan, send, in, count, type, op);
         EXPECT(in, rank ? count : 0, reduced(rank, i));
+    } else if (trial % 2) {
+        int counts[size], before = 0;
+        for (int r = 0; r < size; r++) counts[r] = count * (mix(trial, r, 0) % 4) / 3, before += r < rank ? counts[r] : 0;
+        COLLECTIVE(MPI_Reduce_scatter, MPI_Ireduce_scatter, send, in, counts, type, op);
+        EXPECT(in, counts[rank], reduced(size, before + i));
     } else {
         COLLECTIVE(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, send, in, count, type, op);
         EXPECT(in, count, reduced(size, rank * count + i));

@@ -21,6 +21,8 @@ pub(crate) struct Sites {
     leaders: Rc<[Destination]>,
     /// Each site is a run of ranks, so that combining site by site keeps their order.
     is_in_order: bool,
+    /// The sites are hosts, each with as many members.
+    is_even: bool,
 }
 
 impl Sites {
@@ -42,6 +44,7 @@ impl Sites {
                 inner_sites: Self::of(mpi, &inner, inner_rank),
                 leaders: members.iter().map(|site| targets[site[0] as usize]).collect(),
                 is_in_order: members.iter().flatten().is_sorted(),
+                is_even: level == 1 && members.iter().all(|site| site.len() == inner.len()),
                 members,
                 mine,
                 inner,
@@ -234,6 +237,35 @@ impl Levels<'_> {
             ours = Some(Pieces::Listed(pieces.swap_remove(self.sites.mine)));
         }
         self.within.scatter(ours.as_ref(), Some(receive), Root::Rank(0)).await
+    }
+
+    /// The same call among the ranks that have this one's place on their hosts, if every host has one.
+    pub fn lane(&self) -> Option<Call> {
+        let Sites { members, mine, inner_rank, is_even, .. } = self.sites;
+        let targets = || members.iter().map(|site| self.whole.target(site[*inner_rank as usize])).collect();
+        is_even.then(|| self.whole.part(targets(), *mine as u32, None))
+    }
+
+    /// For long pieces, with no speaker: each rank reduces what its host has for the members of its lane.
+    pub async fn reduce_scatter_by_lanes(
+        self,
+        lane: Call,
+        send: &Buffer,
+        receive: &Buffer,
+        reduction: &Reduction,
+        slice: &dyn Fn(&Buffer, u32) -> Buffer,
+    ) -> Result<()> {
+        let (send, members) = (packed(send)?, &self.sites.members);
+        let lens: Vec<usize> = members.iter().map(|site| slice(&send, site[self.within.rank as usize]).len()).collect();
+        let (totals, mut start) = (Buffer::scratch(lens.iter().sum())?, 0);
+        for (site, len) in members.iter().zip(&lens) {
+            let piece = |place: u32| slice(&send, site[place as usize]);
+            self.within.deal_in_rounds(piece, &totals.slice(start, *len), false, reduction).await?;
+            start += len;
+        }
+        lane.reduce_scatter(&totals, receive, &lens, reduction).await?;
+        self.whole.note(lane.verdict());
+        Ok(())
     }
 
     pub async fn scan(self, send: &Buffer, receive: &Buffer, reduction: &Reduction, inclusive: bool) -> Result<()> {

@@ -129,7 +129,10 @@ impl Call {
         let starts: Vec<usize> = lens.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
         let slice = |of: &Buffer, rank: u32| of.slice(starts[rank as usize], lens[rank as usize]);
         if let Some(levels) = self.levels_for(reduction, 0) {
-            return Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await;
+            return match levels.lane().filter(|_| self.is_worth_slicing(send.len(), reduction)) {
+                Some(lane) => Box::pin(levels.reduce_scatter_by_lanes(lane, send, receive, reduction, &slice)).await,
+                None => Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await,
+            };
         }
         if self.size() as usize > FEW_RANKS && !self.is_worth_slicing(send.len(), reduction) {
             let whole = Buffer::scratch(send.len())?;
@@ -137,14 +140,26 @@ impl Call {
             receive.copy_from(&slice(&whole, self.rank));
             return Ok(());
         }
-        let (send, round) = (packed(send)?, self.longest_slice(reduction));
+        let send = packed(send)?;
+        let is_in_place = receive.address() == send.address();
+        self.deal_in_rounds(|rank| slice(&send, rank), receive, is_in_place, reduction).await
+    }
+
+    /// Reduces into `receive` the piece that each rank has for this one. The pieces are contiguous.
+    pub(super) async fn deal_in_rounds(
+        &self,
+        piece: impl Fn(u32) -> Buffer,
+        receive: &Buffer,
+        is_in_place: bool,
+        reduction: &Reduction,
+    ) -> Result<()> {
+        let (round, longest) = (self.longest_slice(reduction), (0..self.size()).map(|rank| piece(rank).len()).max());
         // In place, the result would overwrite what a send has yet to take. Once its round is over, it overwrites nothing.
-        let is_apart = receive.address().is_some_and(|start| Some(start) != send.address());
-        for start in (0..lens.iter().copied().max().unwrap_or(0)).step_by(round) {
+        let is_apart = receive.address().is_some() && !is_in_place;
+        for start in (0..longest.unwrap_or(0)).step_by(round) {
             let part = |of: &Buffer| of.slice(start.min(of.len()), round.min(of.len().saturating_sub(start)));
             let place = part(receive);
-            let mine = self.deal(|rank| part(&slice(&send, rank)), is_apart.then_some(&place), reduction).await?;
-            place.copy_from(&mine);
+            place.copy_from(&self.deal(|rank| part(&piece(rank)), is_apart.then_some(&place), reduction).await?);
         }
         Ok(())
     }
