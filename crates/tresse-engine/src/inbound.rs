@@ -2,7 +2,7 @@
 
 use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, Frame, MORE_HEADER, OFFER_LEN, Offer};
-use crate::operation::Operations;
+use crate::operation::{Operation, Operations};
 use crate::{ContextId, OperationId, Selector, State, Status};
 use tresse_layout::{Buffer, outgrows_caches};
 use tresse_rail::{Header, Peer, Run, Sink, Verdict};
@@ -66,10 +66,8 @@ impl Sink for State {
 
     fn place(&mut self, header: Header, offset: usize, len: usize) -> Option<Buffer> {
         let Frame::Data { receive, offset: start } = Frame::decode(header, &[])? else { return None };
-        let (operation, start) = (self.operations.active(receive, Status::Received)?, start.checked_add(offset)?);
-        // A receive that is not matched yet has no length.
-        (len <= operation.pending && start.checked_add(len)? <= operation.buffer.len().min(operation.outcome.len))
-            .then(|| operation.buffer.slice(start, len))
+        let start = start.checked_add(offset)?;
+        self.awaiting(receive, start, len).map(|operation| operation.buffer.slice(start, len))
     }
 
     fn placed(&mut self, header: Header, len: usize) {
@@ -108,6 +106,12 @@ fn after_match(was_last: bool) -> Verdict {
 }
 
 impl State {
+    /// The receive, if it awaits `len` bytes from `start` on. One that is not matched yet has no length.
+    fn awaiting(&self, receive: OperationId, start: usize, len: usize) -> Option<&Operation> {
+        let (operation, end) = (self.operations.active(receive, Status::Received)?, start.checked_add(len)?);
+        (len <= operation.pending && end <= operation.buffer.len().min(operation.outcome.len)).then_some(operation)
+    }
+
     fn keep(&mut self, from: Peer, envelope: Envelope, payload: &[u8]) -> Verdict {
         let Some(mut body) = self.flow.admit(from, payload.len()) else { return Verdict::Hold };
         body.extend_from_slice(payload);
@@ -141,11 +145,11 @@ impl State {
             Some(Frame::Enclosing(envelope, offer)) => {
                 return self.take_enclosed(from, envelope, offer, &payload[OFFER_LEN..]);
             }
-            Some(Frame::Data { receive, .. }) => {
-                let Some(place) = self.place(header, 0, payload.len()) else { return Verdict::Malformed };
-                match outgrows_caches(self.operations[receive].outcome.len) {
-                    true => place.write_past_caches(payload),
-                    false => place.write(0, payload),
+            Some(Frame::Data { receive, offset }) => {
+                let Some(operation) = self.awaiting(receive, offset, payload.len()) else { return Verdict::Malformed };
+                match outgrows_caches(operation.outcome.len) {
+                    true => operation.buffer.write_past_caches(offset, payload),
+                    false => operation.buffer.write(offset, payload),
                 }
                 self.placed(header, payload.len());
             }

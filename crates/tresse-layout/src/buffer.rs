@@ -195,12 +195,12 @@ impl Buffer {
         unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
     }
 
-    /// As `write` at the start, for a piece of a message so long that the caches could not keep it.
-    pub fn write_past_caches(&self, bytes: &[u8]) {
-        self.check(0, bytes.len());
-        let Some(address) = self.address().filter(|_| !bytes.is_empty()) else { return self.write(0, bytes) };
-        // SAFETY: the buffer is one run of at least that length, and no other reference into it lives.
-        copy_past_caches(bytes, unsafe { std::slice::from_raw_parts_mut(address, bytes.len()) })
+    /// As `write`, for a piece of a message so long that the caches could not keep it.
+    pub fn write_past_caches(&self, offset: usize, bytes: &[u8]) {
+        self.check(offset, bytes.len());
+        let Some(address) = self.address().filter(|_| !bytes.is_empty()) else { return self.write(offset, bytes) };
+        // SAFETY: the buffer is one run that holds the range, and no other reference into it lives.
+        copy_past_caches(bytes, unsafe { std::slice::from_raw_parts_mut(address.add(offset), bytes.len()) })
     }
 
     /// What writes up to `len` bytes at the start, if this is a program's contiguous memory and they fit.

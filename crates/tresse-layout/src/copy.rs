@@ -142,8 +142,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
+    use super::{BLOCKS_AHEAD, prefetch_for_reading, prefetch_for_writing};
     use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, outgrows_caches};
-    use super::{prefetch_for_reading, prefetch_for_writing};
     use std::arch::x86_64::*;
 
     enum Way {
@@ -239,7 +239,7 @@ mod vector {
     }
 
     /// Moves as many leading blocks as a vector kernel can, and returns their number.
-    /// Only packing has kernels: the gaps belong to the program, so unpacking must store block by block.
+    /// The gaps belong to the program, so unpacking must store block by block.
     pub unsafe fn strided<const PACK: bool>(
         memory: *mut u8,
         stream: *mut u8,
@@ -247,6 +247,10 @@ mod vector {
         stride: isize,
         count: usize,
     ) -> usize {
+        if !PACK && len == 8 {
+            // SAFETY: the caller vouches for the blocks and the stream.
+            return unsafe { unpack_words(memory, stream, stride, count) };
+        }
         if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
             return 0;
         }
@@ -259,6 +263,30 @@ mod vector {
                 _ => 0,
             }
         }
+    }
+
+    /// One load serves two stores.
+    unsafe fn unpack_words(memory: *mut u8, stream: *const u8, stride: isize, count: usize) -> usize {
+        let looks_ahead = count >= 4 * BLOCKS_AHEAD as usize && stride.unsigned_abs() <= 16;
+        let (mut to, mut from) = (memory, stream);
+        for _ in 0..count / 8 {
+            if looks_ahead {
+                for block in [BLOCKS_AHEAD, BLOCKS_AHEAD + 4] {
+                    prefetch_for_writing(to.addr().wrapping_add_signed(block * stride));
+                }
+                prefetch_for_reading(from.addr() + STREAM_BYTES_AHEAD);
+            }
+            for _ in 0..4 {
+                // SAFETY: only the caller's blocks and stream are touched. The compiler would split the load.
+                unsafe {
+                    std::arch::asm!("movups {pair}, [{from}]", "movlps [{to}], {pair}", "movhps [{to} + {stride}], {pair}",
+                        pair = out(xmm_reg) _, from = in(reg) from, to = in(reg) to, stride = in(reg) stride,
+                        options(nostack, preserves_flags))
+                }
+                (to, from) = (to.wrapping_offset(stride.wrapping_mul(2)), from.wrapping_add(16));
+            }
+        }
+        count / 8 * 8
     }
 
     #[target_feature(enable = "avx2")]
