@@ -271,7 +271,7 @@ impl Rail for SharedMemory {
     }
 
     fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
-        self.direct.expose(to, buffer)
+        self.direct.expose(to, buffer, TICKET_COUNTERS - self.free_tickets.len())
     }
 
     fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {

@@ -34,14 +34,14 @@ impl Direct {
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 
-    pub fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {
+    pub fn expose(&mut self, to: Peer, buffer: &Buffer, open_offers: usize) -> Option<Exposed> {
         let address = buffer.address().filter(|_| self.enabled || to == self.me)?.expose_provenance();
         // On AMD's processors the ring is up to twice as quick as pinning small pages. On Intel's it is slower.
         let pages_matter = to != self.me && Processor::here() != Processor::Other;
         let is_noted = pages_matter || (to != self.me && self.huge_pages.may_move);
         let has_small_pages = is_noted && !self.huge_pages.note_use(address, buffer.len());
         let is_slow = has_small_pages && pages_matter;
-        let is_cached = pages_matter && !is_slow && distance::is_cached(buffer);
+        let is_cached = pages_matter && !is_slow && distance::is_cached(buffer, open_offers);
         Some(Exposed { address: address as u64, is_slow, is_cached })
     }
 

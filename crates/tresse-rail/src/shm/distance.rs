@@ -41,10 +41,12 @@ fn time_loads(bytes: &[u8], places: [usize; 4]) -> Duration {
 }
 
 /// For a contiguous buffer, on the processors where that matters. A line takes Zen 3 about 15 ns, or 110 from memory.
-pub(super) fn is_cached(buffer: &Buffer) -> bool {
+/// The copies of many `open_offers` would evict it before its own turn.
+pub(super) fn is_cached(buffer: &Buffer, open_offers: usize) -> bool {
     let places = [5, 1, 7, 3].map(|eighths| buffer.len() / 8 * eighths);
     Processor::here().is_before_zen_5()
         && !buffer.is_empty()
+        && buffer.len().saturating_mul(open_offers) < SLOW_BYTES
         && buffer.with_bytes(|bytes| time_loads(bytes, places)) < Duration::from_nanos(300)
 }
 
@@ -52,7 +54,8 @@ pub(super) fn is_cached(buffer: &Buffer) -> bool {
 #[derive(Default)]
 pub(super) struct Distance {
     copies: u32,
-    is_source_cached: bool,
+    /// Bytes in a row that were offered from the cache, and that were read slowly. Many offers may come before their reads.
+    cached_bytes: usize,
     slow_bytes: usize,
     /// How many more bytes are to come in frames.
     shunned_bytes: usize,
@@ -74,17 +77,16 @@ impl Distance {
 
     /// Whether a message that could be read directly had better come in frames.
     pub fn shuns(&mut self, far: &AtomicBool, is_cached: bool, len: usize) -> bool {
-        self.is_source_cached = is_cached;
+        self.cached_bytes = if is_cached { self.cached_bytes.saturating_add(len) } else { 0 };
         let is_shunned = is_cached && self.shunned_bytes > 0;
         self.shunned_bytes = if far.load(Relaxed) { self.shunned_bytes.saturating_sub(len) } else { 0 };
         is_shunned
     }
 
     pub fn note_direct_copy(&mut self, far: &AtomicBool, len: usize, time: Duration) {
-        if self.is_source_cached {
-            self.slow_bytes = if (len as u128) < time.as_nanos() * LEAST_NEAR_RATE { self.slow_bytes + len } else { 0 };
-        }
-        if self.slow_bytes >= SLOW_BYTES {
+        let is_slow = (len as u128) < time.as_nanos() * LEAST_NEAR_RATE;
+        self.slow_bytes = if is_slow { self.slow_bytes.saturating_add(len) } else { 0 };
+        if self.slow_bytes.min(self.cached_bytes) >= SLOW_BYTES {
             (self.slow_bytes, self.shunned_bytes) = (0, SHUNNED_BYTES);
             far.store(true, Relaxed);
         }
@@ -139,7 +141,9 @@ mod tests {
         let (distance, far) = (&mut Distance::default(), &AtomicBool::new(false));
         assert_eq!(reads(distance, far, true, &[105, 105, 105, 45].repeat(25)), 100);
         assert_eq!(reads(distance, far, false, &[150; 100]), 100);
-        assert_eq!(reads(distance, far, true, &[105; 1032]), 8);
+        assert!(!distance.shuns(far, true, MIB));
+        (0..64).for_each(|_| distance.note_direct_copy(far, MIB, Duration::from_micros(150)));
+        assert_eq!(reads(distance, far, true, &[105; 1031]), 7);
         assert_eq!(reads(distance, far, true, &[105; 20]), 8);
         far.store(false, Relaxed);
         assert_eq!(reads(distance, far, true, &[45; 20]), 19);
