@@ -118,7 +118,11 @@ impl Launcher {
     pub fn report(&mut self, stage: Stage) {
         let _ = match stage {
             Stage::Finalized => self.store.fence().and_then(|()| self.store.finalize()),
-            Stage::Aborted { code } | Stage::Failed { code } => self.store.abort(crate::exit_status(code)),
+            Stage::Aborted { code } | Stage::Failed { code } => {
+                // A launcher that is told to abort may drop the output that it has not passed on, and with it the cause.
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                self.store.abort(crate::exit_status(code))
+            }
             Stage::Outside | Stage::Running { .. } => Ok(()),
         };
     }
