@@ -107,7 +107,7 @@ impl Engine {
         requests::leave_running(self.0, requests::of_transfer(operation))
     }
 
-    pub fn start(self, comm: &Rc<tresse_mpi::Comm>, collective: Collective) -> Result<Handle> {
+    pub fn start(self, comm: &Rc<tresse_mpi::Comm>, collective: Collective<'static>) -> Result<Handle> {
         requests::of_task(self.0, comm.plan(collective)?.start())
     }
 

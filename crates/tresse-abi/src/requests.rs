@@ -76,11 +76,15 @@ pub(crate) fn persistent(library: &Library, start: impl Fn() -> Result<Handle> +
     })
 }
 
-pub(crate) fn immediate(library: &Library, comm: &Comm, collective: Collective) -> Result<Handle> {
+pub(crate) fn immediate(library: &Library, comm: &Comm, collective: Collective<'static>) -> Result<Handle> {
     of_task(library, comm.plan(collective)?.start())
 }
 
-pub(crate) fn persistent_collective(library: &'static Library, comm: &Comm, collective: Collective) -> Result<Handle> {
+pub(crate) fn persistent_collective(
+    library: &'static Library,
+    comm: &Comm,
+    collective: Collective<'static>,
+) -> Result<Handle> {
     let plan = comm.plan(collective)?;
     persistent(library, move || of_task(library, plan.start()))
 }

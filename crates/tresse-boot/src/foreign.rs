@@ -5,9 +5,10 @@ mod pmix;
 
 use crate::{Stage, inherited::Inherited};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use rustix::fs::FileType;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use std::os::fd::{AsFd, OwnedFd};
-use std::{collections::BTreeSet, env, fs, io};
+use std::{collections::BTreeSet, env, fs, io, time::Duration};
 
 /// Within every launcher's limit on a value.
 const PART_LEN: usize = 900;
@@ -119,11 +120,20 @@ impl Launcher {
         let _ = match stage {
             Stage::Finalized => self.store.fence().and_then(|()| self.store.finalize()),
             Stage::Aborted { code } | Stage::Failed { code } => {
-                // A launcher that is told to abort may drop the output that it has not passed on, and with it the cause.
-                std::thread::sleep(std::time::Duration::from_millis(100));
+                let_output_pass();
                 self.store.abort(crate::exit_status(code))
             }
             Stage::Outside | Stage::Running { .. } => Ok(()),
         };
     }
+}
+
+/// A launcher that is told to abort may drop the output that it has not passed on, and with it the cause. That it has read
+/// the pipe can be seen; that it has passed it on cannot.
+fn let_output_pass() {
+    let (errors, pause) = (io::stderr(), Duration::from_millis(100));
+    let is_pipe = rustix::fs::fstat(&errors).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo);
+    let is_unread = || is_pipe && rustix::io::ioctl_fionread(&errors).is_ok_and(|bytes| bytes > 0);
+    (0..20).take_while(|_| is_unread()).for_each(|_| std::thread::sleep(pause));
+    std::thread::sleep(pause);
 }

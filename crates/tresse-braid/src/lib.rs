@@ -339,7 +339,7 @@ impl<W: Wire> Rail for Braid<W> {
         });
     }
 
-    fn takes_unasked(&self, peer: Peer, len: usize) -> bool {
+    fn takes_unasked(&mut self, peer: Peer, len: usize) -> bool {
         self.strands.get(&peer).is_some_and(|strand| strand.takes_unasked(len, &self.loom.wire))
     }
 

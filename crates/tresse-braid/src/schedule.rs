@@ -7,8 +7,8 @@ use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
 use crate::strategy::{Composed, NOT_WORTH_SPLITTING, Packet, PathView, Room, Spreading};
 use crate::tie::RouteSet;
-use tresse_rail::Header;
 use tresse_rail::wire::{PathId, Seconds, Wire};
+use tresse_rail::{Header, ROUND_TRIPS_UNASKED};
 
 /// After this many packets in a row, each hard on the last, the rail counts as busy and further frames wait.
 const BURST: u32 = 2;
@@ -24,8 +24,6 @@ const TWO_WAY_MEMORY: Seconds = 0.004;
 const GATEWAY_LAG: Seconds = 0.004;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
-/// A message that takes longer than this many round trips loses little by asking first, and is spared two copies.
-const ROUND_TRIPS_UNASKED: f64 = 8.0;
 
 #[derive(Default)]
 pub(crate) struct Outflow {

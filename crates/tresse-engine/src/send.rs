@@ -4,14 +4,12 @@ use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, OFFER_LEN, Offer};
 use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
-use tresse_rail::{LONGEST_POSTED_FRAME, Parcel, Peer, Rail};
+use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, Parcel, Peer, Rail};
 
 /// A standard send of up to this many bytes does not wait for its receive.
 pub const EAGER_LIMIT: usize = 48 << 10;
 /// Nor does one of up to this many, where the rail says that frames are quicker.
 const FRAMES_LIMIT: usize = 128 << 10;
-/// The same for a rail that schedules.
-const POSTED_FRAMES_LIMIT: usize = 256 << 10;
 /// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
 const MOST_POSTED_COPIES: usize = 16;
 
@@ -65,9 +63,7 @@ impl<R: Rail> Engine<R> {
         let is_long = match is_scheduled {
             true if len <= LONGEST_POSTED_FRAME => false,
             true => {
-                len > POSTED_FRAMES_LIMIT
-                    || self.state.backlog.blocks(to.peer)
-                    || !self.rail.takes_unasked(to.peer, len)
+                len > LONGEST_UNASKED || self.state.backlog.blocks(to.peer) || !self.rail.takes_unasked(to.peer, len)
             }
             false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer, is_exchange)),
         };

@@ -21,6 +21,19 @@ impl<const PACK: bool> Mover<PACK> {
     }
 
     #[inline(always)]
+    fn pair<const LEN: usize>(&mut self, offset: isize, stride: isize) {
+        #[cfg(target_arch = "x86_64")]
+        if !PACK && LEN == 8 {
+            // SAFETY: the contract of `new`.
+            unsafe { vector::unpack_two_words(self.memory.wrapping_offset(offset), self.stream, stride) };
+            self.stream = self.stream.wrapping_add(2 * LEN);
+            return;
+        }
+        self.run(offset, LEN);
+        self.run(offset.wrapping_add(stride), LEN);
+    }
+
+    #[inline(always)]
     fn fixed<const LEN: usize>(&mut self, mut offset: isize, stride: isize, count: usize) {
         let looks_ahead = !PACK && count >= 4 * BLOCKS_AHEAD as usize && stride.unsigned_abs() <= 16;
         for _ in 0..count / 8 {
@@ -30,9 +43,9 @@ impl<const PACK: bool> Mover<PACK> {
                 }
                 prefetch_for_reading(self.stream.addr() + STREAM_BYTES_AHEAD);
             }
-            for _ in 0..8 {
-                self.run(offset, LEN);
-                offset = offset.wrapping_add(stride);
+            for _ in 0..4 {
+                self.pair::<LEN>(offset, stride);
+                offset = offset.wrapping_add(stride.wrapping_mul(2));
             }
         }
         for _ in 0..count % 8 {
@@ -142,8 +155,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
-    use super::{BLOCKS_AHEAD, prefetch_for_reading, prefetch_for_writing};
     use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, outgrows_caches};
+    use super::{prefetch_for_reading, prefetch_for_writing};
     use std::arch::x86_64::*;
 
     enum Way {
@@ -247,10 +260,6 @@ mod vector {
         stride: isize,
         count: usize,
     ) -> usize {
-        if !PACK && len == 8 {
-            // SAFETY: the caller vouches for the blocks and the stream.
-            return unsafe { unpack_words(memory, stream, stride, count) };
-        }
         if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
             return 0;
         }
@@ -265,28 +274,15 @@ mod vector {
         }
     }
 
-    /// One load serves two stores.
-    unsafe fn unpack_words(memory: *mut u8, stream: *const u8, stride: isize, count: usize) -> usize {
-        let looks_ahead = count >= 4 * BLOCKS_AHEAD as usize && stride.unsigned_abs() <= 16;
-        let (mut to, mut from) = (memory, stream);
-        for _ in 0..count / 8 {
-            if looks_ahead {
-                for block in [BLOCKS_AHEAD, BLOCKS_AHEAD + 4] {
-                    prefetch_for_writing(to.addr().wrapping_add_signed(block * stride));
-                }
-                prefetch_for_reading(from.addr() + STREAM_BYTES_AHEAD);
-            }
-            for _ in 0..4 {
-                // SAFETY: only the caller's blocks and stream are touched. The compiler would split the load.
-                unsafe {
-                    std::arch::asm!("movups {pair}, [{from}]", "movlps [{to}], {pair}", "movhps [{to} + {stride}], {pair}",
-                        pair = out(xmm_reg) _, from = in(reg) from, to = in(reg) to, stride = in(reg) stride,
-                        options(nostack, preserves_flags))
-                }
-                (to, from) = (to.wrapping_offset(stride.wrapping_mul(2)), from.wrapping_add(16));
-            }
+    /// One load serves both stores. The compiler would split it.
+    #[inline(always)]
+    pub unsafe fn unpack_two_words(to: *mut u8, from: *const u8, stride: isize) {
+        // SAFETY: the caller vouches for both blocks and the stream.
+        unsafe {
+            std::arch::asm!("movups {pair}, [{from}]", "movlps [{to}], {pair}", "movhps [{to} + {stride}], {pair}",
+                pair = out(xmm_reg) _, from = in(reg) from, to = in(reg) to, stride = in(reg) stride,
+                options(nostack, preserves_flags))
         }
-        count / 8 * 8
     }
 
     #[target_feature(enable = "avx2")]

@@ -24,27 +24,38 @@ pub(crate) use team::Team;
 
 use crate::{Comm, Result, Task, Topology};
 use flat::{FEW_RANKS, Flat};
-use std::rc::Rc;
+use std::{borrow::Cow, rc::Rc};
 use tresse_layout::{Buffer, Kernel};
 
 /// A buffer for each rank.
 #[derive(Clone)]
-pub enum Pieces {
+pub enum Pieces<'a> {
     /// Adjacent, and all `each` bytes long.
     Regular {
         whole: Buffer,
         each: usize,
+    },
+    /// Within `whole`, by a blocking call's own arrays. They count in `unit`s, and hold nothing negative.
+    Counted {
+        whole: Buffer,
+        counts: &'a [i32],
+        starts: &'a [i32],
+        unit: usize,
     },
     Listed(Vec<Buffer>),
     /// The same one for all.
     Same(Buffer),
 }
 
-impl Pieces {
+impl Pieces<'_> {
     #[inline(always)]
     fn get(&self, rank: usize) -> Buffer {
         match self {
             Self::Regular { whole, each } => whole.slice(rank * each, *each),
+            Self::Counted { counts, .. } if counts[rank] == 0 => Buffer::EMPTY,
+            Self::Counted { whole, counts, starts, unit } => {
+                whole.slice(starts[rank] as usize * unit, counts[rank] as usize * unit)
+            }
             Self::Listed(pieces) => pieces[rank].clone(),
             Self::Same(buffer) => buffer.clone(),
         }
@@ -54,6 +65,7 @@ impl Pieces {
     fn longest(&self) -> usize {
         match self {
             Self::Regular { each, .. } => *each,
+            Self::Counted { counts, unit, .. } => counts.iter().fold(0, |most, count| most.max(*count)) as usize * unit,
             Self::Listed(pieces) => pieces.iter().map(Buffer::len).max().unwrap_or(0),
             Self::Same(buffer) => buffer.len(),
         }
@@ -77,7 +89,7 @@ pub enum Root {
 /// A buffer that is `None` is in place or plays no part on this rank. In a reduction, in place is `send` and
 /// `receive` being the same memory.
 #[derive(Clone)]
-pub enum Collective {
+pub enum Collective<'a> {
     Barrier,
     Broadcast {
         data: Buffer,
@@ -85,25 +97,25 @@ pub enum Collective {
     },
     Gather {
         send: Option<Buffer>,
-        receive: Option<Pieces>,
+        receive: Option<Pieces<'a>>,
         root: Root,
     },
     Scatter {
-        send: Option<Pieces>,
+        send: Option<Pieces<'a>>,
         receive: Option<Buffer>,
         root: Root,
     },
     AllGather {
         send: Option<Buffer>,
-        receive: Pieces,
+        receive: Pieces<'a>,
     },
     AllToAll {
-        send: Option<Pieces>,
-        receive: Pieces,
+        send: Option<Pieces<'a>>,
+        receive: Pieces<'a>,
     },
     Neighbors {
-        send: Pieces,
-        receive: Pieces,
+        send: Pieces<'a>,
+        receive: Pieces<'a>,
     },
     Reduce {
         send: Buffer,
@@ -120,7 +132,7 @@ pub enum Collective {
     ReduceScatter {
         send: Buffer,
         receive: Buffer,
-        lens: Vec<usize>,
+        lens: Cow<'a, [usize]>,
         reduction: Reduction,
     },
     Scan {
@@ -131,7 +143,7 @@ pub enum Collective {
     },
 }
 
-impl Collective {
+impl Collective<'_> {
     /// Whether no rank has anything to give. All ranks of an intracommunicator find the same.
     #[inline(always)]
     fn is_empty(&self) -> bool {
@@ -155,9 +167,7 @@ impl Collective {
             Self::Gather { send: own, receive: all, .. } | Self::Scatter { receive: own, send: all, .. } => {
                 own.as_ref().is_none_or(Buffer::is_empty) && all.as_ref().is_none_or(|all| all.longest() == 0)
             }
-            Self::AllToAll { send: Some(Pieces::Same(send)), receive: Pieces::Same(receive) } => {
-                send.is_empty() && receive.is_empty()
-            }
+            Self::AllToAll { send: Some(send), receive } => send.longest() == 0 && receive.longest() == 0,
             _ => false,
         }
     }
@@ -182,7 +192,7 @@ impl Collective {
 pub struct Plan {
     comm: Rc<Comm>,
     call: Call,
-    collective: Collective,
+    collective: Collective<'static>,
 }
 
 impl Plan {
@@ -238,11 +248,11 @@ impl Comm {
         self.mpi.block_on(self.execute(&Call::next(self)?, collective))
     }
 
-    pub fn plan(self: &Rc<Self>, collective: Collective) -> Result<Rc<Plan>> {
+    pub fn plan(self: &Rc<Self>, collective: Collective<'static>) -> Result<Rc<Plan>> {
         Ok(Rc::new(Plan { comm: self.clone(), call: Call::next(self)?, collective }))
     }
 
-    async fn execute(&self, call: &Call, collective: &Collective) -> Result<()> {
+    async fn execute(&self, call: &Call, collective: &Collective<'_>) -> Result<()> {
         use Collective::*;
         match collective {
             _ if collective.is_empty() && !call.is_inter() => Ok(()),
@@ -266,7 +276,7 @@ impl Comm {
         call.verdict()
     }
 
-    async fn exchange_with_neighbors(&self, call: &Call, send: &Pieces, receive: &Pieces) -> Result<()> {
+    async fn exchange_with_neighbors(&self, call: &Call, send: &Pieces<'_>, receive: &Pieces<'_>) -> Result<()> {
         let [sources, destinations] =
             self.topology().map(|topology| topology.neighbors(self.rank())).unwrap_or_default();
         // On a grid one rank can be the neighbour on both sides. What it sends downwards arrives from above.

@@ -130,11 +130,8 @@ impl Rail for Rails {
         self.network_for(to).expect("only the network schedules").drive(|braid| braid.post(to, parcel));
     }
 
-    fn takes_unasked(&self, peer: Peer, len: usize) -> bool {
-        self.network.as_ref().is_some_and(|network| {
-            let _aside = FloatsAside::new();
-            network.braid.takes_unasked(peer, len)
-        })
+    fn takes_unasked(&mut self, peer: Peer, len: usize) -> bool {
+        self.network_for(peer).is_some_and(|network| network.drive(|braid| braid.takes_unasked(peer, len)))
     }
 
     fn flush(&mut self) {

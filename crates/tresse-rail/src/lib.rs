@@ -38,6 +38,10 @@ impl Flow {
 
 /// The most payload in a frame that is posted.
 pub const LONGEST_POSTED_FRAME: usize = 64 << 10;
+/// The longest message that may be posted in several frames before its receive is known.
+pub const LONGEST_UNASKED: usize = 256 << 10;
+/// One that takes longer than this many round trips loses little by asking first, and is spared two copies.
+pub const ROUND_TRIPS_UNASKED: f64 = 8.0;
 
 /// Data that a rail sends when it sees fit, and reads until it says otherwise with [`Sink::sent`].
 pub struct Parcel {
@@ -143,7 +147,7 @@ pub trait Rail {
 
     /// Whether `len` bytes for a peer that it schedules are better posted now, in several frames, than offered. It says so
     /// only while no other frame waits, so those of two such messages never mix.
-    fn takes_unasked(&self, _peer: Peer, _len: usize) -> bool {
+    fn takes_unasked(&mut self, _peer: Peer, _len: usize) -> bool {
         false
     }
 

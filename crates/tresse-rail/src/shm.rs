@@ -96,6 +96,10 @@ impl SharedMemory {
         Sleeper::new(self.segment, self.me, self.is_crowded)
     }
 
+    fn watched_from(&mut self, from: Peer) -> Option<&mut Incoming> {
+        self.watched.iter_mut().find(|incoming| incoming.from == from)
+    }
+
     #[inline(always)]
     fn use_idle_time(&mut self) {
         #[inline(never)]
@@ -275,8 +279,8 @@ impl Rail for SharedMemory {
     }
 
     fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {
-        let incoming = self.watched.iter_mut().find(|incoming| incoming.from == from);
-        source.is_slow || incoming.is_some_and(|it| it.distance.shuns(it.ring.memory().far(), source.is_cached, len))
+        let shuns = |it: &mut Incoming| it.distance.shuns(it.ring.memory().far(), source.is_cached, len);
+        source.is_slow || self.watched_from(from).is_some_and(shuns)
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {
@@ -299,7 +303,7 @@ impl Rail for SharedMemory {
     fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
         let start = Instant::now();
         let is_read = self.direct.copy(direct::Way::Read, from, address, into);
-        if let Some(incoming) = self.watched.iter_mut().find(|incoming| incoming.from == from) {
+        if let Some(incoming) = self.watched_from(from) {
             incoming.distance.note_direct_copy(incoming.ring.memory().far(), into.len(), start.elapsed());
         }
         is_read

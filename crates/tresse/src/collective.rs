@@ -68,7 +68,7 @@ impl Operator {
     }
 }
 
-fn all_reduce<T: Number>(data: &mut [T], operator: Operator) -> Result<Collective> {
+fn all_reduce<T: Number>(data: &mut [T], operator: Operator) -> Result<Collective<'static>> {
     let data = Loan::exclusive(data).buffer();
     Ok(Collective::AllReduce { send: data.clone(), receive: data, reduction: operator.on::<T>()? })
 }
@@ -78,7 +78,7 @@ impl Communicator {
         self.with(call, |_, comm| Ok(comm.run(collective)?))
     }
 
-    fn start<T: Plain>(&self, collective: Collective, memory: Vec<T>) -> Result<Request<T>> {
+    fn start<T: Plain>(&self, collective: Collective<'static>, memory: Vec<T>) -> Result<Request<T>> {
         let handle = self.with("", |engine, comm| Ok(engine.start(comm, collective)?))?;
         Ok(Request::new(handle, memory, self, false, |memory, _| Ok(memory)))
     }
@@ -87,7 +87,7 @@ impl Communicator {
         self.check_rank(root).map(Root::Rank)
     }
 
-    fn pieces(&self, whole: Buffer) -> Pieces {
+    fn pieces(&self, whole: Buffer) -> Pieces<'static> {
         Pieces::Regular { each: whole.len() / self.size(), whole }
     }
 

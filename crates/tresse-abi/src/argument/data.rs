@@ -102,7 +102,7 @@ impl Data {
     }
 
     /// One such buffer after another, for each of `ranks`.
-    pub fn pieces(self, library: &Library, ranks: usize) -> Result<Pieces> {
+    pub fn pieces(self, library: &Library, ranks: usize) -> Result<Pieces<'static>> {
         let (datatype, count) = (library.datatypes.get(self.datatype)?, self.count()?);
         let whole = self.address.typed(0, count.saturating_mul(ranks), &datatype)?;
         Ok(Pieces::Regular { each: whole.len() / ranks.max(1), whole })
@@ -125,7 +125,7 @@ enum Datatypes {
 }
 
 impl Varied {
-    pub fn pieces(&self, library: &Library, ranks: usize) -> Result<Pieces> {
+    pub fn pieces(&self, library: &Library, ranks: usize) -> Result<Pieces<'static>> {
         let (mut pieces, mut common) = (Vec::with_capacity(ranks), None);
         for rank in 0..ranks {
             let (count, displacement) = (self.counts.count(rank)?, self.displacements.get(rank)? as isize);

@@ -6,7 +6,7 @@ use tresse_mpi::{Collective, Pieces, Root};
 /// An argument that has a piece for each rank.
 pub(super) trait Spread {
     fn address(&self) -> Address;
-    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces>;
+    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces<'static>>;
 }
 
 impl Spread for Data {
@@ -14,7 +14,7 @@ impl Spread for Data {
         self.address
     }
 
-    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces> {
+    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces<'static>> {
         self.pieces(library, ranks)
     }
 }
@@ -24,7 +24,7 @@ impl Spread for Varied {
         self.address
     }
 
-    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces> {
+    fn spread(&self, library: &Library, ranks: usize) -> Result<Pieces<'static>> {
         self.pieces(library, ranks)
     }
 }
@@ -54,7 +54,7 @@ fn rooted(
     all: impl Spread,
     root: i32,
     comm: &Comm,
-) -> Result<(Option<Buffer>, Option<Pieces>, Root)> {
+) -> Result<(Option<Buffer>, Option<Pieces<'static>>, Root)> {
     let (root, is_root) = checked_root(root, comm)?;
     let has_own = matches!(root, Root::Rank(_)) && !(is_root && own.address.is_in_place());
     let own = has_own.then(|| own.buffer(library)).transpose()?;
@@ -62,54 +62,54 @@ fn rooted(
 }
 
 #[inline(always)]
-pub fn barrier(_: &Library, _: &Comm) -> Result<Collective> {
+pub fn barrier(_: &Library, _: &Comm) -> Result<Collective<'static>> {
     Ok(Collective::Barrier)
 }
 
-pub fn bcast(library: &Library, data: Data, root: i32, comm: &Comm) -> Result<Collective> {
+pub fn bcast(library: &Library, data: Data, root: i32, comm: &Comm) -> Result<Collective<'static>> {
     let (root, _) = checked_root(root, comm)?;
     Ok(Collective::Broadcast { data: if root == Root::Beside { Buffer::EMPTY } else { data.buffer(library)? }, root })
 }
 
-pub fn gather(library: &Library, send: Data, receive: Data, root: i32, comm: &Comm) -> Result<Collective> {
+pub fn gather(library: &Library, send: Data, receive: Data, root: i32, comm: &Comm) -> Result<Collective<'static>> {
     rooted(library, send, receive, root, comm).map(|(send, receive, root)| Collective::Gather { send, receive, root })
 }
 
-pub fn gatherv(library: &Library, send: Data, receive: Varied, root: i32, comm: &Comm) -> Result<Collective> {
+pub fn gatherv(library: &Library, send: Data, receive: Varied, root: i32, comm: &Comm) -> Result<Collective<'static>> {
     rooted(library, send, receive, root, comm).map(|(send, receive, root)| Collective::Gather { send, receive, root })
 }
 
-pub fn scatter(library: &Library, send: Data, receive: Data, root: i32, comm: &Comm) -> Result<Collective> {
+pub fn scatter(library: &Library, send: Data, receive: Data, root: i32, comm: &Comm) -> Result<Collective<'static>> {
     rooted(library, receive, send, root, comm).map(|(receive, send, root)| Collective::Scatter { send, receive, root })
 }
 
-pub fn scatterv(library: &Library, send: Varied, receive: Data, root: i32, comm: &Comm) -> Result<Collective> {
+pub fn scatterv(library: &Library, send: Varied, receive: Data, root: i32, comm: &Comm) -> Result<Collective<'static>> {
     rooted(library, receive, send, root, comm).map(|(receive, send, root)| Collective::Scatter { send, receive, root })
 }
 
-fn all_gather(library: &Library, send: Data, receive: impl Spread, comm: &Comm) -> Result<Collective> {
+fn all_gather(library: &Library, send: Data, receive: impl Spread, comm: &Comm) -> Result<Collective<'static>> {
     let send = (!is_in_place(send.address, comm)).then(|| send.buffer(library)).transpose()?;
     Ok(Collective::AllGather { send, receive: receive.spread(library, comm.target_count())? })
 }
 
-pub fn allgather(library: &Library, send: Data, receive: Data, comm: &Comm) -> Result<Collective> {
+pub fn allgather(library: &Library, send: Data, receive: Data, comm: &Comm) -> Result<Collective<'static>> {
     all_gather(library, send, receive, comm)
 }
 
-pub fn allgatherv(library: &Library, send: Data, receive: Varied, comm: &Comm) -> Result<Collective> {
+pub fn allgatherv(library: &Library, send: Data, receive: Varied, comm: &Comm) -> Result<Collective<'static>> {
     all_gather(library, send, receive, comm)
 }
 
-fn all_to_all<S: Spread>(library: &Library, send: S, receive: S, comm: &Comm) -> Result<Collective> {
+fn all_to_all<S: Spread>(library: &Library, send: S, receive: S, comm: &Comm) -> Result<Collective<'static>> {
     let send = (!is_in_place(send.address(), comm)).then(|| send.spread(library, comm.target_count())).transpose()?;
     Ok(Collective::AllToAll { send, receive: receive.spread(library, comm.target_count())? })
 }
 
-pub fn alltoall(library: &Library, send: Data, receive: Data, comm: &Comm) -> Result<Collective> {
+pub fn alltoall(library: &Library, send: Data, receive: Data, comm: &Comm) -> Result<Collective<'static>> {
     all_to_all(library, send, receive, comm)
 }
 
-pub fn alltoallv(library: &Library, send: Varied, receive: Varied, comm: &Comm) -> Result<Collective> {
+pub fn alltoallv(library: &Library, send: Varied, receive: Varied, comm: &Comm) -> Result<Collective<'static>> {
     all_to_all(library, send, receive, comm)
 }
 

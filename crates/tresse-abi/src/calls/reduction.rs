@@ -32,18 +32,18 @@ fn operands(
 }
 
 #[inline(always)]
-pub fn allreduce(library: &Library, send: Address, receive: Data, op: Op, comm: &Comm) -> Result<Collective> {
+pub fn allreduce(library: &Library, send: Address, receive: Data, op: Op, comm: &Comm) -> Result<Collective<'static>> {
     let (send, receive, reduction) = operands(library, send, receive, &op, comm)?;
     Ok(Collective::AllReduce { send, receive, reduction })
 }
 
-pub fn scan(library: &Library, send: Address, receive: Data, op: Op, comm: &Comm) -> Result<Collective> {
+pub fn scan(library: &Library, send: Address, receive: Data, op: Op, comm: &Comm) -> Result<Collective<'static>> {
     comm.require_intra()?;
     let (send, receive, reduction) = operands(library, send, receive, &op, comm)?;
     Ok(Collective::Scan { send, receive, reduction, inclusive: true })
 }
 
-pub fn exscan(library: &Library, send: Address, mut receive: Data, op: Op, comm: &Comm) -> Result<Collective> {
+pub fn exscan(library: &Library, send: Address, mut receive: Data, op: Op, comm: &Comm) -> Result<Collective<'static>> {
     comm.require_intra()?;
     if comm.rank() == 0 && !send.is_in_place() {
         // The first rank gets no result, and need have no buffer for one.
@@ -60,7 +60,7 @@ pub fn reduce(
     op: Op,
     root: i32,
     comm: &Comm,
-) -> Result<Collective> {
+) -> Result<Collective<'static>> {
     // The buffer that plays no part on this rank may be anything, so the other takes its place.
     let (root, is_root) = checked_root(root, comm)?;
     match root {
@@ -84,12 +84,12 @@ fn scattered(
     datatype: Type,
     op: Op,
     comm: &Comm,
-) -> Result<Collective> {
+) -> Result<Collective<'static>> {
     let total = counts.iter().fold(0_usize, |total, count| total.saturating_add(*count));
     let send = if is_in_place(send, comm) { receive } else { send }.typed(0, total, &datatype)?;
     let receive = receive.typed(0, counts[comm.rank() as usize], &datatype)?;
     counts.iter_mut().for_each(|count| *count *= datatype.layout.size());
-    Ok(Collective::ReduceScatter { send, receive, lens: counts, reduction: bind(library, &op, &datatype)? })
+    Ok(Collective::ReduceScatter { send, receive, lens: counts.into(), reduction: bind(library, &op, &datatype)? })
 }
 
 pub fn reduce_scatter(
@@ -100,7 +100,7 @@ pub fn reduce_scatter(
     datatype: Type,
     op: Op,
     comm: &Comm,
-) -> Result<Collective> {
+) -> Result<Collective<'static>> {
     scattered(
         library,
         send,
@@ -118,7 +118,7 @@ pub fn reduce_scatter_block(
     receive: Data,
     op: Op,
     comm: &Comm,
-) -> Result<Collective> {
+) -> Result<Collective<'static>> {
     scattered(
         library,
         send,

@@ -7,8 +7,9 @@ use crate::entry::{self, keep_helpers_out, unguarded};
 use crate::predefined::element_size;
 use crate::prelude::{Buffer, Handle, standard};
 use crate::table::Kind;
+use smallvec::SmallVec;
 use std::ffi::{c_int, c_void};
-use std::{mem::ManuallyDrop, slice};
+use std::{borrow::Cow, mem::ManuallyDrop, slice};
 use tresse_mpi::{Collective, Comm, Pieces, Reduction, Root};
 
 #[inline(always)]
@@ -50,7 +51,7 @@ impl Side {
 
     /// One such buffer after another, for each rank.
     #[inline(always)]
-    fn pieces(self, comm: &Comm) -> Option<Pieces> {
+    fn pieces(self, comm: &Comm) -> Option<Pieces<'static>> {
         let all = Self(self.0, self.1.checked_mul(comm.target_count() as c_int)?, self.2);
         Some(Pieces::Regular { each: self.buffer()?.len(), whole: all.buffer()? })
     }
@@ -62,19 +63,15 @@ struct Sides(*mut c_void, *const c_int, *const c_int, Handle);
 
 impl Sides {
     #[inline(always)]
-    fn pieces(self, comm: &Comm) -> Option<Pieces> {
+    fn pieces<'call>(self, comm: &Comm) -> Option<Pieces<'call>> {
         let Self(start, counts, displacements, datatype) = self;
-        // An empty side vouches for the datatype, and that the data is not in place.
-        Side(start, 0, datatype).buffer()?;
-        let (counts, displacements) = (for_each_rank(counts, comm)?, for_each_rank(displacements, comm)?);
-        if counts.iter().all(|count| *count == 0) {
-            return Some(Pieces::Same(Buffer::EMPTY));
+        let (counts, starts) = (for_each_rank(counts, comm)?, for_each_rank(displacements, comm)?);
+        let mut end = 0;
+        for (&count, &start) in counts.iter().zip(starts).filter(|(count, _)| **count != 0) {
+            end = start.checked_add(count).filter(|_| count > 0 && start >= 0)?.max(end);
         }
-        let (size, mut pieces) = (element_size(datatype) as isize, Vec::with_capacity(counts.len()));
-        for (count, displacement) in counts.iter().zip(displacements) {
-            pieces.push(Side(start.wrapping_byte_offset(*displacement as isize * size), *count, datatype).buffer()?);
-        }
-        Some(Pieces::Listed(pieces))
+        let whole = Side(start, end, datatype).buffer()?;
+        Some(Pieces::Counted { whole, counts, starts, unit: element_size(datatype) })
     }
 }
 
@@ -116,17 +113,13 @@ impl Call {
     }
 
     #[inline(always)]
-    fn run_listed(self, work: &Collective) -> Option<c_int> {
+    fn run(self, work: Collective) -> Option<c_int> {
+        // Plain buffers and borrowed lists own nothing.
+        let work = ManuallyDrop::new(work);
         self.attempt(
             #[inline(always)]
-            |comm| Some(comm.run(work)),
+            |comm| Some(comm.run(&work)),
         )
-    }
-
-    /// For work that holds no list. Plain buffers own nothing.
-    #[inline(always)]
-    fn run(self, work: Collective) -> Option<c_int> {
-        self.run_listed(&ManuallyDrop::new(work))
     }
 }
 
@@ -172,7 +165,7 @@ pub unsafe fn gatherv(
         return call.run(Collective::Gather { send, receive: None, root });
     }
     let receive = Some(Sides(receive, counts, displacements, receive_type).pieces(call.comm)?);
-    call.run_listed(&Collective::Gather { send, receive, root })
+    call.run(Collective::Gather { send, receive, root })
 }
 
 #[inline(always)]
@@ -193,7 +186,7 @@ pub unsafe fn scatterv(
         return call.run(Collective::Scatter { send: None, receive, root });
     }
     let send = Some(Sides(send, counts, displacements, send_type).pieces(call.comm)?);
-    call.run_listed(&Collective::Scatter { send, receive, root })
+    call.run(Collective::Scatter { send, receive, root })
 }
 
 #[inline(always)]
@@ -209,7 +202,7 @@ pub unsafe fn allgatherv(
 ) -> Option<c_int> {
     let (call, send) = (Call::on(comm, "MPI_Allgatherv")?, Some(Side(send, send_count, send_type).buffer()?));
     let receive = Sides(receive, counts, displacements, receive_type).pieces(call.comm)?;
-    call.run_listed(&Collective::AllGather { send, receive })
+    call.run(Collective::AllGather { send, receive })
 }
 
 #[inline(always)]
@@ -227,7 +220,7 @@ pub unsafe fn alltoallv(
     let call = Call::on(comm, "MPI_Alltoallv")?;
     let send = Some(Sides(send, send_counts, send_displacements, send_type).pieces(call.comm)?);
     let receive = Sides(receive, counts, displacements, receive_type).pieces(call.comm)?;
-    call.run_listed(&Collective::AllToAll { send, receive })
+    call.run(Collective::AllToAll { send, receive })
 }
 
 #[inline(always)]
@@ -244,13 +237,10 @@ pub unsafe fn reduce_scatter(
     let total = counts.iter().try_fold(0, |total: c_int, count| total.checked_add(*count).filter(|_| *count >= 0))?;
     let send = Side(send, total, datatype).buffer()?;
     let receive = Side(receive, counts[call.comm.rank() as usize], datatype).buffer()?;
-    if total == 0 {
-        return call.attempt(|_| Some(Ok(())));
-    }
     let unit = element_size(datatype);
-    let (lens, reduction) =
-        (counts.iter().map(|count| *count as usize * unit).collect(), Reduction::Builtin { kernel, unit });
-    call.run_listed(&Collective::ReduceScatter { send, receive, lens, reduction })
+    let lens: SmallVec<[usize; 16]> = counts.iter().map(|count| *count as usize * unit).collect();
+    let (lens, reduction) = (Cow::Borrowed(&lens[..]), Reduction::Builtin { kernel, unit });
+    call.run(Collective::ReduceScatter { send, receive, lens, reduction })
 }
 
 macro_rules! with_two_sides {

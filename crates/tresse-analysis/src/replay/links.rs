@@ -1,6 +1,7 @@
 //! When bytes arrive. Each link serves what it is given in turn, so ranks that share one slow each other.
 
 use crate::network::{Link, Network};
+use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, ROUND_TRIPS_UNASKED};
 
 /// Between the ranks of one host.
 const SHARED_MEMORY: Link = Link::new(0.3e-6, 8e9);
@@ -8,9 +9,6 @@ const SHARED_MEMORY: Link = Link::new(0.3e-6, 8e9);
 const BURST_RATE: f64 = 2.5e9;
 /// What goes with each message: Tresse's headers, and those of TCP, IP and Ethernet.
 const HEADERS: f64 = 118.0;
-/// A message of up to four times this goes unasked too, if it takes no more than some round trips.
-const EAGER_LIMIT: f64 = (64 << 10) as f64;
-const ROUND_TRIPS_UNASKED: f64 = 8.0;
 
 pub struct Links {
     network: Network,
@@ -68,10 +66,11 @@ impl Links {
     }
 
     /// Whether a message moves only once its receive is posted. Its send then ends when it has arrived.
+    /// The rule is that of a TCP link, since a profile does not say what a link is made of.
     pub fn is_offered(&self, from: u32, to: u32, bytes: f64) -> bool {
         let Link { latency, bandwidth, .. } = self.link(from, to);
-        let is_quick = bytes <= 4.0 * EAGER_LIMIT && bytes / bandwidth < ROUND_TRIPS_UNASKED * 2.0 * latency;
-        bytes > EAGER_LIMIT && !is_quick
+        let is_quick = bytes <= LONGEST_UNASKED as f64 && bytes / bandwidth < ROUND_TRIPS_UNASKED * 2.0 * latency;
+        bytes > LONGEST_POSTED_FRAME as f64 && !is_quick
     }
 
     pub fn send_overhead(&self, from: u32, to: u32, bytes: f64) -> f64 {

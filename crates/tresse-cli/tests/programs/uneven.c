@@ -49,6 +49,20 @@ static void pieces_of_unlike_sizes_meet(void) {
     free(out), free(in);
 }
 
+/* A displacement may be negative, and that of an empty piece may be anything. */
+static void pieces_lie_anywhere(void) {
+    uint32_t out[8], in[8];
+    for (int round = 0; round < 36; round++) {
+        int counts[] = {2, round / 18 * 2}, kind = (rank ? round : round / 3) % 3;
+        int places[][2] = {{2, 0}, {-2, -4}, {0, counts[1] ? -3 : INT32_MAX}}, *at = places[kind];
+        for (int i = 0; i < 8; i++) out[i] = mix(round, rank, i), in[i] = 0;
+        MPI_Allgatherv(out, counts[rank], MPI_UNSIGNED, in + 4, counts, at, MPI_UNSIGNED, WORLD);
+        for (int r = 0; r < 2; r++)
+            for (int i = 0; i < counts[r]; i++) in[4 + at[r] + i] ^= mix(round, r, i);
+        for (int i = 0; i < 8; i++) CHECK(in[i] == 0);
+    }
+}
+
 int main(void) {
     atomic_int *done;
     MPI_Aint bytes;
@@ -60,6 +74,7 @@ int main(void) {
     if (rank == 0) *done = 0;
     the_sender_comes_back_at_any_time(done);
     pieces_of_unlike_sizes_meet();
+    pieces_lie_anywhere();
     MPI_Win_free(&window);
     return finish();
 }

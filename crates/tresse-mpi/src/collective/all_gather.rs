@@ -7,7 +7,7 @@ use tresse_layout::Buffer;
 const SMALL_PIECE: usize = 1 << 10;
 
 impl Call {
-    pub(super) async fn all_gather(&self, send: Option<&Buffer>, receive: &Pieces) -> Result<()> {
+    pub(super) async fn all_gather(&self, send: Option<&Buffer>, receive: &Pieces<'_>) -> Result<()> {
         let (size, own_place) = (self.size() as usize, || receive.get(self.rank as usize));
         let mine = send.cloned().unwrap_or_else(own_place);
         if let Some(levels) = self.levels(0) {

@@ -7,10 +7,10 @@ use tresse_layout::Buffer;
 const FEW_RANKS: u32 = 32;
 const SMALL_PIECE: usize = 256;
 /// Ranks that take turns on a core get ahead of each other. A longer piece then costs more to copy aside than to wait for.
-const LONGEST_UNASKED: usize = 64 << 10;
+const LONGEST_IN_A_CROWD: usize = 64 << 10;
 
 impl Call {
-    pub(super) async fn all_to_all(&self, send: Option<&Pieces>, receive: &Pieces) -> Result<()> {
+    pub(super) async fn all_to_all(&self, send: Option<&Pieces<'_>>, receive: &Pieces<'_>) -> Result<()> {
         if let (Pieces::Regular { whole: from, .. }, Pieces::Regular { whole, each }) =
             (send.unwrap_or(receive), receive)
             && let Some(levels) = self.levels_for_pieces(*each)
@@ -28,14 +28,16 @@ impl Call {
         }
     }
 
-    pub(super) async fn exchange_with_all(&self, send: &Pieces, receive: &Pieces) -> Result<()> {
+    pub(super) async fn exchange_with_all(&self, send: &Pieces<'_>, receive: &Pieces<'_>) -> Result<()> {
         let mut batch = self.batch();
         let mut senders = self.others().rev();
         if senders.clone().next().is_some_and(|from| goes_first(&receive.get(from as usize))) {
             senders.next().map(|from| batch.receive_piece(from, receive.get(from as usize))).transpose()?;
         }
         self.others().try_for_each(|to| match send.get(to as usize) {
-            piece if piece.len() > LONGEST_UNASKED && self.size() > 3 && self.is_crowded() => batch.offer(to, &piece),
+            piece if piece.len() > LONGEST_IN_A_CROWD && self.size() > 3 && self.is_crowded() => {
+                batch.offer(to, &piece)
+            }
             piece => batch.send_piece(to, &piece),
         })?;
         senders.try_for_each(|from| batch.receive_piece(from, receive.get(from as usize)))?;
@@ -46,7 +48,7 @@ impl Call {
     }
 
     /// One partner at a time, so that only one piece is ever copied aside.
-    async fn swap_in_place(&self, pieces: &Pieces) -> Result<()> {
+    async fn swap_in_place(&self, pieces: &Pieces<'_>) -> Result<()> {
         let partners = (0..self.size()).map(|round| (round + self.size() - self.rank) % self.size());
         for partner in partners.filter(|partner| *partner != self.rank) {
             let piece = pieces.get(partner as usize);
@@ -56,7 +58,7 @@ impl Call {
     }
 
     /// A piece that has `n` ranks to travel hops once for each bit of `n`.
-    async fn bruck(&self, send: &Pieces, receive: &Pieces, each: usize) -> Result<()> {
+    async fn bruck(&self, send: &Pieces<'_>, receive: &Pieces<'_>, each: usize) -> Result<()> {
         let (rank, size) = (self.rank as usize, self.size() as usize);
         let scratch = |pieces: usize| Buffer::scratch(pieces * each).map(|whole| Pieces::Regular { whole, each });
         let by_distance = scratch(size)?;

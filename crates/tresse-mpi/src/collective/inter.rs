@@ -5,7 +5,7 @@ use crate::{Result, error};
 use tresse_layout::Buffer;
 
 impl Call {
-    pub(super) async fn between_groups(&self, collective: &Collective) -> Result<()> {
+    pub(super) async fn between_groups(&self, collective: &Collective<'_>) -> Result<()> {
         use Collective::*;
         let (local, speaks) = (self.local(), self.rank == 0);
         match collective {

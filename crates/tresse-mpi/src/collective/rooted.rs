@@ -88,7 +88,7 @@ impl Call {
         Ok(())
     }
 
-    pub(super) async fn gather(&self, send: Option<&Buffer>, receive: Option<&Pieces>, root: Root) -> Result<()> {
+    pub(super) async fn gather(&self, send: Option<&Buffer>, receive: Option<&Pieces<'_>>, root: Root) -> Result<()> {
         let mut batch = self.batch();
         match (send, receive, root) {
             (_, Some(pieces), _) => {
@@ -101,7 +101,7 @@ impl Call {
         batch.finish().await
     }
 
-    pub(super) async fn scatter(&self, send: Option<&Pieces>, receive: Option<&Buffer>, root: Root) -> Result<()> {
+    pub(super) async fn scatter(&self, send: Option<&Pieces<'_>>, receive: Option<&Buffer>, root: Root) -> Result<()> {
         let mut batch = self.batch();
         match (send, receive, root) {
             (Some(pieces), _, _) => {

@@ -182,7 +182,7 @@ impl Levels<'_> {
         self.sites.members.iter().flatten().copied().zip(pieces.iter().flatten())
     }
 
-    pub async fn all_gather(self, mine: &Buffer, receive: &Pieces) -> Result<()> {
+    pub async fn all_gather(self, mine: &Buffer, receive: &Pieces<'_>) -> Result<()> {
         let (whole, runs, pieces) = self.by_site(|rank| receive.get(rank as usize).len())?;
         let ours = self.between.as_ref().map(|_| Pieces::Listed(pieces[self.sites.mine].clone()));
         self.within.gather(Some(mine), ours.as_ref(), Root::Rank(0)).await?;
@@ -239,17 +239,20 @@ impl Levels<'_> {
         self.within.scatter(ours.as_ref(), Some(receive), Root::Rank(0)).await
     }
 
-    /// The same call among the ranks that have this one's place on their hosts, if every host has one.
-    pub fn lane(&self) -> Option<Call> {
-        let Sites { members, mine, inner_rank, is_even, .. } = self.sites;
-        let targets = || members.iter().map(|site| self.whole.target(site[*inner_rank as usize])).collect();
-        is_even.then(|| self.whole.part(targets(), *mine as u32, None))
+    /// Whether the sites are hosts with as many members each. The ranks with the same place on their hosts are a *column*.
+    pub fn has_columns(&self) -> bool {
+        self.sites.is_even
     }
 
-    /// For long pieces, with no speaker: each rank reduces what its host has for the members of its lane.
-    pub async fn reduce_scatter_by_lanes(
+    fn column(&self) -> Call {
+        let Sites { members, mine, inner_rank, .. } = self.sites;
+        let targets = members.iter().map(|site| self.whole.target(site[*inner_rank as usize])).collect();
+        self.whole.part(targets, *mine as u32, None)
+    }
+
+    /// For long pieces, with no speaker: each rank reduces what its host has for the members of its column.
+    pub async fn reduce_scatter_by_columns(
         self,
-        lane: Call,
         send: &Buffer,
         receive: &Buffer,
         reduction: &Reduction,
@@ -263,8 +266,9 @@ impl Levels<'_> {
             self.within.deal_in_rounds(piece, &totals.slice(start, *len), false, reduction).await?;
             start += len;
         }
-        lane.reduce_scatter(&totals, receive, &lens, reduction).await?;
-        self.whole.note(lane.verdict());
+        let column = self.column();
+        column.reduce_scatter(&totals, receive, &lens, reduction).await?;
+        self.whole.note(column.verdict());
         Ok(())
     }
 

@@ -129,9 +129,9 @@ impl Call {
         let starts: Vec<usize> = lens.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
         let slice = |of: &Buffer, rank: u32| of.slice(starts[rank as usize], lens[rank as usize]);
         if let Some(levels) = self.levels_for(reduction, 0) {
-            return match levels.lane().filter(|_| self.is_worth_slicing(send.len(), reduction)) {
-                Some(lane) => Box::pin(levels.reduce_scatter_by_lanes(lane, send, receive, reduction, &slice)).await,
-                None => Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await,
+            return match levels.has_columns() && self.is_worth_slicing(send.len(), reduction) {
+                true => Box::pin(levels.reduce_scatter_by_columns(send, receive, reduction, &slice)).await,
+                false => Box::pin(levels.reduce_scatter(send, receive, reduction, &slice)).await,
             };
         }
         if self.size() as usize > FEW_RANKS && !self.is_worth_slicing(send.len(), reduction) {
