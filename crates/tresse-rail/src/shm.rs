@@ -1,6 +1,7 @@
 //! The rail between the ranks of one host: a ring for each pair that talks, all in one sparse shared file.
 
 mod adopted;
+mod balance;
 mod board;
 mod direct;
 mod distance;

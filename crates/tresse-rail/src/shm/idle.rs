@@ -4,6 +4,7 @@
 //! thus miss a rank that lies down in that very instant. The first nap is short for that reason: by its end the
 //! frame is visible, and the flag is visible to every later sender.
 
+use super::balance::Balance;
 use super::segment::{Mailbox, Segment};
 use crate::Peer;
 use rustix::thread::futex::{self, Timespec};
@@ -94,11 +95,13 @@ pub struct Sleeper {
     crowded: bool,
     /// Another job or thread was seen to want this core.
     contended: AtomicBool,
+    balance: Option<Balance>,
 }
 
 impl Sleeper {
     pub(super) fn new(segment: Segment, me: Peer, crowded: bool) -> Self {
-        Self { segment, mailbox: segment.mailbox(me), crowded, contended: AtomicBool::new(crowded) }
+        let balance = crowded.then(|| Balance::of_this_rank(&segment.host().loads, segment.ranks())).flatten();
+        Self { segment, mailbox: segment.mailbox(me), crowded, contended: AtomicBool::new(crowded), balance }
     }
 
     pub fn helper_bed(&self) -> HelperBed {
@@ -143,11 +146,19 @@ impl Sleeper {
             Pause::Spin => std::hint::spin_loop(),
             Pause::Yield => self.yield_core(),
             Pause::LookAgain => {}
-            Pause::Nap(time) => nap(self.mailbox, PROGRAM, time),
+            Pause::Nap(time) => self.nap(time),
         }
     }
 
+    fn nap(&self, time: Duration) {
+        let sleep = || nap(self.mailbox, PROGRAM, time);
+        self.balance.as_ref().map_or_else(sleep, |balance| balance.while_asleep(sleep));
+    }
+
     fn yield_core(&self) {
+        if self.balance.as_ref().is_some_and(Balance::shift) {
+            return;
+        }
         let start = (!self.crowded).then(Instant::now);
         rustix::thread::sched_yield();
         start.inspect(|start| self.contended.store(start.elapsed() > LONELY_YIELD, Relaxed));

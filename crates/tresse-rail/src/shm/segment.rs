@@ -1,7 +1,7 @@
 //! The map of the shared file: a header, a mailbox and boards for each rank, then a ring for each pair.
 //! A page is real only once it is touched, so memory follows use.
 
-use super::{FRAME_CAPACITY, board::Board, ring};
+use super::{FRAME_CAPACITY, balance::Loads, board::Board, ring};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
@@ -34,6 +34,7 @@ impl<T> std::ops::Deref for Apart<T> {
 pub(super) struct Host {
     /// How many mailboxes say `asleep`.
     pub sleepers: AtomicU32,
+    pub loads: Apart<Loads>,
 }
 
 #[repr(C, align(4096))]
