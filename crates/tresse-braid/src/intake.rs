@@ -244,7 +244,7 @@ impl Strand {
         let size = |prefix: &Prefix| prefix.size() + if prefix.size() == packet::PREFIX { prefix.len } else { 0 };
         if before > 0 {
             let wanted = Prefix::decode(&gathered)?.map_or(packet::LONGEST_PREFIX, |prefix| size(&prefix)) - before;
-            gathered.extend_from_slice(&bytes[..wanted.min(bytes.len())]);
+            tresse_layout::append(&mut gathered, &bytes[..wanted.min(bytes.len())]);
         }
         let start = if before > 0 { &gathered } else { bytes };
         if let Some(prefix) = Prefix::decode(start)?.filter(|prefix| size(prefix) <= start.len()) {

@@ -153,7 +153,7 @@ pub(crate) fn add_frame_of(bytes: &mut Vec<u8>, header: Header, payload: &Buffer
         return payload.read(0, add_frame(bytes, header, payload.len()));
     }
     bytes.extend_from_slice(frame_prefix(header, payload.len()).as_flattened());
-    payload.with_bytes(|payload| bytes.extend_from_slice(payload));
+    payload.with_bytes(|payload| tresse_layout::append(bytes, payload));
 }
 
 #[inline]

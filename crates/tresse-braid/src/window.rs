@@ -199,7 +199,7 @@ impl Window {
             return Some((parcel.token, len));
         }
         let Queues { copies, copies_taken, .. } = &mut self.flows[flow];
-        packet.extend_from_slice(&copies[*copies_taken..][..FRAME_PREFIX + len]);
+        tresse_layout::append(packet, &copies[*copies_taken..][..FRAME_PREFIX + len]);
         *copies_taken += FRAME_PREFIX + len;
         if *copies_taken == copies.len() || *copies_taken > MOST_COPIED {
             copies.drain(..std::mem::take(copies_taken));

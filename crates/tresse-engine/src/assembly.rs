@@ -89,7 +89,7 @@ impl State {
                 whole
             }
             Some(Assembly::Unexpected { len, body, .. }) if payload.len() <= *len - body.len() => {
-                body.extend_from_slice(payload);
+                tresse_layout::append(body, payload);
                 body.len() == *len
             }
             _ => return Verdict::Malformed,

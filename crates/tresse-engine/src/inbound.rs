@@ -4,7 +4,7 @@ use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, Frame, MORE_HEADER, OFFER_LEN, Offer};
 use crate::operation::{Operation, Operations};
 use crate::{ContextId, OperationId, Selector, State, Status};
-use tresse_layout::{Buffer, outgrows_caches};
+use tresse_layout::{Buffer, append, outgrows_caches};
 use tresse_rail::{Header, Peer, Run, Sink, Verdict};
 
 /// A message that came before its receive.
@@ -114,7 +114,7 @@ impl State {
 
     fn keep(&mut self, from: Peer, envelope: Envelope, payload: &[u8]) -> Verdict {
         let Some(mut body) = self.flow.admit(from, payload.len()) else { return Verdict::Hold };
-        body.extend_from_slice(payload);
+        append(&mut body, payload);
         let arrival = Arrival { selector: envelope.selector, from, body: Body::Here(body) };
         self.contexts.own(envelope.context).unexpected.push(envelope.selector, arrival);
         Verdict::Next
@@ -129,7 +129,7 @@ impl State {
             return verdict;
         }
         let body = self.flow.admit_optional(from, message.len()).map_or(Body::Offered(offer), |mut body| {
-            body.extend_from_slice(message);
+            append(&mut body, message);
             Body::Enclosed(body, offer.send)
         });
         context.unexpected.push(envelope.selector, Arrival { selector: envelope.selector, from, body });

@@ -116,6 +116,17 @@ pub fn copy_short(from: &[u8], to: &mut [u8]) {
     unsafe { copy(from.as_ptr(), to.as_mut_ptr(), to.len()) }
 }
 
+/// `extend_from_slice`, by the copy that suits the processor.
+#[inline]
+pub fn append(to: &mut Vec<u8>, from: &[u8]) {
+    to.reserve(from.len());
+    // SAFETY: there is room, and the copy fills all that the length then takes in.
+    unsafe {
+        copy(from.as_ptr(), to.as_mut_ptr().add(to.len()), from.len());
+        to.set_len(to.len() + from.len());
+    }
+}
+
 /// `memmove`, with short lengths done in line.
 ///
 /// # Safety

@@ -19,7 +19,7 @@ mod signature;
 mod wide_float;
 
 pub use buffer::{Buffer, OutOfMemory};
-pub use copy::{copy_past_caches, copy_short, is_copied_unfetched, outgrows_caches};
+pub use copy::{append, copy_past_caches, copy_short, is_copied_unfetched, outgrows_caches};
 pub use datatype::{Block, Datatype, TooLarge};
 pub use grid::{Axis, Distribution};
 pub use primitive::Primitive;
