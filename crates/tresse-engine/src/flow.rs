@@ -24,6 +24,8 @@ pub(crate) struct Flow {
     held_by_peer: FxHashMap<Peer, usize>,
     allowance: usize,
     holding_back: bool,
+    /// Since the last poll.
+    long_eager_sends: u8,
     spares: Vec<Vec<u8>>,
     spare_bytes: usize,
 }
@@ -35,6 +37,7 @@ impl Flow {
             held_by_peer: FxHashMap::default(),
             allowance: BASE_ALLOWANCE,
             holding_back: false,
+            long_eager_sends: 0,
             spares: Vec::new(),
             spare_bytes: 0,
         }
@@ -42,7 +45,13 @@ impl Flow {
 
     #[inline]
     pub fn begin_poll(&mut self) {
-        self.holding_back = false;
+        (self.holding_back, self.long_eager_sends) = (false, 0);
+    }
+
+    /// Whether one more long message may go unasked. To many peers at once, most would come early and be copied aside.
+    pub fn admits_long_eager_send(&mut self) -> bool {
+        self.long_eager_sends = self.long_eager_sends.saturating_add(1);
+        self.long_eager_sends <= 2
     }
 
     #[inline]

@@ -10,6 +10,8 @@ use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, Parcel, Peer, Rail};
 pub const EAGER_LIMIT: usize = 48 << 10;
 /// Nor does one of up to this many, where the rail says that frames are quicker.
 const FRAMES_LIMIT: usize = 128 << 10;
+/// Where ranks share cores, an offer costs each of the two some turns, so a few may be this long.
+const CROWDED_FRAMES_LIMIT: usize = 256 << 10;
 /// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
 const MOST_POSTED_COPIES: usize = 16;
 
@@ -56,18 +58,24 @@ impl<R: Rail> Engine<R> {
         let is_exchange =
             self.state.long_receive.is_some_and(|id| self.state.operations.active(id, Status::Received).is_some());
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
-        let is_direct = self.suits_direct_copy(to.peer, len);
         let operation = &mut self.state.operations[send];
         (operation.pending, operation.offered) = (1, None);
+        if self.rail.is_self(to.peer) && self.try_fill_own_receive(to.peer, envelope, send) {
+            return Ok(send);
+        }
+        let is_direct = self.suits_direct_copy(to.peer, len);
         let is_scheduled = self.rail.schedules(to.peer);
         let is_long = match is_scheduled {
             true if len <= LONGEST_POSTED_FRAME => false,
             true => {
                 len > LONGEST_UNASKED || self.state.backlog.blocks(to.peer) || !self.rail.takes_unasked(to.peer, len)
             }
-            false => len > FRAMES_LIMIT || (len > EAGER_LIMIT && !self.rail.prefers_frames(to.peer, is_exchange)),
+            false if len <= EAGER_LIMIT => false,
+            false if len > CROWDED_FRAMES_LIMIT || !self.rail.prefers_frames(to.peer, is_exchange) => true,
+            false => len > FRAMES_LIMIT && !(self.rail.is_crowded() && self.state.flow.admits_long_eager_send()),
         };
         let job = if synchronous || is_long {
+            let operation = &mut self.state.operations[send];
             let source = (is_direct && !is_scheduled).then(|| self.rail.expose(to.peer, &operation.buffer)).flatten();
             let tickets = source.and_then(|_| self.rail.open_tickets());
             operation.offered = Some((to.peer, tickets));
@@ -82,6 +90,20 @@ impl<R: Rail> Engine<R> {
         };
         self.submit(to.peer, job);
         Ok(send)
+    }
+
+    /// Ends a rank's send to itself with one copy, if its receive is posted and no earlier message could claim that.
+    fn try_fill_own_receive(&mut self, me: Peer, envelope: Envelope, send: OperationId) -> bool {
+        let is_next = !self.state.backlog.blocks(me) && !self.rail.has_own_frames();
+        let context = self.state.contexts.get(envelope.context).filter(|_| is_next);
+        let Some(receive) = context.and_then(|context| context.posted.take(envelope.selector)) else { return false };
+        let message = self.state.operations[send].buffer.clone();
+        self.state.operations.end_with(receive, |operation| {
+            (operation.outcome.selector, operation.outcome.len) = (envelope.selector, message.len());
+            operation.buffer.copy_from(&message.slice(0, message.len().min(operation.buffer.len())));
+        });
+        self.state.operations.end(send);
+        true
     }
 
     /// Sends an offer with a copy of its message, which saves the receiver a round trip, if one frame can take both now.

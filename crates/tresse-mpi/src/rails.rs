@@ -169,6 +169,10 @@ impl Rail for Rails {
         self.local.is_self(peer)
     }
 
+    fn has_own_frames(&self) -> bool {
+        self.local.has_own_frames()
+    }
+
     fn is_crowded(&self) -> bool {
         self.local.is_crowded()
     }

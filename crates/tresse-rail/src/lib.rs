@@ -189,6 +189,11 @@ pub trait Rail {
         false
     }
 
+    /// Whether a frame that this rank has sent to itself may not be taken yet.
+    fn has_own_frames(&self) -> bool {
+        true
+    }
+
     /// Whether a peer may need this rank's core in order to answer.
     fn is_crowded(&self) -> bool {
         false

@@ -293,6 +293,12 @@ impl Rail for SharedMemory {
         peer == self.me
     }
 
+    fn has_own_frames(&self) -> bool {
+        let watched = self.watched.iter().find(|incoming| incoming.from == self.me);
+        let incoming = watched.or(self.unwatched[self.me.index()].as_deref());
+        self.is_open_to(self.me) && incoming.is_none_or(|incoming| incoming.ring.has_frame())
+    }
+
     fn is_crowded(&self) -> bool {
         self.is_crowded
     }

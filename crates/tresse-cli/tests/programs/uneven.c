@@ -63,6 +63,36 @@ static void pieces_lie_anywhere(void) {
     }
 }
 
+/* A long message to oneself may skip the ring, but neither overtakes a short one nor overruns its receive. */
+static void messages_to_oneself_keep_their_order(void) {
+    enum { LONG = 20000 };
+    MPI_Datatype sparse = spaced(2);
+    uint32_t *out = ints(LONG, 2), *in[] = {ints(LONG, 2), ints(LONG, 2)};
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int round = 0; round < 16; round++) {
+        int first = round & 1 ? 1 : LONG, from = round & 2 ? 2 : 1, to = round & 4 ? 2 : 1, room = round & 8 ? LONG - 5 : LONG, count;
+        MPI_Datatype sent = from == 2 ? sparse : MPI_UNSIGNED, received = to == 2 ? sparse : MPI_UNSIGNED;
+        MPI_Request requests[2];
+        MPI_Status status;
+        for (int m = 0; m < 2; m++) {
+            memset(in[m], 0, 2 * LONG * sizeof *out);
+            MPI_Irecv(in[m], m ? room : LONG, received, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[m]);
+        }
+        for (int m = 0; m < 2; m++) {
+            for (int i = 0; i < LONG; i++) out[i * from] = mix(round, m, i);
+            MPI_Send(out, m ? LONG : first, sent, rank, m, WORLD);
+        }
+        CHECK(MPI_Wait(&requests[0], &status) == MPI_SUCCESS && status.MPI_TAG == 0 && status.MPI_SOURCE == rank);
+        MPI_Get_count(&status, MPI_UNSIGNED, &count);
+        CHECK(count == first && (MPI_Wait(&requests[1], &status) == MPI_SUCCESS) == (room == LONG));
+        for (int m = 0; m < 2; m++)
+            for (int i = 0; i < LONG; i++) CHECK(in[m][i * to] == (i < (m ? room : first) ? mix(round, m, i) : 0));
+    }
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Type_free(&sparse);
+    free(out), free(in[0]), free(in[1]);
+}
+
 int main(void) {
     atomic_int *done;
     MPI_Aint bytes;
@@ -75,6 +105,7 @@ int main(void) {
     the_sender_comes_back_at_any_time(done);
     pieces_of_unlike_sizes_meet();
     pieces_lie_anywhere();
+    messages_to_oneself_keep_their_order();
     MPI_Win_free(&window);
     return finish();
 }

@@ -24,8 +24,8 @@ impl SharedMemory {
 
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
         let may_be_long = self.segment.has_shuttles() && data.address().is_some();
-        let len =
-            range.len().min(if may_be_long { long_frame_len(data.len(), range.start) } else { self.frame_capacity() });
+        let long = long_frame_len(data.len(), range.start).min(self.segment.longest_frame());
+        let len = range.len().min(if may_be_long { long } else { self.frame_capacity() });
         let ring_if_far = self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY);
         let mut is_past_caches = false;
         let has_gone =

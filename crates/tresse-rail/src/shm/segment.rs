@@ -14,7 +14,7 @@ const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
 const LONGEST_RING: usize = 1 << 20;
-/// Of a pair of ranks with the longest rings. Each starts with half of them.
+/// The most that a pair of ranks has. Each starts with half of them.
 const SHUTTLES: usize = 64;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
@@ -104,9 +104,9 @@ impl Geometry {
         self.ring_head() + self.ring_bytes + self.shuttles() * FRAME_CAPACITY
     }
 
-    /// A pair's lie after the bytes of the first of its two rings.
+    /// A pair's hold no more than its two rings, and lie after the bytes of the first.
     fn shuttles(&self) -> usize {
-        if self.ring_bytes == LONGEST_RING { SHUTTLES } else { 0 }
+        if self.frame_capacity == FRAME_CAPACITY { SHUTTLES.min(2 * self.ring_bytes / FRAME_CAPACITY) } else { 0 }
     }
 
     /// The control lines and the cells. The bytes start on a page, as copies are quickest so.
@@ -176,6 +176,11 @@ impl Segment {
     }
 
     #[inline]
+    pub fn longest_frame(self) -> usize {
+        self.0.ring_bytes / 4
+    }
+
+    #[inline]
     pub fn host(self) -> &'static Host {
         // SAFETY: the header comes first.
         unsafe { self.at(0) }
@@ -210,6 +215,7 @@ impl Segment {
             // SAFETY: so does the ring of the other direction.
             back: unsafe { self.at(back) },
             shuttles: ptr::with_exposed_provenance_mut(map.base + offset.min(back) + map.ring_head() + map.ring_bytes),
+            shuttle_bytes: (map.shuttles() * FRAME_CAPACITY) as u32,
             dealt: ((1 << half) - 1) << if offset > back { half } else { 0 },
             cells,
             bytes: ptr::with_exposed_provenance_mut(map.base + offset + map.ring_head()),
@@ -225,6 +231,7 @@ pub(super) struct RingMemory {
     control: &'static RingControl,
     back: &'static RingControl,
     shuttles: *mut u8,
+    shuttle_bytes: u32,
     dealt: u64,
     cells: *const Cell,
     bytes: *mut u8,
@@ -252,7 +259,7 @@ impl RingMemory {
 
     #[inline]
     fn shuttle_at(&self, number: u32, len: usize) -> *mut u8 {
-        let exists = number as usize * FRAME_CAPACITY + len <= SHUTTLES * FRAME_CAPACITY && self.dealt != 0;
+        let exists = number as usize * FRAME_CAPACITY + len <= self.shuttle_bytes as usize;
         assert!(exists, "shared memory names a shuttle that does not exist");
         self.shuttles.wrapping_add(number as usize * FRAME_CAPACITY)
     }
