@@ -97,7 +97,8 @@ impl Strand {
             return None;
         }
         let (index, path) = self.preferred_path()?;
-        (path.queued() == 0 && path.bytes_in_flight < SHORTEST_TIMED).then_some(index)
+        let is_light = || self.paths.len() == 1 && !self.is_due_for_timing(path, len);
+        (path.queued() == 0 && (path.bytes_in_flight < SHORTEST_TIMED || is_light())).then_some(index)
     }
 
     #[inline]
@@ -282,7 +283,11 @@ impl Strand {
         let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);
         matches!(load, Load::Chunk { .. })
             || (len >= SHORTEST_TIMED && (path.queued() > 0 || is_sampled))
-            || (path.queued() == 0 && path.bytes_in_flight + len > (self.window_of(path) / 2).max(len))
+            || (path.queued() == 0 && self.is_due_for_timing(path, len))
+    }
+
+    fn is_due_for_timing(&self, path: &Path, len: usize) -> bool {
+        path.bytes_in_flight + len > (self.window_of(path) / 2).max(len)
     }
 
     /// Takes loads off a path that is late with them, if another has nothing to do. Returns whether it did.

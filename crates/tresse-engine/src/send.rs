@@ -68,7 +68,10 @@ impl<R: Rail> Engine<R> {
         let is_long = match is_scheduled {
             true if len <= LONGEST_POSTED_FRAME => false,
             true => {
-                len > LONGEST_UNASKED || self.state.backlog.blocks(to.peer) || !self.rail.takes_unasked(to.peer, len)
+                // In an exchange, no core is free for the copies that going unasked takes.
+                len > LONGEST_UNASKED >> u32::from(is_exchange)
+                    || self.state.backlog.blocks(to.peer)
+                    || !self.rail.takes_unasked(to.peer, len)
             }
             false if len <= EAGER_LIMIT => false,
             false if len > CROWDED_FRAMES_LIMIT || !self.rail.prefers_frames(to.peer, is_exchange) => true,

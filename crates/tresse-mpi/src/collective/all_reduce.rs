@@ -5,10 +5,16 @@ use super::{Call, Reduction};
 use crate::Result;
 use tresse_layout::Buffer;
 
+/// Shorter slices gain less than their further messages between hosts cost.
+const SHORTEST_IN_A_COLUMN: usize = 128 << 10;
+
 impl Call {
     pub(super) async fn all_reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction) -> Result<()> {
         if let Some(levels) = self.levels_for(reduction, 0) {
-            return Box::pin(levels.all_reduce(send, receive, reduction)).await;
+            return match levels.has_columns() && send.len() / levels.site_size() >= SHORTEST_IN_A_COLUMN {
+                true => Box::pin(levels.all_reduce_by_columns(send, receive, reduction)).await,
+                false => Box::pin(levels.all_reduce(send, receive, reduction)).await,
+            };
         }
         let (send, result) = (packed(send)?, room_for(receive)?);
         if self.is_worth_slicing(send.len(), reduction) {

@@ -244,6 +244,10 @@ impl Levels<'_> {
         self.sites.is_even
     }
 
+    pub fn site_size(&self) -> usize {
+        self.sites.inner.len()
+    }
+
     fn column(&self) -> Call {
         let Sites { members, mine, inner_rank, .. } = self.sites;
         let targets = members.iter().map(|site| self.whole.target(site[*inner_rank as usize])).collect();
@@ -269,6 +273,22 @@ impl Levels<'_> {
         let column = self.column();
         column.reduce_scatter(&totals, receive, &lens, reduction).await?;
         self.whole.note(column.verdict());
+        Ok(())
+    }
+
+    /// For long data, with no speaker: each column reduces a slice of it, and its members pass that on within their hosts.
+    pub async fn all_reduce_by_columns(self, send: &Buffer, receive: &Buffer, reduction: &Reduction) -> Result<()> {
+        let (send, result, unit) = (packed(send)?, room_for(receive)?, reduction.unit());
+        let edge = |place: u32| send.len() / unit * place as usize / self.site_size() * unit;
+        let slice = |of: &Buffer, place: u32| of.slice(edge(place), edge(place + 1) - edge(place));
+        let (mine, column) = (slice(&result, self.within.rank), self.column());
+        let is_in_place = send.address() == result.address();
+        self.within.deal_in_rounds(|place| slice(&send, place), &mine, is_in_place, reduction).await?;
+        column.all_reduce(&mine, &mine, reduction).await?;
+        self.whole.note(column.verdict());
+        let slices = (0..self.within.size()).map(|place| slice(&result, place)).collect();
+        self.within.all_gather(None, &Pieces::Listed(slices)).await?;
+        receive.copy_from(&result);
         Ok(())
     }
 

@@ -14,6 +14,8 @@ const SHORTEST_SLICE: usize = 4 << 10;
 const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 /// Longer data goes in several rounds, which bounds the working space and keeps it in the cache.
 const LONGEST_SLICE: usize = 256 << 10;
+/// Between few hosts, slices grow to fill a round of this length. A longer message is not copied on its way.
+const DISTANT_ROUND: usize = 2 << 20;
 /// On one host, slices shrink as the ranks get more, down to this part of that.
 const MOST_SHRUNK: usize = 4;
 
@@ -34,8 +36,11 @@ impl Call {
     }
 
     fn longest_slice(&self, reduction: &Reduction) -> usize {
-        let parts = if self.shares_memory() { (self.size() as usize / 2).clamp(1, MOST_SHRUNK) } else { 1 };
-        (LONGEST_SLICE / parts).next_multiple_of(64).next_multiple_of(reduction.unit())
+        let len = match self.shares_memory() {
+            true => LONGEST_SLICE / (self.size() as usize / 2).clamp(1, MOST_SHRUNK),
+            false => LONGEST_SLICE.max(DISTANT_ROUND / self.size() as usize),
+        };
+        len.next_multiple_of(64).next_multiple_of(reduction.unit())
     }
 
     /// Reduces `own` and an operand from each other of `ranks`, in their order, while the rest of `batch` goes on. The
