@@ -67,8 +67,12 @@ impl Gauge {
         self.window(TWO_WAY_DEPTH)
     }
 
-    pub fn chunk(&self) -> usize {
-        ((self.rate() * CHUNK_TIME) as usize).min(self.trust / 2).clamp(SHORTEST_CHUNK, LONGEST_CHUNK) / 4096 * 4096
+    /// Ranks that are late for want of a core measure a low rate, and shorter chunks would only take more of their time.
+    /// A small message waits out that `lag` anyway.
+    pub fn chunk(&self, lag: Seconds) -> usize {
+        ((self.rate() * (CHUNK_TIME + lag / 2.0)) as usize).min(self.trust / 2).clamp(SHORTEST_CHUNK, LONGEST_CHUNK)
+            / 4096
+            * 4096
     }
 }
 

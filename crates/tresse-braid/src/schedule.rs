@@ -230,7 +230,7 @@ impl Strand {
     }
 
     pub fn send_packet<W: Wire>(&mut self, routes: RouteSet, loom: &mut Loom<W>) -> bool {
-        let now = loom.now;
+        let (now, lag) = (loom.now, self.lag.get() + self.peer_lag);
         let is_single = loom.options.strategies[loom.options.default_strategy].spreading() == Spreading::None;
         let len = self.window.frame_bytes.min(packet::LONGEST_FRAMES);
         let first = self.paths.iter().position(|path| routes.has(path));
@@ -238,7 +238,7 @@ impl Strand {
         let (path, window) = (&self.paths[quickest], self.window_of(&self.paths[quickest]));
         let room = match path.queued() {
             _ if !path.is_writable() || !self.outflow.has_credit() => Room::None,
-            queued if queued < window => Room::Any { bytes: path.gauge.chunk() },
+            queued if queued < window => Room::Any { bytes: path.gauge.chunk(lag) },
             queued if queued < window + HEADROOM => Room::Small,
             _ => Room::None,
         };
@@ -246,7 +246,7 @@ impl Strand {
         views.clear();
         if self.window.bulk_bytes > 0 {
             let usable = self.paths.iter().enumerate().filter(|(_, path)| routes.has(path));
-            views.extend(usable.map(|(index, path)| PathView::of(index, path, self.window_of(path), now)));
+            views.extend(usable.map(|(index, path)| PathView::of(index, path, self.window_of(path), lag, now)));
         }
         let mut bytes = loom.spare_packets.pop().unwrap_or_default();
         bytes.resize(packet::PREFIX, 0);

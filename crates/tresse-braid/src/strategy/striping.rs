@@ -33,14 +33,14 @@ pub struct Stripe {
 }
 
 impl PathView {
-    pub(crate) fn of(index: usize, path: &Path, window: usize, now: Seconds) -> Self {
+    pub(crate) fn of(index: usize, path: &Path, window: usize, lag: Seconds, now: Seconds) -> Self {
         Self {
             index,
             rate: path.present_rate(now),
             latency: path.gauge.round_trip() / 2.0,
             queued: path.queued(),
             given: path.chunks_given,
-            chunk: path.gauge.chunk(),
+            chunk: path.gauge.chunk(lag),
             has_room: path.is_writable() && path.queued() < window,
         }
     }
