@@ -60,7 +60,8 @@ impl<R: Rail> Engine<R> {
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
         let operation = &mut self.state.operations[send];
         (operation.pending, operation.offered) = (1, None);
-        if self.rail.is_self(to.peer) && self.try_fill_own_receive(to.peer, envelope, send) {
+        let is_long_to_self = len >= self.rail.frame_capacity() && self.rail.is_self(to.peer);
+        if is_long_to_self && self.try_fill_own_receive(to.peer, envelope, send) {
             return Ok(send);
         }
         let is_direct = self.suits_direct_copy(to.peer, len);
