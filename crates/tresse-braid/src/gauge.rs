@@ -70,9 +70,8 @@ impl Gauge {
     /// Ranks that are late for want of a core measure a low rate, and shorter chunks would only take more of their time.
     /// A small message waits out that `lag` anyway.
     pub fn chunk(&self, lag: Seconds) -> usize {
-        ((self.rate() * (CHUNK_TIME + lag / 2.0)) as usize).min(self.trust / 2).clamp(SHORTEST_CHUNK, LONGEST_CHUNK)
-            / 4096
-            * 4096
+        let wanted = (self.rate() * (CHUNK_TIME + lag / 2.0)) as usize;
+        wanted.min(self.trust / 2).clamp(SHORTEST_CHUNK, LONGEST_CHUNK) / 4096 * 4096
     }
 }
 
@@ -99,5 +98,16 @@ impl Lag {
         if gap < 2.0 * Self::MOST {
             self.worst = self.worst.max(absence.min(Self::MOST));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_low_rate_shortens_chunks_only_while_polls_are_prompt() {
+        let gauge = Gauge::new(30e6, WIDEST_WINDOW);
+        assert_eq!([0.0, 0.004].map(|lag| gauge.chunk(lag)), [SHORTEST_CHUNK, 68 << 10]);
     }
 }

@@ -3,7 +3,7 @@
 //! The kernel takes a task that has just yielded for too hot to move, so it can leave seven such ranks on one processor and
 //! one on the other for a second. No rank stays bound: the kernel is still free to move those that compute.
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity, sched_yield};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 /// How many ranks are awake on each processor.
@@ -40,7 +40,7 @@ impl Balance {
     /// Moves this thread if another processor has had less to do. Returns whether it did.
     #[inline]
     pub fn shift(&self) -> bool {
-        self.better_place(sched_getcpu()).is_some_and(move_to)
+        self.better_place(sched_getcpu()).is_some_and(|processor| has_company() && move_to(processor))
     }
 
     pub fn while_asleep(&self, sleep: impl FnOnce()) {
@@ -76,6 +76,22 @@ impl Balance {
             there
         })
     }
+}
+
+/// Whether a yield lets anyone run. A rank that is blocked outside MPI is still counted, but is no reason to move.
+#[cold]
+fn has_company() -> bool {
+    let turns_given = || {
+        // SAFETY: zeros are a valid record, and the call only fills it.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_nivcsw
+        }
+    };
+    let before = turns_given();
+    sched_yield();
+    turns_given() > before
 }
 
 /// The program may have bound this thread since the start, and that stands.
