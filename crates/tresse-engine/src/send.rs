@@ -107,6 +107,7 @@ impl<R: Rail> Engine<R> {
             operation.buffer.copy_from(&message.slice(0, message.len().min(operation.buffer.len())));
         });
         self.state.operations.end(send);
+        self.rail.wake_self();
         true
     }
 

@@ -173,6 +173,10 @@ impl Rail for Rails {
         self.local.has_own_frames()
     }
 
+    fn wake_self(&self) {
+        self.local.wake_self();
+    }
+
     fn is_crowded(&self) -> bool {
         self.local.is_crowded()
     }

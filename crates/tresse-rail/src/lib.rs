@@ -194,6 +194,9 @@ pub trait Rail {
         true
     }
 
+    /// Wakes this rank's threads that sleep in a wait, as a frame for it would.
+    fn wake_self(&self) {}
+
     /// Whether a peer may need this rank's core in order to answer.
     fn is_crowded(&self) -> bool {
         false

@@ -299,6 +299,10 @@ impl Rail for SharedMemory {
         self.is_open_to(self.me) && incoming.is_none_or(|incoming| incoming.ring.has_frame())
     }
 
+    fn wake_self(&self) {
+        idle::wake(self.segment, self.mailbox);
+    }
+
     fn is_crowded(&self) -> bool {
         self.is_crowded
     }
