@@ -192,10 +192,14 @@ impl Strand {
         moved
     }
 
+    fn both_lags(&self) -> Seconds {
+        self.lag.get() + self.peer_lag
+    }
+
     pub fn window_of(&self, path: &Path) -> usize {
         let is_two_way = path.last_heard < self.intake.last_chunk_at + TWO_WAY_MEMORY;
         let gateway_lag = if self.routes.ways[path.route].route.is_detour { GATEWAY_LAG } else { 0.0 };
-        let usual = path.gauge.window(self.lag.get() + self.peer_lag + gateway_lag);
+        let usual = path.gauge.window(self.both_lags() + gateway_lag);
         if !is_two_way {
             return usual;
         }
@@ -230,7 +234,7 @@ impl Strand {
     }
 
     pub fn send_packet<W: Wire>(&mut self, routes: RouteSet, loom: &mut Loom<W>) -> bool {
-        let (now, lag) = (loom.now, self.lag.get() + self.peer_lag);
+        let (now, lag) = (loom.now, self.both_lags());
         let is_single = loom.options.strategies[loom.options.default_strategy].spreading() == Spreading::None;
         let len = self.window.frame_bytes.min(packet::LONGEST_FRAMES);
         let first = self.paths.iter().position(|path| routes.has(path));

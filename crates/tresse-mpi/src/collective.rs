@@ -35,7 +35,7 @@ pub enum Pieces<'a> {
         whole: Buffer,
         each: usize,
     },
-    /// Within `whole`, by a blocking call's own arrays. They count in `unit`s, and hold nothing negative.
+    /// Within `whole`, by a blocking call's own arrays. They count in `unit`s. An empty piece may have any start.
     Counted {
         whole: Buffer,
         counts: &'a [i32],

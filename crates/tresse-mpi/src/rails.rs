@@ -169,7 +169,7 @@ impl Rail for Rails {
         self.local.is_self(peer)
     }
 
-    fn has_own_frames(&self) -> bool {
+    fn has_own_frames(&mut self) -> bool {
         self.local.has_own_frames()
     }
 

@@ -190,7 +190,7 @@ pub trait Rail {
     }
 
     /// Whether a frame that this rank has sent to itself may not be taken yet.
-    fn has_own_frames(&self) -> bool {
+    fn has_own_frames(&mut self) -> bool {
         true
     }
 

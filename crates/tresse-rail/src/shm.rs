@@ -293,10 +293,10 @@ impl Rail for SharedMemory {
         peer == self.me
     }
 
-    fn has_own_frames(&self) -> bool {
-        let watched = self.watched.iter().find(|incoming| incoming.from == self.me);
-        let incoming = watched.or(self.unwatched[self.me.index()].as_deref());
-        self.is_open_to(self.me) && incoming.is_none_or(|incoming| incoming.ring.has_frame())
+    fn has_own_frames(&mut self) -> bool {
+        let watched = self.watched_from(self.me).map(|incoming| incoming.ring.has_frame());
+        let unwatched = || self.unwatched[self.me.index()].as_ref().map(|incoming| incoming.ring.has_frame());
+        self.is_open_to(self.me) && watched.or_else(unwatched).unwrap_or(true)
     }
 
     fn wake_self(&self) {
