@@ -84,7 +84,7 @@ impl Intake {
             self.next_frames += 1;
         } else {
             self.held_bytes += (frames.len() - taken) as u64;
-            self.held.insert(number, (frames[taken..].to_vec(), 0));
+            self.held.insert(number, (copy_of(&frames[taken..]), 0));
         }
         if self.held_bytes > 2 * CREDIT || frames.is_empty() { Err(Malformed) } else { Ok(()) }
     }
@@ -104,6 +104,12 @@ impl Intake {
         }
         Ok(self.consumed > before)
     }
+}
+
+fn copy_of(bytes: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::new();
+    tresse_layout::append(&mut copy, bytes);
+    copy
 }
 
 /// Returns how many bytes of `frames` the sink has taken.
@@ -252,7 +258,7 @@ impl Strand {
             return Ok(size(&prefix) - before);
         }
         let used = start.len() - before;
-        self.paths[index].reading = Reading::Gathering(if before > 0 { gathered } else { bytes.to_vec() });
+        self.paths[index].reading = Reading::Gathering(if before > 0 { gathered } else { copy_of(bytes) });
         Ok(used)
     }
 

@@ -6,13 +6,16 @@
 use crate::{Lock, Mpi};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::{io, time::Duration};
 use tresse_lock::Found;
 use tresse_tcp::Watch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
+/// While other ranks may ask for something at any time. A look costs some microseconds, so where more ranks than this
+/// share a core, each looks less often.
+const ON_CALL: (Duration, u32) = (Duration::from_millis(2), 4);
 /// Between tries, while the network's alarm rings and the program is in MPI without polling.
 const RETRY: Duration = Duration::from_micros(100);
 const FIRST_NAP: Duration = Duration::from_micros(200);
@@ -22,8 +25,7 @@ pub(crate) struct Attendant {
     is_summoned: AtomicBool,
     /// The thread will not look soon unless the bell rings.
     is_dozing: AtomicBool,
-    /// Other ranks may ask for something at any time.
-    is_on_call: AtomicBool,
+    longest_pause_ms: AtomicU64,
     bell: OwnedFd,
 }
 
@@ -50,15 +52,17 @@ impl Attendant {
         let attendant = &*Box::leak(Box::new(Self {
             is_summoned: true.into(),
             is_dozing: false.into(),
-            is_on_call: false.into(),
+            longest_pause_ms: (LONGEST_PAUSE.as_millis() as u64).into(),
             bell,
         }));
         let guarded = Guarded(mpi, mpi.lock);
         tresse_rail::spawn_helper(name, move || work(attendant, guarded)).map(|()| attendant)
     }
 
-    pub fn set_on_call(&self, is_on_call: bool) {
-        self.is_on_call.store(is_on_call, Relaxed);
+    pub fn set_on_call(&self, is_on_call: bool, ranks_per_core: u32) {
+        let on_call = ON_CALL.0 * ranks_per_core.div_ceil(ON_CALL.1);
+        let longest = if is_on_call { on_call.min(LONGEST_PAUSE) } else { LONGEST_PAUSE };
+        self.longest_pause_ms.store(longest.as_millis() as u64, Relaxed);
     }
 
     /// Has the thread look within a millisecond or so.
@@ -92,7 +96,7 @@ impl Attendant {
     }
 
     fn next_pause(&self, last: Duration) -> Duration {
-        let longest = if self.is_on_call.load(Relaxed) { 2 * SHORTEST_PAUSE } else { LONGEST_PAUSE };
+        let longest = Duration::from_millis(self.longest_pause_ms.load(Relaxed));
         if self.is_summoned.swap(false, SeqCst) { SHORTEST_PAUSE } else { (last * 2).clamp(SHORTEST_PAUSE, longest) }
     }
 

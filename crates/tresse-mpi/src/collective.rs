@@ -11,6 +11,7 @@ mod call;
 mod flat;
 mod inter;
 mod reduction;
+mod relay;
 mod rooted;
 mod scan;
 mod sites;

@@ -251,7 +251,7 @@ impl Drop for Comm {
     fn drop(&mut self) {
         self.set_service(None);
         let _ = self.is_tied.get().then(|| self.tie(&[]));
-        self.seat.readers = self.routes.take().and_then(|routes| routes.team).map_or(0, Team::depart);
+        self.seat.is_board_read = self.routes.take().and_then(|routes| routes.team).map(Team::depart).is_some();
     }
 }
 

@@ -47,6 +47,7 @@ pub struct Mpi {
     network_attendant: OnceCell<&'static Attendant>,
     local_attendant: OnceCell<Option<&'static Attendant>>,
     has_neighbors: bool,
+    ranks_per_core: u32,
     pub(crate) is_finished: Cell<bool>,
     last_relief: Cell<Instant>,
     settings: Settings,
@@ -60,7 +61,7 @@ impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
         let (local, connected, may_remap) = (start.open_shared_memory()?, start.connect()?, start.allows_single_copy());
-        let Start { rank, size, job, locals, settings, lock, fail, on_stall, own_strategies, .. } = start;
+        let Start { rank, size, job, locals, cores, settings, lock, fail, on_stall, own_strategies, .. } = start;
         let strategy_names = crate::strategy::built_in().iter().chain(&own_strategies).map(|it| it.name()).collect();
         let peers = Peers::new(job, size);
         let mpi: &Self = Box::leak(Box::new(Self {
@@ -83,6 +84,7 @@ impl Mpi {
             network_attendant: OnceCell::new(),
             local_attendant: OnceCell::new(),
             has_neighbors: locals.len() > 1 && settings.rails.shared_memory,
+            ranks_per_core: (locals.len() as u32).div_ceil(cores.max(1)),
             is_finished: Cell::new(false),
             last_relief: Cell::new(Instant::now()),
             settings,
@@ -157,7 +159,7 @@ impl Mpi {
         }
         let attendants =
             self.network_attendant.get().into_iter().chain(self.local_attendant.get().into_iter().flatten());
-        attendants.for_each(|attendant| attendant.set_on_call(self.servers.get() > 0));
+        attendants.for_each(|attendant| attendant.set_on_call(self.servers.get() > 0, self.ranks_per_core));
     }
 
     pub(crate) fn is_on_this_host(&self, peer: Peer) -> bool {

@@ -5,6 +5,8 @@ use tresse_trace::Pattern;
 
 /// A longer vector is reduced in slices.
 const SHORT_VECTOR: f64 = (32 << 10) as f64;
+/// A longer broadcast is relayed: each rank passes on its start while the rest is still coming.
+const SHORT_BROADCAST: f64 = (64 << 10) as f64;
 /// An all-to-all among more ranks than this is sampled, with longer messages.
 const MOST_DISTANCES: usize = 64;
 
@@ -63,7 +65,9 @@ impl Rounds<'_> {
             // Who the neighbours are is not on record.
             Pattern::Neighbors => self.round((0..size).map(|to| ((to + 1) % size, to, bytes[to]))),
             Pattern::Broadcast => {
-                distances.for_each(|it| self.round(level(it).map(|(near, far)| (near, far, longest))))
+                let start = if size > 2 { longest.min(SHORT_BROADCAST) } else { longest };
+                distances.for_each(|it| self.round(level(it).map(|(near, far)| (near, far, start))));
+                self.round(others.filter(|_| longest > start).map(|to| ((to + size - 1) % size, to, longest - start)))
             }
             Pattern::Reduce => {
                 distances.rev().for_each(|it| self.round(level(it).map(|(near, far)| (far, near, longest))))

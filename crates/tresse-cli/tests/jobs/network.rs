@@ -140,6 +140,14 @@ fn a_collectives_data_crosses_once_to_each_host_and_to_each_cluster() {
 }
 
 #[test]
+fn among_many_hosts_collectives_hold_and_a_long_broadcast_leaves_its_root_once() {
+    let (testbed, hosts) = (Testbed::up("star"), "--hosts h1,h2,h3,h4,h5,h6,h7,h8,h9");
+    passes(&mut testbed.job(hosts, &[&program(), "long-broadcast"]));
+    assert!((68 * MIB..76 * MIB).contains(&testbed.bytes_sent("h2", "eth0")));
+    passes(&mut testbed.job(hosts, &[&Toolchain::Mpich4.build("collectives.c")]));
+}
+
+#[test]
 fn sixty_four_ranks_on_sixteen_hosts_finish_an_all_to_all() {
     let hosts: Vec<String> = (1..=16).map(|host| format!("h{host}")).collect();
     passes(&mut Testbed::up("star").job(&format!("--hosts {} -n 64", hosts.join(",")), &[&program(), "all-to-all"]));

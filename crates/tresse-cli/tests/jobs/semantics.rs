@@ -30,7 +30,7 @@ fn collectives_agree_with_a_reference_in_each_abi() {
 
 #[test]
 fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
-    for ranks in [1, 4, 7, 9, 17, 37] {
+    for ranks in [1, 4, 7, 9, 17, 37, 75] {
         passes(&mut job(ranks, &[&Toolchain::Tresse.build("collectives.c"), &ranks.to_string()]));
     }
 }
@@ -38,6 +38,7 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 #[test]
 fn communicators_topologies_attributes_and_datatypes_behave() {
     passes_in_each_abi("objects.c", &[1, 2, 6]);
+    passes(&mut job(70, &[&Toolchain::Tresse.build("objects.c")]));
 }
 
 #[test]

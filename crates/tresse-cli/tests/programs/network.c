@@ -128,13 +128,17 @@ static void priority(void) { compete(with_hint("tresse_priority", "1"), with_hin
 
 static void bad_hint(void) { with_hint("tresse_strategy", "fastest"); }
 
-static void broadcast(void) {
-    uint32_t *data = ints(MiB, 1);
-    if (rank == 1) fill(data, MiB, 1);
-    MPI_Bcast(data, MiB, MPI_UNSIGNED, 1, WORLD);
-    verify(data, MiB, 1);
+static void broadcast_words(int count) {
+    uint32_t *data = ints(count, 1);
+    if (rank == 1) fill(data, count, 1);
+    MPI_Bcast(data, count, MPI_UNSIGNED, 1, WORLD);
+    verify(data, count, 1);
     free(data);
 }
+
+static void broadcast(void) { broadcast_words(MiB); }
+
+static void long_broadcast(void) { broadcast_words(17 * MiB + 3); }
 
 static void all_reduce(void) {
     uint32_t *data = ints(MiB, 1);
@@ -178,13 +182,14 @@ int main(int argc, char **argv) {
         void (*run)(void);
     } cases[] = {{"soak", soak},           {"background", background}, {"shares", shares},         {"priority", priority},
                  {"bad-hint", bad_hint},   {"broadcast", broadcast},   {"all-reduce", all_reduce}, {"all-to-all", all_to_all},
-                 {"neighbors", neighbors}, {"absence", absence},       {"remote-memory", remote_memory}};
+                 {"neighbors", neighbors}, {"absence", absence},       {"remote-memory", remote_memory},
+                 {"long-broadcast", long_broadcast}};
     int index = 0;
     start();
     last = size - 1, signal_file = argv[argc - 1];
     while (index < LENGTH(cases) && strcmp(cases[index].name, argv[1])) index++;
     CHECK(index < LENGTH(cases));
-    #ifdef __x86_64__
+#ifdef __x86_64__
     /* Some programs trap on floating-point exceptions. Here all do but an inexact result. */
     _mm_setcsr(_mm_getcsr() & ~0xf80);
 #endif

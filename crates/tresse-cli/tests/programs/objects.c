@@ -157,7 +157,7 @@ static void datatypes(void) {
     MPI_Type_commit(&part);
     MPI_Type_get_extent(part, &lower, &extent);
     MPI_Bcast(MPI_BOTTOM, 1, part, size - 1, WORLD);
-    CHECK(extent == sizeof record && record.value == size - 0.5 && record.letter == 'a' + size - 1);
+    CHECK(extent == sizeof record && record.value == size - 0.5 && record.letter == (char)('a' + size - 1));
 
     struct { long double value; int index; } best = {rank / 2, rank};
     long double third = 1 / 3.0L;

@@ -1,12 +1,15 @@
-//! Allreduce over messages: recursive doubling, or slices when the data is large.
+//! Allreduce over messages: recursive doubling, on halves of longer data, or slices when there is enough for each rank.
 
 use super::reduction::{packed, room_for};
 use super::{Call, Reduction};
 use crate::Result;
+use smallvec::SmallVec;
 use tresse_layout::Buffer;
 
 /// Shorter slices gain less than their further messages between hosts cost.
 const SHORTEST_IN_A_COLUMN: usize = 128 << 10;
+/// Halving the data costs one more round of messages, which is worth this many bytes.
+const ROUND: usize = 32 << 10;
 
 impl Call {
     pub(super) async fn all_reduce(&self, send: &Buffer, receive: &Buffer, reduction: &Reduction) -> Result<()> {
@@ -27,7 +30,8 @@ impl Call {
         Ok(())
     }
 
-    /// The first ranks pair up, one playing for both, until a power of two of players is left.
+    /// The first ranks pair up, one playing for both, until a power of two of players is left. While that saves more
+    /// than it costs, two partners each go on with one half of what they have, and at the end they trade their results.
     async fn double_recursively(&self, total: &Buffer, reduction: &Reduction) -> Result<()> {
         let (rank, players) = (self.rank, 1 << self.size().ilog2());
         let pairs = self.size() - players;
@@ -42,11 +46,24 @@ impl Call {
             reduction.combine(total, total, &other)?;
         }
         let player = if paired { rank / 2 } else { rank - pairs };
-        for partner in (0..players.ilog2()).map(|round| player ^ (1 << round)) {
+        let (rounds, unit) = (players.ilog2() as usize, reduction.unit());
+        let (mut part, mut halvings) = (total.clone(), SmallVec::<[_; 4]>::new());
+        for round in 0..rounds {
+            let partner = player ^ (1 << round);
             let partner = partner + partner.min(pairs);
-            self.exchange(Some((partner, total)), Some((partner, &other))).await?;
-            let (left, right) = if partner < rank { (&other, total) } else { (total, &other) };
-            reduction.combine(total, left, right)?;
+            let (half, mut given) = (part.len() / unit / 2 * unit, part.clone());
+            if half * (rounds - round - 1) >= ROUND {
+                let (front, back) = (part.slice(0, half), part.slice(half, part.len() - half));
+                (part, given) = if partner < rank { (back, front) } else { (front, back) };
+                halvings.push((partner, part.clone(), given.clone()));
+            }
+            let other = other.slice(0, part.len());
+            self.exchange(Some((partner, &given)), Some((partner, &other))).await?;
+            let (left, right) = if partner < rank { (&other, &part) } else { (&part, &other) };
+            reduction.combine(&part, left, right)?;
+        }
+        for (partner, kept, given) in halvings.iter().rev() {
+            self.exchange(Some((*partner, kept)), Some((*partner, given))).await?;
         }
         if paired { self.send(rank + 1, total).await } else { Ok(()) }
     }

@@ -48,6 +48,9 @@ impl Call {
         if let Some(levels) = self.levels(root) {
             return Box::pin(levels.broadcast(data)).await;
         }
+        if self.is_worth_relaying(data.len()) {
+            return Box::pin(self.relay(data, root)).await;
+        }
         let tree = Tree::new(self, root, data.len());
         if let Some(parent) = tree.parent {
             self.receive(parent, data).await?;

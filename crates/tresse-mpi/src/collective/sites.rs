@@ -2,7 +2,7 @@
 //! hosts. One member speaks for each site, so that data crosses each slow link once.
 
 use super::reduction::{packed, room_for};
-use super::{Call, Pieces, Reduction, Root};
+use super::{Call, Pieces, Reduction, Root, sliced::even_slice};
 use crate::{Mpi, Result};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -279,8 +279,7 @@ impl Levels<'_> {
     /// For long data, with no speaker: each column reduces a slice of it, and its members pass that on within their hosts.
     pub async fn all_reduce_by_columns(self, send: &Buffer, receive: &Buffer, reduction: &Reduction) -> Result<()> {
         let (send, result, unit) = (packed(send)?, room_for(receive)?, reduction.unit());
-        let edge = |place: u32| send.len() / unit * place as usize / self.site_size() * unit;
-        let slice = |of: &Buffer, place: u32| of.slice(edge(place), edge(place + 1) - edge(place));
+        let slice = |of: &Buffer, place: u32| even_slice(of, unit, place, self.within.size());
         let (mine, column) = (slice(&result, self.within.rank), self.column());
         let is_in_place = send.address() == result.address();
         self.within.deal_in_rounds(|place| slice(&send, place), &mine, is_in_place, reduction).await?;

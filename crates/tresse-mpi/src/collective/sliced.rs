@@ -27,6 +27,12 @@ fn suits_frames(len: usize) -> bool {
     len > 0 && !(is_middling && Processor::here() == Processor::Other)
 }
 
+/// The `index`th of `count` slices that differ by at most a `unit`.
+pub(super) fn even_slice(of: &Buffer, unit: usize, index: u32, count: u32) -> Buffer {
+    let edge = |index: u32| of.len() / unit * index as usize / count as usize * unit;
+    of.slice(edge(index), edge(index + 1) - edge(index))
+}
+
 impl Call {
     pub(super) fn is_worth_slicing(&self, len: usize, reduction: &Reduction) -> bool {
         let slice = len / self.size() as usize;
@@ -97,17 +103,15 @@ impl Call {
         reduction: &Reduction,
         root: Option<u32>,
     ) -> Result<()> {
-        let (size, unit) = (self.size() as usize, reduction.unit());
-        let round = self.longest_slice(reduction) * size;
+        let (round, unit) = (self.longest_slice(reduction) * self.size() as usize, reduction.unit());
         let gets_result = |rank: u32| root.is_none_or(|root| root == rank);
         for start in (0..send.len()).step_by(round) {
-            let units = round.min(send.len() - start) / unit;
-            let edge = |rank: u32| start + units * rank as usize / size * unit;
-            let slice = |of: &Buffer, rank: u32| of.slice(edge(rank), edge(rank + 1) - edge(rank));
+            let len = round.min(send.len() - start);
+            let slice = |of: &Buffer, rank: u32| even_slice(&of.slice(start, len), unit, rank, self.size());
             let place = gets_result(self.rank).then(|| slice(result, self.rank));
             // The others have copied from there before. A kernel's stores would fetch each line back from them, which this
             // processor's string copy does not.
-            let is_copied = root.is_none() && units * unit >= round && Processor::here() == Processor::LateZen;
+            let is_copied = root.is_none() && len == round && Processor::here() == Processor::LateZen;
             let mine = self.deal(|rank| slice(send, rank), place.as_ref().filter(|_| !is_copied), reduction).await?;
             let mine = place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine);
             let mut batch = self.batch();

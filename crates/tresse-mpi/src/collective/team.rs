@@ -3,17 +3,18 @@
 //! That is one cache-line transfer deep, and where ranks share cores each needs to run only once. Every step here
 //! ends on a rank only after all ranks have begun it, which is the rule that boards need.
 
+mod tree;
+
 use super::call::{check_fit, mismatch};
-use super::{Collective, Pieces, Reduction};
+use super::{Collective, Pieces, Reduction, flat::FEW_RANKS};
 use crate::{Mpi, Peer, Result};
 use std::cell::Cell;
 use tresse_layout::{Buffer, Kernel};
 use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId};
 
-/// In a reduction, no rank reads more boards than this at one level.
-const FAN_IN: usize = 32;
-/// Where every rank would read more bytes than this in a reduction, a tree or slices do better.
-const MOST_READ: usize = 32 << 10;
+/// Where every rank would read more boards than this, or in a reduction more bytes, a tree does better.
+const MOST_BOARDS_READ: usize = 32;
+const MOST_BYTES_READ: usize = 32 << 10;
 
 pub(crate) struct Team {
     mpi: &'static Mpi,
@@ -22,22 +23,15 @@ pub(crate) struct Team {
     step: Cell<u64>,
 }
 
-/// The rank that adds up the post of `rank`, which is not 0.
-fn leader_of(rank: usize) -> usize {
-    let mut spans = std::iter::successors(Some(FAN_IN), |span| Some(span * FAN_IN));
-    spans.find(|span| !rank.is_multiple_of(*span)).map_or(0, |span| rank - rank % span)
-}
-
 impl Team {
     pub fn new(mpi: &'static Mpi, rank: u32, members: impl Iterator<Item = (Peer, BoardId)>) -> Self {
         let members = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
         Self { mpi, rank: rank as usize, members, step: Cell::new(0) }
     }
 
-    /// Leaves for good, and returns how many members there were.
-    pub fn depart(self) -> u32 {
-        self.members.iter().for_each(|(_, board)| board.depart());
-        self.members.len() as u32
+    /// Leaves for good.
+    pub fn depart(self) {
+        Board::depart(self.members.iter().map(|(_, board)| *board));
     }
 
     /// `None` if the collective is not one for boards. All members decide alike.
@@ -47,6 +41,16 @@ impl Team {
             Collective::Barrier => self.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None),
             Collective::AllReduce { send, receive, reduction: Reduction::Builtin { kernel, .. } } => {
                 self.try_all_reduce(send, receive, Some(*kernel))
+            }
+            Collective::ReduceScatter { send, receive, lens, reduction: Reduction::Builtin { kernel, .. } }
+                if self.members.len() > FEW_RANKS && send.len() <= BOARD_CAPACITY =>
+            {
+                self.step.set(self.step.get() + 1);
+                Some(self.reduce_by_tree(send, Some(*kernel), receive, lens[..self.rank].iter().sum()))
+            }
+            Collective::AllGather { send, receive } if self.members.len() > MOST_BOARDS_READ => {
+                let longest = receive.longest();
+                (longest <= BOARD_CAPACITY).then(|| self.all_gather_by_tree(send.as_ref(), receive, longest))
             }
             Collective::AllGather { send, receive: Pieces::Regular { whole, each } } if *each <= BOARD_CAPACITY => {
                 let mine = send.clone().unwrap_or_else(|| whole.slice(self.rank * each, *each));
@@ -63,8 +67,20 @@ impl Team {
     }
 
     #[inline(always)]
+    fn own_board(&self) -> &'static Board {
+        self.members[self.rank].1
+    }
+
+    #[inline(always)]
     fn post(&self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        self.members[self.rank].1.post(self.step.get(), len, fill);
+        let (board, step) = (self.own_board(), self.step.get());
+        board.draft(step, len, fill);
+        board.publish(step);
+        self.wake_all();
+    }
+
+    #[inline(always)]
+    fn wake_all(&self) {
         self.mpi.boards.wake(self.members.iter().map(|(peer, _)| *peer));
     }
 
@@ -79,10 +95,18 @@ impl Team {
         self.mpi.wait_until(|| board.read(step))
     }
 
-    pub fn gather_records(&self, mine: &[u8], all: &mut Vec<u8>) {
+    /// One record, all of a length, from each member.
+    pub fn gather_records(&self, mine: &[u8]) -> Result<Vec<u8>> {
         self.step.set(self.step.get() + 1);
-        self.post(mine.len(), |notice| notice.copy_from_slice(mine));
-        (0..self.members.len()).for_each(|member| all.extend(self.read(member)));
+        let (size, fill) = (self.members.len(), |notice: &mut [u8]| notice.copy_from_slice(mine));
+        let mut all = Vec::with_capacity(size * mine.len());
+        if size > MOST_BOARDS_READ {
+            self.gather_by_tree(mine.len(), fill, |_, run| all.extend(run))?;
+        } else {
+            self.post(mine.len(), fill);
+            (0..size).for_each(|member| all.extend(self.read(member)));
+        }
+        Ok(all)
     }
 
     /// Posts `mine`, which should be `len` bytes, and fills `whole` with `each` bytes from `offset` of every notice.
@@ -99,15 +123,31 @@ impl Team {
         result
     }
 
+    /// The pieces, which may differ in length, are at most `longest` bytes.
+    fn all_gather_by_tree(&self, send: Option<&Buffer>, receive: &Pieces, longest: usize) -> Result<()> {
+        self.step.set(self.step.get() + 1);
+        let place = receive.get(self.rank);
+        let mine = send.unwrap_or(&place);
+        let fill = |record: &mut [u8]| mine.read(0, &mut record[..mine.len().min(place.len())]);
+        let gathered = self.gather_by_tree(longest, fill, |ranks, run| match receive {
+            Pieces::Regular { whole, .. } => whole.write(ranks.start * longest, run),
+            _ => {
+                let pieces = ranks.map(|rank| receive.get(rank));
+                pieces.zip(run.chunks(longest)).for_each(|(piece, record)| piece.write(0, &record[..piece.len()]))
+            }
+        });
+        check_fit(mine.len(), place.len()).and(gathered)
+    }
+
     /// With no kernel, it is a barrier.
     #[inline(always)]
     pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>) -> Option<Result<()>> {
-        let (size, len) = (self.members.len(), send.len());
-        if len > BOARD_CAPACITY || len * size.min(FAN_IN) > MOST_READ {
+        let len = send.len();
+        if len > BOARD_CAPACITY {
             return None;
         }
         self.step.set(self.step.get() + 1);
-        Some(match size <= FAN_IN {
+        Some(match self.members.len() <= MOST_BOARDS_READ {
             true if len <= 64 => self.all_reduce(send, receive, kernel, &mut [0; 64][..len]),
             _ => self.all_reduce_more(send.clone(), receive.clone(), kernel),
         })
@@ -115,9 +155,11 @@ impl Team {
 
     #[inline(never)]
     fn all_reduce_more(&self, send: Buffer, receive: Buffer, kernel: Option<Kernel>) -> Result<()> {
-        let total = &mut [0; BOARD_CAPACITY][..send.len()];
-        let algorithm = if self.members.len() <= FAN_IN { Self::all_reduce } else { Self::all_reduce_by_tree };
-        algorithm(self, &send, &receive, kernel, total)
+        let (size, len) = (self.members.len(), send.len());
+        match size <= MOST_BOARDS_READ && size * len <= MOST_BYTES_READ {
+            true => self.all_reduce(&send, &receive, kernel, &mut [0; BOARD_CAPACITY][..len]),
+            false => self.reduce_by_tree(&send, kernel, &receive, 0),
+        }
     }
 
     /// This rank's own part is not read back from its board, whose line a reader may have taken away.
@@ -147,39 +189,6 @@ impl Team {
             }
         }
         receive.write(0, total);
-        result
-    }
-
-    /// Each rank adds up the ranges that it leads and posts that; all then read the post of rank 0.
-    fn all_reduce_by_tree(
-        &self,
-        send: &Buffer,
-        receive: &Buffer,
-        kernel: Option<Kernel>,
-        total: &mut [u8],
-    ) -> Result<()> {
-        let (size, len, mut result) = (self.members.len(), send.len(), Ok(()));
-        send.read(0, total);
-        let mut fitting = |notice: &'static [u8]| {
-            if notice.len() != len {
-                result = Err(mismatch(notice.len(), len));
-            }
-            (notice.len() == len).then_some(notice)
-        };
-        let spans = std::iter::successors(Some(1), |span| Some(span * FAN_IN));
-        for span in spans.take_while(|span| *span < size && self.rank.is_multiple_of(span * FAN_IN)) {
-            for child in (self.rank + span..size.min(self.rank + span * FAN_IN)).step_by(span) {
-                fitting(self.read(child)).zip(kernel).inspect(|(notice, kernel)| kernel.accumulate(total, notice));
-            }
-        }
-        self.members[self.rank].1.post(self.step.get(), len, |notice| notice.copy_from_slice(total));
-        // If each post woke every rank, the work would grow with the square of their number.
-        let readers = match self.rank {
-            0 => &self.members[..],
-            rank => std::slice::from_ref(&self.members[leader_of(rank)]),
-        };
-        self.mpi.boards.wake(readers.iter().map(|(peer, _)| *peer));
-        fitting(self.read(0)).inspect(|notice| receive.write(0, notice));
         result
     }
 }

@@ -14,8 +14,8 @@ pub(super) struct Seat {
     mpi: &'static Mpi,
     pub context: ContextId,
     board: Option<BoardId>,
-    /// How many members have been reading the board.
-    pub readers: u32,
+    /// Other members may still be reading the board.
+    pub is_board_read: bool,
 }
 
 /// A seat as the other members hear of it, with what decides the new group.
@@ -62,7 +62,7 @@ impl Seat {
         let context = mpi.engine().open_context();
         let context =
             context.ok_or_else(|| error!(NO_MEM, "{limit} communicators exist, which is the limit; free some"))?;
-        Ok(Self { mpi, context, board: mpi.boards.acquire(), readers: 0 })
+        Ok(Self { mpi, context, board: mpi.boards.acquire(), is_board_read: false })
     }
 
     pub(super) fn card(&self, color: u32, key: i32) -> Card {
@@ -107,7 +107,7 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.mpi.engine().close_context(self.context);
-        self.board.inspect(|board| self.mpi.boards.retire(*board, self.readers));
+        self.board.inspect(|board| self.mpi.boards.retire(*board, self.is_board_read));
     }
 }
 
@@ -134,12 +134,10 @@ impl Comm {
 
     /// One record, all of a length, from each member of the local group.
     pub(super) fn gather_local_records(&self, mine: &[u8]) -> Result<Vec<u8>> {
-        let mut all = Vec::new();
         match self.routes()?.team.as_ref().filter(|_| mine.len() <= BOARD_CAPACITY) {
-            Some(team) => team.gather_records(mine, &mut all),
-            None => all = self.mpi.block_on(Call::next(self)?.local().gather_records(mine))?,
+            Some(team) => team.gather_records(mine),
+            None => self.mpi.block_on(Call::next(self)?.local().gather_records(mine)),
         }
-        Ok(all)
     }
 
     fn connect(&self, local: &[Card], remote: Option<&[Card]>) {
@@ -160,10 +158,8 @@ impl Comm {
     }
 
     fn exchange(&self, mine: Card) -> Result<(Vec<Card>, Option<Vec<Card>>)> {
-        let mut cards = Vec::new();
-        let posted = self.routes()?.team.as_ref().map(|team| team.gather_records(&Card::encode(&[mine]), &mut cards));
-        match posted {
-            Some(()) => Ok((Card::decode(&cards), None)),
+        match &self.routes()?.team {
+            Some(team) => Ok((Card::decode(&team.gather_records(&Card::encode(&[mine]))?), None)),
             None => self.mpi.block_on(exchange(Call::next(self)?, mine)),
         }
     }

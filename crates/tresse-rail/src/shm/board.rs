@@ -3,23 +3,45 @@
 //! Each member of a group has a board with two notices, used in turn. A member posts for step `n + 2` only after it
 //! has seen proof that all reached step `n + 1`, and so have finished reading step `n`. Keeping to that is the duty of
 //! the algorithm; if it does not, data is wrong but memory stays safe, as any bytes are valid.
+//!
+//! A notice that is not yet published is a *draft*. It belongs to the board's owner until that arrives at some board, and
+//! then to the member that arrives there last.
 
 use super::idle;
-use super::segment::{Apart, BOARDS_PER_RANK, Segment};
+use super::segment::{Apart, BOARDS_PER_RANK, MAX_RANKS, Segment};
 use crate::Peer;
 use std::cell::{Cell, RefCell, UnsafeCell};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
 pub const BOARD_CAPACITY: usize = 4096 - 128 - 16;
+/// Enough for a binary tree over all the ranks of a host.
+const LEVELS: usize = MAX_RANKS.ilog2() as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BoardId(pub u32);
 
 #[repr(C)]
 pub struct Board {
-    /// How many members will never read this board again.
-    departed: Apart<AtomicU32>,
+    counts: Apart<Counts>,
     notices: [Notice; 2],
+}
+
+#[repr(C)]
+struct Counts {
+    arrivals: [AtomicU32; LEVELS],
+    /// On a group's first board, how many members have left the group.
+    departures: AtomicU32,
+    is_deserted: AtomicBool,
+}
+
+/// Whether the caller is the last of `members` to be counted. The count then starts again.
+#[inline]
+fn is_last(count: &AtomicU32, members: usize) -> bool {
+    let is_last = count.fetch_add(1, AcqRel) as usize + 1 == members;
+    if is_last {
+        count.store(0, Relaxed);
+    }
+    is_last
 }
 
 #[repr(C, align(128))]
@@ -30,28 +52,51 @@ struct Notice {
 }
 
 impl Board {
-    /// Posts `len` bytes for `step`, which counts from 1. Only the board's owner may.
     #[inline]
-    pub fn post(&self, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let notice = &self.notices[step as usize % 2];
-        // SAFETY: by the rule above, nobody reads this notice now.
+    fn notice(&self, step: u64) -> &Notice {
+        &self.notices[step as usize % 2]
+    }
+
+    /// Writes `len` bytes for `step`, which counts from 1.
+    #[inline(always)]
+    pub fn draft(&self, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let notice = self.notice(step);
+        // SAFETY: by the rules above, nobody reads this notice now.
         fill(unsafe { &mut (&mut *notice.data.get())[..len] });
         notice.len.store(len as u64, Relaxed);
-        notice.step.store(step, Release);
     }
 
-    /// What was posted for `step`, if it has been.
+    /// For whoever the draft belongs to.
+    #[inline]
+    pub fn drafted(&self, step: u64) -> &[u8] {
+        let notice = self.notice(step);
+        // SAFETY: by the rules above, nobody writes this notice now.
+        unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as usize] }
+    }
+
+    #[inline]
+    pub fn publish(&self, step: u64) {
+        self.notice(step).step.store(step, Release);
+    }
+
+    /// What was published for `step`, if it has been. It stays until the reader has taken its next step.
     #[inline]
     pub fn read(&self, step: u64) -> Option<&[u8]> {
-        let notice = &self.notices[step as usize % 2];
-        // SAFETY: by the rule above, the owner leaves this notice alone until the reader has taken its next step.
-        (notice.step.load(Acquire) == step)
-            .then(|| unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as usize] })
+        (self.notice(step).step.load(Acquire) == step).then(|| self.drafted(step))
     }
 
-    /// Says that this member is done with the board for good.
-    pub fn depart(&self) {
-        self.departed.fetch_add(1, Release);
+    /// Whether the caller is the last of the `members` that meet here at this level of a tree.
+    #[inline]
+    pub fn arrives_last(&self, level: usize, members: usize) -> bool {
+        is_last(&self.counts.arrivals[level], members)
+    }
+
+    /// Says that this member is done with a group's boards for good. Only the last to do so touches them all.
+    pub fn depart<'a>(mut group: impl ExactSizeIterator<Item = &'a Self>) {
+        let members = group.len();
+        if let Some(first) = group.next().filter(|first| is_last(&first.counts.departures, members)) {
+            group.chain([first]).for_each(|board| board.counts.is_deserted.store(true, Release));
+        }
     }
 }
 
@@ -60,8 +105,8 @@ pub struct Boards {
     segment: Segment,
     me: Peer,
     never_used: Cell<u32>,
-    /// Boards given back, each with the number of members that must depart before it is used again.
-    retired: RefCell<Vec<(BoardId, u32)>>,
+    /// Boards given back, each with whether a group must desert it before it is used again.
+    retired: RefCell<Vec<(BoardId, bool)>>,
 }
 
 impl Boards {
@@ -76,20 +121,21 @@ impl Boards {
     /// A blank board, unless all are in use.
     pub fn acquire(&self) -> Option<BoardId> {
         let mut retired = self.retired.borrow_mut();
-        let deserted = |(id, members): &(BoardId, u32)| self.board(self.me, *id).departed.load(Acquire) == *members;
+        let deserted =
+            |&(id, is_read): &(BoardId, bool)| !is_read || self.board(self.me, id).counts.is_deserted.load(Acquire);
         let Some(index) = retired.iter().position(deserted) else {
             let id = self.never_used.get();
             return ((id as usize) < BOARDS_PER_RANK).then(|| BoardId(self.never_used.replace(id + 1)));
         };
         let id = retired.swap_remove(index).0;
         let board = self.board(self.me, id);
-        board.departed.store(0, Relaxed);
+        board.counts.is_deserted.store(false, Relaxed);
         board.notices.iter().for_each(|notice| notice.step.store(0, Relaxed));
         Some(id)
     }
 
-    pub fn retire(&self, id: BoardId, members: u32) {
-        self.retired.borrow_mut().push((id, members));
+    pub fn retire(&self, id: BoardId, is_read: bool) {
+        self.retired.borrow_mut().push((id, is_read));
     }
 
     /// Wakes those of `members` that sleep. A poster calls it after each post.

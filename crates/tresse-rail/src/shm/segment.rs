@@ -10,7 +10,7 @@ use tresse_layout::{Processor, prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
 pub(super) const BOARDS_PER_RANK: usize = 256;
-const MAX_RANKS: usize = 64 * 64;
+pub(super) const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
 const LONGEST_RING: usize = 1 << 20;
