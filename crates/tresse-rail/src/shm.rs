@@ -243,7 +243,7 @@ impl Rail for SharedMemory {
         };
         self.next_turn = index;
         expect_reply(&mut self.outgoing, incoming.from, &mut self.warming);
-        let taken = incoming.ring.receive(
+        let taken = incoming.receive(
             #[inline(always)]
             |header, payload| if take(header, payload) { Verdict::Enough } else { Verdict::Hold },
         );

@@ -169,11 +169,11 @@ fn a_shuttle_goes_to_and_fro_and_stays_put_while_its_frame_is_held() {
                 assert!(producer.try_send_shuttle([0; 4], 64, |bytes| bytes.fill(turn)).is_ok());
                 continue;
             }
-            while consumer.receive(|_, _| Verdict::Hold).is_none() {
+            while consumer.receive(|_, _, _| Verdict::Hold).is_none() {
                 loom::thread::yield_now();
             }
             assert!(producer.try_send_shuttle([0; 4], 64, |_| ()).is_err());
-            consumer.receive(|_, payload| {
+            consumer.receive(|_, _, payload| {
                 assert_eq!(payload, [turn; 64]);
                 Verdict::Next
             });

@@ -7,12 +7,12 @@ use super::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, start_send};
 use super::{Collective, Pieces, Reduction, Root};
 use crate::{Comm, Error, OperationId, Result, Selector};
 use smallvec::SmallVec;
-use tresse_engine::Destination;
+use tresse_engine::{Destination, EAGER_LIMIT};
 use tresse_layout::Buffer;
 
 /// Up to this many ranks, the trees have one level and the exchanges are direct.
 pub(super) const FEW_RANKS: usize = 8;
-/// A longer message takes several frames, and is better received beside the others than after them.
+/// A longer message takes several frames, and is better received beside the others than after them, if there are others.
 const LONGEST: usize = tresse_rail::shm::FRAME_CAPACITY - 1;
 
 pub(super) struct Flat<'a> {
@@ -32,13 +32,16 @@ impl<'a> Flat<'a> {
         use Collective::*;
         let (rank, size) = (comm.rank() as usize, targets.len());
         let is_short = |buffer: &Buffer| buffer.len() <= LONGEST;
-        let are_short = |pieces: &Pieces| pieces.longest() <= LONGEST;
+        let longest_moved = if size == 2 { EAGER_LIMIT } else { LONGEST };
+        let are_short = |pieces: &Pieces| pieces.longest() <= longest_moved;
         let begin = || Self { comm, targets, rank, tag: comm.count_collective(), sends: SmallVec::new(), fault: None };
         Some(match collective {
-            Broadcast { data, root: Root::Rank(root) } if is_short(data) => begin().with(|flat| match *root as usize {
-                root if root == rank => flat.send_to_all(|_| data.clone()),
-                root => flat.receive(root, data),
-            }),
+            Broadcast { data, root: Root::Rank(root) } if data.len() <= longest_moved => {
+                begin().with(|flat| match *root as usize {
+                    root if root == rank => flat.send_to_all(|_| data.clone()),
+                    root => flat.receive(root, data),
+                })
+            }
             Gather { send: Some(mine), receive: None, root: Root::Rank(root) } => {
                 begin().with(|flat| flat.send(*root as usize, mine))
             }

@@ -15,18 +15,23 @@ use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId};
 /// Where every rank would read more boards than this, or in a reduction more bytes, a tree does better.
 const MOST_BOARDS_READ: usize = 32;
 const MOST_BYTES_READ: usize = 32 << 10;
+/// A poster must first take its board's lines back from their readers. Two ranks spare that by trading shuttles.
+const LONGEST_BETWEEN_TWO: usize = 512;
 
 pub(crate) struct Team {
     mpi: &'static Mpi,
     rank: usize,
     members: Box<[(Peer, &'static Board)]>,
     step: Cell<u64>,
+    /// The most that is worth posting.
+    longest: usize,
 }
 
 impl Team {
     pub fn new(mpi: &'static Mpi, rank: u32, members: impl Iterator<Item = (Peer, BoardId)>) -> Self {
-        let members = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
-        Self { mpi, rank: rank as usize, members, step: Cell::new(0) }
+        let members: Box<[_]> = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
+        let longest = if members.len() == 2 { LONGEST_BETWEEN_TWO } else { BOARD_CAPACITY };
+        Self { mpi, rank: rank as usize, members, step: Cell::new(0), longest }
     }
 
     /// Leaves for good.
@@ -52,13 +57,11 @@ impl Team {
                 let longest = receive.longest();
                 (longest <= BOARD_CAPACITY).then(|| self.all_gather_by_tree(send.as_ref(), receive, longest))
             }
-            Collective::AllGather { send, receive: Pieces::Regular { whole, each } } if *each <= BOARD_CAPACITY => {
+            Collective::AllGather { send, receive: Pieces::Regular { whole, each } } if *each <= self.longest => {
                 let mine = send.clone().unwrap_or_else(|| whole.slice(self.rank * each, *each));
                 Some(self.share(&mine, *each, whole, *each, 0))
             }
-            Collective::AllToAll { send, receive: Pieces::Regular { whole, each } }
-                if whole.len() <= BOARD_CAPACITY =>
-            {
+            Collective::AllToAll { send, receive: Pieces::Regular { whole, each } } if whole.len() <= self.longest => {
                 let mine = if let Some(Pieces::Regular { whole, .. }) = send { whole } else { whole };
                 Some(self.share(mine, whole.len(), whole, *each, self.rank * each))
             }
@@ -114,7 +117,10 @@ impl Team {
         self.step.set(self.step.get() + 1);
         self.post(mine.len().min(len), |notice| mine.read(0, notice));
         let mut result = check_fit(mine.len(), len);
-        for member in 0..self.members.len() {
+        // A reader may have taken away the lines of this rank's own board.
+        let own = mine.slice(offset.min(mine.len()), each.min(mine.len().saturating_sub(offset)));
+        whole.slice(self.rank * each, own.len()).copy_from(&own);
+        for member in (0..self.members.len()).filter(|member| *member != self.rank) {
             let notice = self.read(member);
             result = result.and(check_fit(notice.len(), len));
             let piece = notice.get(offset..).unwrap_or_default();
@@ -143,7 +149,7 @@ impl Team {
     #[inline(always)]
     pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>) -> Option<Result<()>> {
         let len = send.len();
-        if len > BOARD_CAPACITY {
+        if len > self.longest {
             return None;
         }
         self.step.set(self.step.get() + 1);

@@ -2,8 +2,8 @@
 
 use super::ring::Consumer;
 use super::segment::{RingMemory, Segment};
-use super::{distance, idle};
-use crate::{Peer, Sink, Verdict};
+use super::{FRAME_CAPACITY, distance, idle};
+use crate::{Header, Peer, Sink, Verdict};
 
 /// Frames taken from one ring before the next has its turn.
 const FRAMES_PER_TURN: usize = 64;
@@ -38,6 +38,21 @@ impl Incoming {
         turn
     }
 
+    /// Offers the next frame, if there is one.
+    #[inline(always)]
+    pub fn receive(&mut self, deliver: impl FnOnce(Header, &[u8]) -> Verdict) -> Option<Verdict> {
+        let Self { ring, distance, .. } = self;
+        ring.receive(
+            #[inline(always)]
+            |memory, header, payload| {
+                if payload.len() >= FRAME_CAPACITY && distance::is_probe(memory.offset_of(payload), payload.len()) {
+                    distance.time_probe(memory.far(), payload);
+                }
+                deliver(header, payload)
+            },
+        )
+    }
+
     #[inline(never)]
     fn take_short(&mut self, sink: &mut impl Sink) -> Option<Verdict> {
         sink.deliver_run(self.ring.next_header()?, &mut self.ring)
@@ -46,13 +61,8 @@ impl Incoming {
     #[inline(never)]
     fn take_any(&mut self, sink: &mut impl Sink, turn: &mut Turn) {
         for _ in 0..FRAMES_PER_TURN {
-            let (from, memory) = (self.from, *self.ring.memory());
-            let verdict = self.ring.receive(|header, payload| {
-                if distance::is_probe(memory.offset_of(payload), payload.len()) {
-                    self.distance.time_probe(memory.far(), payload);
-                }
-                sink.deliver(from, header, payload)
-            });
+            let from = self.from;
+            let verdict = self.receive(|header, payload| sink.deliver(from, header, payload));
             assert!(verdict != Some(Verdict::Malformed), "shared memory holds a frame that makes no sense");
             turn.emptied = verdict.is_none();
             turn.taken |= matches!(verdict, Some(Verdict::Next | Verdict::Enough));

@@ -9,7 +9,9 @@
 //! has read it last. A reply then overwrites lines that its own core has just fetched.
 
 use crate::{Header, Run, Verdict};
+use std::hint::black_box;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use tresse_layout::prefetch_for_reading;
 
 pub const INLINE_CAPACITY: usize = 40;
 const LINE: u32 = 64;
@@ -256,12 +258,31 @@ pub struct Consumer<M> {
     memory: M,
     read: Position,
     returned: Position,
+    /// Of the last two frames that did not fit their cells, the older first. Shuttles often take turns.
+    recent_lens: [u32; 2],
+}
+
+/// `len`, but by way of a branch if it is as `recent` foretells. The processor then need not wait for the cell to know where
+/// the payload is, and can fetch the lines of both at once.
+#[inline(always)]
+fn foreseen(len: u32, recent: &mut [u32; 2]) -> u32 {
+    let [guess, last] = *recent;
+    *recent = [last, len];
+    if black_box(guess) == len { guess } else { black_box(len) }
+}
+
+/// Asks for a short payload's first lines, so that they come while its receive is looked for.
+#[inline(always)]
+fn fetched(payload: &[u8]) -> &[u8] {
+    let len = if payload.len() <= PAGE as usize { payload.len().min(1 << 10) } else { 0 };
+    (0..len).step_by(LINE as usize).for_each(|at| prefetch_for_reading(payload.as_ptr().addr() + at));
+    payload
 }
 
 impl<M: Memory> Consumer<M> {
     /// There must be one consumer for a memory.
     pub fn new(memory: M) -> Self {
-        Self { memory, read: Position::default(), returned: Position::default() }
+        Self { memory, read: Position::default(), returned: Position::default(), recent_lens: [0; 2] }
     }
 
     pub fn memory(&self) -> &M {
@@ -281,7 +302,7 @@ impl<M: Memory> Consumer<M> {
 
     /// Offers the next frame, if there is one.
     #[inline(always)]
-    pub fn receive(&mut self, deliver: impl FnOnce(Header, &[u8]) -> Verdict) -> Option<Verdict> {
+    pub fn receive(&mut self, deliver: impl FnOnce(&M, Header, &[u8]) -> Verdict) -> Option<Verdict> {
         let cell = self.read.cells;
         let mut next = Position { cells: self.read.cells.wrapping_add(1), ..self.read };
         if self.memory.load_stamp(cell, Acquire) != next.cells {
@@ -291,23 +312,27 @@ impl<M: Memory> Consumer<M> {
         // SAFETY: the stamp says that the frame is written, and it is not returned before `deliver` ends.
         let (header, payload) = unsafe {
             let body = self.memory.body(cell);
-            let len = body.len as usize;
-            let payload = body.inline.get(..len).unwrap_or_else(|| {
-                if let Some(rest) = body.len.checked_sub(SHUTTLED) {
-                    let (number, len) = *shuttle.insert((rest & 0xff, rest as usize >> 8));
-                    if len >= PAGE as usize {
-                        // The next part of a long message is likely written by the time that this one is copied.
-                        self.memory.expect_read(cell, 1);
+            let payload = match body.inline.get(..body.len as usize) {
+                Some(payload) => payload,
+                None => fetched(match foreseen(body.len, &mut self.recent_lens) {
+                    word @ SHUTTLED.. => {
+                        let (number, len) = *shuttle.insert((word & 0xff, (word - SHUTTLED) as usize >> 8));
+                        if len >= PAGE as usize {
+                            // The next part of a long message is likely written by the time that this one is copied.
+                            self.memory.expect_read(cell, 1);
+                        }
+                        self.memory.shuttle(number, len)
                     }
-                    return self.memory.shuttle(number, len);
-                }
-                let at;
-                (at, next.bytes) = self.read.place(len, &self.memory);
-                self.memory.payload(at, len)
-            });
+                    len => {
+                        let at;
+                        (at, next.bytes) = self.read.place(len as usize, &self.memory);
+                        self.memory.payload(at, len as usize)
+                    }
+                }),
+            };
             (body.header, payload)
         };
-        let verdict = deliver(header, payload);
+        let verdict = deliver(&self.memory, header, payload);
         if verdict != Verdict::Hold {
             self.read = next;
             shuttle.into_iter().for_each(|(number, len)| self.memory.keep_shuttle(number, len));
@@ -316,7 +341,7 @@ impl<M: Memory> Consumer<M> {
     }
 
     /// Gives the writer what has been read, if that is worth a cache line, and returns whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn return_room(&mut self) -> bool {
         let due = self.read.cells.wrapping_sub(self.returned.cells) >= self.memory.cells() / 4
             || self.read.bytes.wrapping_sub(self.returned.bytes) >= self.memory.bytes() / 4;
