@@ -5,6 +5,7 @@
 //! strategy then composes one. Packets are numbered and kept until they are acknowledged, so any of them can go again
 //! on another path.
 
+mod burst;
 mod gauge;
 mod intake;
 mod packet;
@@ -382,7 +383,11 @@ impl<W: Wire> Rail for Braid<W> {
         });
         moved |= !loom.sent.is_empty();
         loom.sent.drain(..).for_each(|(token, len)| sink.sent(token, len));
-        if loom.alarm != loom.next_tick {
+        // An alarm that is no longer needed is left while it is far off, since the next burst may need it again.
+        let can_stay = |alarm: Seconds| {
+            alarm > loom.now + 2.0 * burst::USUAL_HOLD && loom.next_tick.is_some_and(|tick| alarm < tick)
+        };
+        if loom.alarm != loom.next_tick && !loom.alarm.is_some_and(can_stay) {
             loom.alarm = loom.next_tick;
             loom.wire.poll_at(loom.alarm);
         }

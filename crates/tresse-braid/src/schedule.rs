@@ -1,21 +1,16 @@
 //! Sending: whenever a path has room, a strategy composes the next packet from the window.
 
-use crate::Loom;
+use crate::burst::Burst;
 use crate::intake::CREDIT;
 use crate::packet::{self, Kind, Malformed};
 use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
 use crate::strategy::{Composed, NOT_WORTH_SPLITTING, Packet, PathView, Room, Spreading};
 use crate::tie::RouteSet;
+use crate::{LONGEST_COPIED_FRAME, Loom};
 use tresse_rail::wire::{PathId, Seconds, Wire};
 use tresse_rail::{Header, ROUND_TRIPS_UNASKED};
 
-/// After this many packets in a row, each hard on the last, the rail counts as busy and further frames wait.
-const BURST: u32 = 2;
-const BURST_GAP: Seconds = 10e-6;
-/// They go with the next poll, when there are this many bytes of them, or after this long.
-const BURST_BYTES: usize = 48 << 10;
-const BURST_DELAY: Seconds = 150e-6;
 /// Small frames may fill a path this far beyond its window, so that they never wait for an acknowledgement.
 const HEADROOM: usize = 32 << 10;
 /// Bulk data counts as flowing both ways for this long after a chunk has come.
@@ -34,9 +29,7 @@ pub(crate) struct Outflow {
     consumed: u64,
     /// The path that frames take, unless another is much quicker.
     pub preferred: Option<PathId>,
-    burst: u32,
-    last_sent: Seconds,
-    is_held: bool,
+    pub burst: Burst,
     /// Data has had to wait for a path since this was last cleared.
     pub was_backed_up: bool,
     /// Since when, if it waits now.
@@ -45,11 +38,6 @@ pub(crate) struct Outflow {
 }
 
 impl Outflow {
-    #[inline]
-    pub fn is_in_burst(&self) -> bool {
-        self.burst > 0
-    }
-
     pub fn note_consumed(&mut self, consumed: u64) -> Result<(), Malformed> {
         self.consumed = self.consumed.max(consumed);
         if consumed > self.frame_bytes { Err(Malformed) } else { Ok(()) }
@@ -78,7 +66,7 @@ impl Strand {
     /// Whether a frame would have to wait for nothing but the end of its burst.
     pub fn keeps_up(&self) -> bool {
         let has_room = |(_, path): (usize, &Path)| path.queued() + self.window.frame_bytes < self.window_of(path);
-        (self.outflow.is_held || !self.has_waiting()) && self.preferred_path().is_some_and(has_room)
+        (self.outflow.burst.is_held() || !self.has_waiting()) && self.preferred_path().is_some_and(has_room)
     }
 
     pub fn takes_unasked(&self, len: usize, wire: &impl Wire) -> bool {
@@ -93,7 +81,9 @@ impl Strand {
     /// The path on which a frame can go straight out, since nothing waits and there is nothing to choose.
     #[inline]
     pub fn clear_path(&self, len: usize) -> Option<usize> {
-        if self.outflow.is_in_burst() || self.has_waiting() || (len > SHORTEST_TIMED && self.routes.ways.len() > 1) {
+        let burst = &self.outflow.burst;
+        let has_company = burst.is_under_way() || (burst.expects_company() && len <= LONGEST_COPIED_FRAME);
+        if has_company || self.has_waiting() || (len > SHORTEST_TIMED && self.routes.ways.len() > 1) {
             return None;
         }
         let (index, path) = self.preferred_path()?;
@@ -115,7 +105,7 @@ impl Strand {
         let load = self.outflow.number_frames(bytes);
         loom.now = loom.wire.now();
         self.dispatch(path, load, loom.is_leaving, false, loom);
-        (self.outflow.burst, self.outflow.last_sent) = (1, loom.wire.now());
+        self.outflow.burst.note_lone_frame(loom.wire.now());
         loom.counters.frames += 1;
     }
 
@@ -142,7 +132,7 @@ impl Strand {
     #[inline]
     pub fn send_or_hold<W: Wire>(&mut self, loom: &mut Loom<W>) {
         loom.counters.frames += 1;
-        if !self.outflow.is_held || self.window.frame_bytes >= BURST_BYTES {
+        if !self.outflow.burst.takes_quickly(self.window.frame_bytes) {
             self.send_in_burst(loom);
         }
     }
@@ -150,25 +140,18 @@ impl Strand {
     #[inline(never)]
     fn send_in_burst<W: Wire>(&mut self, loom: &mut Loom<W>) {
         loom.now = loom.wire.now();
-        let outflow = &mut self.outflow;
-        if loom.now - outflow.last_sent > BURST_GAP && !outflow.is_held {
-            outflow.burst = 0;
+        let merges = loom.options.is_attended && loom.options.strategies[loom.options.default_strategy].merges();
+        if let Some(time) = self.outflow.burst.hold(loom.now, self.window.frame_bytes, merges) {
+            self.outflow.waits_since.get_or_insert(loom.now);
+            return loom.poll_by(loom.now + time);
         }
-        let merges = || loom.options.is_attended && loom.options.strategies[loom.options.default_strategy].merges();
-        outflow.is_held = outflow.burst >= BURST && self.window.frame_bytes < BURST_BYTES && merges();
-        if outflow.is_held {
-            outflow.waits_since.get_or_insert(loom.now);
-            return loom.poll_by(loom.now + BURST_DELAY);
-        }
-        outflow.burst = BURST.min(outflow.burst + 1);
         self.send(loom);
-        self.outflow.last_sent = loom.wire.now();
+        self.outflow.burst.note_sent(loom.wire.now());
     }
 
     /// Ends a burst, since the program has gone on to something else. Returns whether anything was sent.
     pub fn release_burst<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
-        self.outflow.burst = 0;
-        std::mem::take(&mut self.outflow.is_held) && self.send(loom)
+        self.outflow.burst.end(loom.now) && self.send(loom)
     }
 
     /// Sends for as long as there is room, and returns whether anything went.

@@ -67,7 +67,7 @@ impl Strand {
     pub fn needs_polls(&self) -> bool {
         let is_busy = |path: &Path| path.owes_acknowledgement || !path.is_writable() || path.queued() > 0;
         !self.is_over && self.has_waiting()
-            || self.outflow.is_in_burst()
+            || self.outflow.burst.is_under_way()
             || self.intake.is_holding()
             || self.paths.iter().any(is_busy)
     }
