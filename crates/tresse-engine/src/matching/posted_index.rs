@@ -20,9 +20,13 @@ pub(super) struct PostedIndex<T> {
     by_class: [usize; 4],
 }
 
+/// Programs count their tags up or down, so neighbouring ones share the table's cache lines. It finds a place by a hash's
+/// low bits, and tells its entries apart by the top seven.
 #[inline(always)]
-fn hash(selector: Selector) -> u64 {
-    FxBuildHasher.hash_one(selector)
+fn hash(Selector { source, tag }: Selector) -> u64 {
+    const NEIGHBORS: u32 = 8;
+    let shared = FxBuildHasher.hash_one(Selector { source, tag: tag / NEIGHBORS });
+    shared.wrapping_add(u64::from(tag % NEIGHBORS) * (1 | 1 << 57))
 }
 
 impl<T: Copy + PartialEq> PostedIndex<T> {
