@@ -6,16 +6,15 @@
 use crate::{Lock, Mpi};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::{io, time::Duration};
 use tresse_lock::Found;
 use tresse_tcp::Watch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
-/// While other ranks may ask for something at any time. A look costs some microseconds, so where more ranks than this
-/// share a core, each looks less often.
-const ON_CALL: (Duration, u32) = (Duration::from_millis(2), 4);
+/// A look costs some microseconds, so where more ranks than this share a core, each looks less often.
+const FEW_ON_A_CORE: u32 = 4;
 /// Between tries, while the network's alarm rings and the program is in MPI without polling.
 const RETRY: Duration = Duration::from_micros(100);
 const FIRST_NAP: Duration = Duration::from_micros(200);
@@ -25,7 +24,10 @@ pub(crate) struct Attendant {
     is_summoned: AtomicBool,
     /// The thread will not look soon unless the bell rings.
     is_dozing: AtomicBool,
-    longest_pause_ms: AtomicU64,
+    /// Other ranks may ask for something at any time.
+    is_on_call: AtomicBool,
+    on_call_pause: Duration,
+    summoned_pause: Duration,
     bell: OwnedFd,
 }
 
@@ -42,30 +44,35 @@ impl Guarded {
     }
 }
 
+fn affordable_pause(mpi: &Mpi) -> Duration {
+    (SHORTEST_PAUSE * mpi.ranks_per_core.div_ceil(FEW_ON_A_CORE)).min(LONGEST_PAUSE / 2)
+}
+
 impl Attendant {
     fn start(
         name: &str,
         mpi: &'static Mpi,
+        summoned_pause: Duration,
         work: impl FnOnce(&Self, Guarded) + Send + 'static,
     ) -> io::Result<&'static Self> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let attendant = &*Box::leak(Box::new(Self {
             is_summoned: true.into(),
             is_dozing: false.into(),
-            longest_pause_ms: (LONGEST_PAUSE.as_millis() as u64).into(),
+            is_on_call: false.into(),
+            on_call_pause: 2 * affordable_pause(mpi),
+            summoned_pause,
             bell,
         }));
         let guarded = Guarded(mpi, mpi.lock);
         tresse_rail::spawn_helper(name, move || work(attendant, guarded)).map(|()| attendant)
     }
 
-    pub fn set_on_call(&self, is_on_call: bool, ranks_per_core: u32) {
-        let on_call = ON_CALL.0 * ranks_per_core.div_ceil(ON_CALL.1);
-        let longest = if is_on_call { on_call.min(LONGEST_PAUSE) } else { LONGEST_PAUSE };
-        self.longest_pause_ms.store(longest.as_millis() as u64, Relaxed);
+    pub fn set_on_call(&self, is_on_call: bool) {
+        self.is_on_call.store(is_on_call, Relaxed);
     }
 
-    /// Has the thread look within a millisecond or so.
+    /// Has the thread look soon.
     #[inline]
     pub fn summon(&self) {
         if !self.is_summoned.load(Relaxed) {
@@ -78,9 +85,9 @@ impl Attendant {
 
     /// Sleeps until one of `watched` is readable, and returns which are. With no limit it waits to be summoned.
     fn sleep<const N: usize>(&self, limit: Option<Duration>, watched: [BorrowedFd; N]) -> [bool; N] {
-        self.is_dozing.store(limit.is_none_or(|limit| limit > SHORTEST_PAUSE), SeqCst);
+        self.is_dozing.store(limit.is_none_or(|limit| limit > self.summoned_pause), SeqCst);
         let limit = if self.is_summoned.load(SeqCst) {
-            Some(limit.map_or(SHORTEST_PAUSE, |it| it.min(SHORTEST_PAUSE)))
+            Some(limit.map_or(self.summoned_pause, |it| it.min(self.summoned_pause)))
         } else {
             limit
         };
@@ -96,13 +103,18 @@ impl Attendant {
     }
 
     fn next_pause(&self, last: Duration) -> Duration {
-        let longest = Duration::from_millis(self.longest_pause_ms.load(Relaxed));
-        if self.is_summoned.swap(false, SeqCst) { SHORTEST_PAUSE } else { (last * 2).clamp(SHORTEST_PAUSE, longest) }
+        let longest = if self.is_on_call.load(Relaxed) { self.on_call_pause } else { LONGEST_PAUSE };
+        if self.is_summoned.swap(false, SeqCst) {
+            self.summoned_pause
+        } else {
+            (last * 2).clamp(self.summoned_pause, longest)
+        }
     }
 
     /// Unless it works `in_background`, it only stands in for a program that sleeps in a wait.
     pub fn for_network(mpi: &'static Mpi, watch: Watch, in_background: bool) -> io::Result<&'static Self> {
-        Self::start("tresse-network", mpi, move |attendant, rank| {
+        // However crowded the host is, a program that sleeps hears of the network only through this thread.
+        Self::start("tresse-network", mpi, SHORTEST_PAUSE, move |attendant, rank| {
             let mut pause = SHORTEST_PAUSE;
             loop {
                 let mut is_over = false;
@@ -138,9 +150,9 @@ impl Attendant {
 
     pub fn for_shared_memory(mpi: &'static Mpi) -> io::Result<&'static Self> {
         let bed = mpi.sleeper.helper_bed();
-        Self::start("tresse-progress", mpi, move |attendant, rank| {
+        Self::start("tresse-progress", mpi, affordable_pause(mpi), move |attendant, rank| {
             Lock::prepare_for_visits();
-            let (mut pause, mut nap) = (Some(SHORTEST_PAUSE), FIRST_NAP);
+            let (mut pause, mut nap) = (Some(attendant.summoned_pause), FIRST_NAP);
             loop {
                 if pause != Some(Duration::ZERO) {
                     attendant.sleep(pause, []);

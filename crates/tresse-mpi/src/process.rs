@@ -47,7 +47,7 @@ pub struct Mpi {
     network_attendant: OnceCell<&'static Attendant>,
     local_attendant: OnceCell<Option<&'static Attendant>>,
     has_neighbors: bool,
-    ranks_per_core: u32,
+    pub(crate) ranks_per_core: u32,
     pub(crate) is_finished: Cell<bool>,
     last_relief: Cell<Instant>,
     settings: Settings,
@@ -159,7 +159,7 @@ impl Mpi {
         }
         let attendants =
             self.network_attendant.get().into_iter().chain(self.local_attendant.get().into_iter().flatten());
-        attendants.for_each(|attendant| attendant.set_on_call(self.servers.get() > 0, self.ranks_per_core));
+        attendants.for_each(|attendant| attendant.set_on_call(self.servers.get() > 0));
     }
 
     pub(crate) fn is_on_this_host(&self, peer: Peer) -> bool {

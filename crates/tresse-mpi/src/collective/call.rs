@@ -1,6 +1,6 @@
 //! The messages of one collective call.
 
-use super::{Root, Sites};
+use super::{Root, Sites, flat::FEW_RANKS};
 use crate::{Comm, ContextId, Error, Mpi, OperationId, Result, Selector, error, task};
 use smallvec::SmallVec;
 use std::{cell::Cell, rc::Rc};
@@ -105,9 +105,14 @@ impl Call {
         self.targets.iter().all(|target| self.mpi.is_local(target.peer))
     }
 
-    /// Whether this host has more ranks than cores.
+    /// Whether this host has more ranks than cores. All of its ranks find the same.
     pub(super) fn is_crowded(&self) -> bool {
         self.mpi.engine().rail().is_crowded()
+    }
+
+    /// Whether many members take turns on few cores. Then the number of messages counts, and not that of their rounds.
+    pub(super) fn is_a_crowd(&self) -> bool {
+        self.targets.len() > FEW_RANKS && self.is_crowded() && self.shares_memory()
     }
 
     pub(super) fn size(&self) -> u32 {
@@ -168,6 +173,10 @@ impl Call {
     pub(super) async fn barrier(&self) -> Result<()> {
         if let Some(levels) = self.levels(0) {
             return Box::pin(levels.barrier()).await;
+        }
+        if self.is_a_crowd() {
+            self.gather_signals().await?;
+            return Box::pin(self.broadcast(&Buffer::EMPTY, 0)).await;
         }
         let (rank, size) = (self.rank, self.size());
         for distance in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
