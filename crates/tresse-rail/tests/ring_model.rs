@@ -132,7 +132,9 @@ fn check_frames_with(lens: &'static [usize], after_each: fn(usize, &mut Producer
                 Verdict::Next
             };
             let check_short = |_: &(), header, payload: &[u8]| check(header, payload) == Verdict::Next;
-            while consumer.offer(&[()], check_short) == 0 && consumer.receive(check).is_none() {
+            while consumer.offer(&[()], check_short) == 0
+                && consumer.receive(|_, header, payload| check(header, payload)).is_none()
+            {
                 loom::thread::yield_now();
             }
             consumer.return_room();
