@@ -56,6 +56,7 @@ pub(crate) struct Queues {
     pub served: f64,
     /// What the window had sent when the frames, and the transfers, last had a turn.
     pub last_turns: [u64; 2],
+    pub last_chunk_len: usize,
 }
 
 #[derive(Default)]
@@ -136,6 +137,7 @@ impl Window {
             transfers,
             served,
             last_turns,
+            last_chunk_len: 0,
         });
         self.flows.len() - 1
     }
@@ -219,6 +221,7 @@ impl Window {
             self.waiting -= 1;
         }
         self.bulk_bytes -= len;
+        self.flows[flow].last_chunk_len = len;
         self.charge(flow, 1, len);
         Some(chunk)
     }

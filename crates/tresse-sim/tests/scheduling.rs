@@ -91,6 +91,15 @@ fn a_higher_priority_goes_first_but_starves_nobody() {
 }
 
 #[test]
+fn a_higher_priority_has_most_of_a_link_that_takes_long_chunks() {
+    let mut traffic = on(rails(&[40_000.0]), "default");
+    throughput(&mut traffic);
+    traffic.set_service(0, 1, 1, Service { priority: 1, ..Service::default() });
+    let times = traffic.deliver(&[Message::new(0, 1, 0, 48 * MIB), Message::new(0, 1, 1, 48 * MIB)]).unwrap();
+    assert!(times[1] < 0.58 * times[0], "{times:?}");
+}
+
+#[test]
 fn unequal_rails_add_up_and_a_change_is_followed() {
     let mut traffic = on(rails(&[800.0, 200.0]), "default");
     assert!(throughput(&mut traffic) > 950.0);

@@ -11,6 +11,8 @@ use tresse_rail::Header;
 pub const SMALL: usize = 1 << 10;
 /// A queue that has seen this many bytes of others go before it has the next turn.
 const PATIENCE: u64 = 1 << 20;
+/// Chunks are long on a quick link, so a queue of them also waits for this many times its last, or it would take half the link.
+const CHUNKS_OF_PATIENCE: usize = 16;
 
 /// The first thing that waits in a queue. Each communicator has one queue of messages and one of bulk data.
 #[derive(Clone, Copy, Debug)]
@@ -151,10 +153,12 @@ impl<'a> Packet<'a> {
             self.bytes.extend(control);
             return Composed::Frames;
         }
-        let waited = |queue: &Queue| {
-            self.window.bytes_sent - self.window.flows[queue.flow].last_turns[usize::from(queue.is_bulk)]
+        let overdue = |queue: &Queue| {
+            let queues = &self.window.flows[queue.flow];
+            let patience = PATIENCE.max(u64::from(queue.is_bulk) * (CHUNKS_OF_PATIENCE * queues.last_chunk_len) as u64);
+            (self.window.bytes_sent - queues.last_turns[usize::from(queue.is_bulk)]).saturating_sub(patience)
         };
-        if let Some(starved) = self.all_queues().max_by_key(waited).filter(|queue| waited(queue) > PATIENCE) {
+        if let Some(starved) = self.all_queues().max_by_key(overdue).filter(|queue| overdue(queue) > 0) {
             self.give_turn(&starved, options);
             self.take(starved);
             return self.composed;
