@@ -1,7 +1,7 @@
 //! Allreduce over messages: recursive doubling, on halves of longer data, or slices when there is enough for each rank.
 
 use super::reduction::{packed, room_for};
-use super::{Call, Reduction};
+use super::{Call, Reduction, sliced::even_slice};
 use crate::Result;
 use smallvec::SmallVec;
 use tresse_layout::Buffer;
@@ -54,9 +54,9 @@ impl Call {
         for round in 0..rounds {
             let partner = player ^ (1 << round);
             let partner = partner + partner.min(pairs);
-            let (half, mut given) = (part.len() / unit / 2 * unit, part.clone());
-            if half * (rounds - round - 1) >= ROUND {
-                let (front, back) = (part.slice(0, half), part.slice(half, part.len() - half));
+            let (front, mut given) = (even_slice(&part, unit, 0, 2), part.clone());
+            if front.len() * (rounds - round - 1) >= ROUND {
+                let back = even_slice(&part, unit, 1, 2);
                 (part, given) = if partner < rank { (back, front) } else { (front, back) };
                 halvings.push((partner, part.clone(), given.clone()));
             }

@@ -50,7 +50,7 @@ impl Team {
             Collective::ReduceScatter { send, receive, lens, reduction: Reduction::Builtin { kernel, .. } }
                 if self.members.len() > FEW_RANKS && send.len() <= BOARD_CAPACITY =>
             {
-                self.step.set(self.step.get() + 1);
+                self.begin_step();
                 Some(self.reduce_by_tree(send, Some(*kernel), receive, lens[..self.rank].iter().sum()))
             }
             Collective::AllGather { send, receive } if self.members.len() > MOST_BOARDS_READ => {
@@ -67,6 +67,11 @@ impl Team {
             }
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    fn begin_step(&self) {
+        self.step.set(self.step.get() + 1);
     }
 
     #[inline(always)]
@@ -100,7 +105,7 @@ impl Team {
 
     /// One record, all of a length, from each member.
     pub fn gather_records(&self, mine: &[u8]) -> Result<Vec<u8>> {
-        self.step.set(self.step.get() + 1);
+        self.begin_step();
         let (size, fill) = (self.members.len(), |notice: &mut [u8]| notice.copy_from_slice(mine));
         let mut all = Vec::with_capacity(size * mine.len());
         if size > MOST_BOARDS_READ {
@@ -114,7 +119,7 @@ impl Team {
 
     /// Posts `mine`, which should be `len` bytes, and fills `whole` with `each` bytes from `offset` of every notice.
     fn share(&self, mine: &Buffer, len: usize, whole: &Buffer, each: usize, offset: usize) -> Result<()> {
-        self.step.set(self.step.get() + 1);
+        self.begin_step();
         self.post(mine.len().min(len), |notice| mine.read(0, notice));
         let mut result = check_fit(mine.len(), len);
         // A reader may have taken away the lines of this rank's own board.
@@ -131,7 +136,7 @@ impl Team {
 
     /// The pieces, which may differ in length, are at most `longest` bytes.
     fn all_gather_by_tree(&self, send: Option<&Buffer>, receive: &Pieces, longest: usize) -> Result<()> {
-        self.step.set(self.step.get() + 1);
+        self.begin_step();
         let place = receive.get(self.rank);
         let mine = send.unwrap_or(&place);
         let fill = |record: &mut [u8]| mine.read(0, &mut record[..mine.len().min(place.len())]);
@@ -152,7 +157,7 @@ impl Team {
         if len > self.longest {
             return None;
         }
-        self.step.set(self.step.get() + 1);
+        self.begin_step();
         Some(match self.members.len() <= MOST_BOARDS_READ {
             true if len <= 64 => self.all_reduce(send, receive, kernel, &mut [0; 64][..len]),
             _ => self.all_reduce_more(send.clone(), receive.clone(), kernel),
