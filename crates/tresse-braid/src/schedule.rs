@@ -17,6 +17,8 @@ const HEADROOM: usize = 32 << 10;
 const TWO_WAY_MEMORY: Seconds = 0.004;
 /// A gateway may wait a time slice for its core. Neither end sees that in its own polls.
 const GATEWAY_LAG: Seconds = 0.004;
+/// Paths that are busy take over from one that has been silent for this much longer than its queue explains, while they were not.
+const BUSY_PATIENCE: Seconds = 0.005;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
 
@@ -258,17 +260,19 @@ impl Strand {
                 return false;
             }
         };
-        let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load);
+        let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load, now);
         self.dispatch(index, load, is_prompt, false, loom);
         true
     }
 
     /// An acknowledgement costs as much as a message, so that of a few packets of frames waits for an answer to ride on.
-    /// Once half a window is out, each is timed.
-    fn should_be_prompt(&self, index: usize, load: &Load) -> bool {
+    /// Once half a window is out, each is timed. So are the words that keep bulk data flowing, if another path could take them over.
+    fn should_be_prompt(&self, index: usize, load: &Load, now: Seconds) -> bool {
         let (path, len) = (&self.paths[index], load.len());
         let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);
+        let is_beside_bulk = self.window.bulk_bytes > 0 || now < self.intake.last_chunk_at + TWO_WAY_MEMORY;
         matches!(load, Load::Chunk { .. })
+            || (is_beside_bulk && self.routes.ways.len() > 1)
             || (len >= SHORTEST_TIMED && (path.queued() > 0 || is_sampled))
             || (path.queued() == 0 && self.is_due_for_timing(path, len))
     }
@@ -277,13 +281,12 @@ impl Strand {
         path.bytes_in_flight + len > (self.window_of(path) / 2).max(len)
     }
 
-    /// Takes loads off a path that is late with them, if another has nothing to do. Returns whether it did.
+    /// Takes loads off a path that is late with them, if another has nothing to do, or keeps answering. Returns whether it did.
     pub fn rescue<W: Wire>(&mut self, loom: &Loom<W>) -> bool {
-        let is_idle = |path: &&Path| path.is_usable() && path.silence(loom.now).is_none();
-        let idle = self.paths.iter().filter(is_idle).max_by(|a, b| a.gauge.rate().total_cmp(&b.gauge.rate()));
-        let Some((rate, round_trip)) = idle.map(|path| (path.gauge.rate(), path.gauge.round_trip())) else {
-            return false;
-        };
+        let usable = || self.paths.iter().filter(|path| path.is_usable());
+        let idle = usable().filter(|path| path.silence(loom.now).is_none());
+        let idle = idle.map(|path| (path.gauge.rate(), path.gauge.round_trip())).max_by(|a, b| a.0.total_cmp(&b.0));
+        let last_heard = usable().map(|path| path.last_heard).fold(0.0, f64::max);
         // A load does not say whose it is, and a tied flow's must not leave its routes for being slow.
         let has_ties = loom.ties.keys().any(|(peer, _)| *peer == self.peer);
         if has_ties || loom.options.strategies[loom.options.default_strategy].spreading() != Spreading::Adaptive {
@@ -292,11 +295,15 @@ impl Strand {
         let before = self.orphans.len();
         // What is lent can go elsewhere only once its path is closed.
         for path in self.paths.iter_mut().filter(|path| !loom.wire.lends(path.id)) {
-            let elsewhere = round_trip + path.bytes_in_flight as f64 / rate;
+            let Some(silence) = path.silence(loom.now) else { continue };
             let here = path.bytes_in_flight as f64 / path.gauge.rate() + path.gauge.round_trip();
-            // A path that is known to be slow is relieved early, and one that should be quick once it is overdue.
-            let patience = if here > 4.0 * elsewhere { elsewhere } else { 2.0 * here.max(elsewhere) + 0.001 };
-            if path.silence(loom.now).is_some_and(|silence| silence > patience + self.peer_lag) {
+            let patience = match idle.map(|(rate, round_trip)| round_trip + path.bytes_in_flight as f64 / rate) {
+                // A path that is known to be slow is relieved early, and one that should be quick once it is overdue.
+                Some(elsewhere) if here > 4.0 * elsewhere => elsewhere,
+                Some(elsewhere) => 2.0 * here.max(elsewhere) + 0.001,
+                None => 4.0 * here + BUSY_PATIENCE + (loom.now - last_heard),
+            };
+            if silence > patience + self.peer_lag {
                 self.orphans.extend(path.surrender(&loom.wire));
             }
         }

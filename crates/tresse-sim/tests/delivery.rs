@@ -54,6 +54,16 @@ fn a_rail_that_dies_costs_under_a_second_and_one_line_and_is_used_again() {
     }
 }
 
+#[test]
+fn what_a_dead_rail_held_does_not_wait_for_a_busy_one_to_fall_idle() {
+    let mut traffic = two_rails();
+    traffic.world.schedule(traffic.world.now() + 0.2, Fault::Cut(0));
+    let mut times = traffic.deliver(&[Message::new(0, 1, 0, 1 << 20); 40]).unwrap();
+    // A program takes them in order. One takes 42 ms on the rail that is left.
+    (1..40).for_each(|index| times[index] = times[index].max(times[index - 1]));
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] < 0.06), "{times:?}");
+}
+
 /// The program may have unmapped its buffer by then, if only the acknowledgement was lost.
 #[test]
 fn a_chunk_that_goes_again_is_not_written_from_the_programs_buffer() {
