@@ -1,6 +1,8 @@
 //! Memory seen as a packed stream of bytes. This is the safe face of every pointer that a program hands over.
 
-use crate::copy::{Mover, copy, copy_past_caches};
+use crate::copy::{copy, copy_past_caches};
+use crate::memory::Memory;
+use crate::mover::Mover;
 use crate::{Datatype, Kernel, shared::Shared};
 use std::rc::Rc;
 
@@ -20,8 +22,7 @@ pub struct Buffer {
 struct Backing {
     /// `None` if the stream is simply the bytes at the address. Otherwise also where in the stream this view starts.
     form: Option<(Form, usize)>,
-    /// Only its spare capacity is used, through pointers.
-    memory: Option<Rc<Vec<u8>>>,
+    memory: Option<Rc<Memory>>,
 }
 
 #[derive(Clone)]
@@ -66,9 +67,8 @@ impl Buffer {
     /// Contiguous memory of its own, which holds nothing of meaning until it is written.
     pub fn scratch(len: usize) -> Result<Self, OutOfMemory> {
         // Aligned here, since the C library keeps no aligned blocks at hand and takes several times as long for one.
-        let mut memory = Vec::<u8>::new();
-        memory.try_reserve_exact(len.saturating_add(LINE - 1)).map_err(|_| OutOfMemory(len))?;
-        let address = memory.as_mut_ptr().map_addr(|start| start.next_multiple_of(LINE));
+        let mut memory = Memory::new(len.saturating_add(LINE - 1)).map_err(|_| OutOfMemory(len))?;
+        let address = memory.start().map_addr(|start| start.next_multiple_of(LINE));
         Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
     }
 
@@ -166,7 +166,8 @@ impl Buffer {
         match self.address().filter(|_| self.len > 0) {
             // SAFETY: the buffer is valid for its length, and nothing changes it meanwhile.
             Some(address) => look(unsafe { std::slice::from_raw_parts(address, self.len) }),
-            None => look(&self.to_vec()),
+            None if self.is_empty() => look(&[]),
+            None => self.packed().expect("there is memory for a copy").with_bytes(look),
         }
     }
 
@@ -177,8 +178,11 @@ impl Buffer {
             // SAFETY: the buffer is valid for its length, and nothing else touches it meanwhile.
             return fill(unsafe { std::slice::from_raw_parts_mut(address, self.len) });
         }
-        let mut bytes = vec![0; self.len];
-        fill(&mut bytes).inspect(|len| self.write(0, &bytes[..*len]))
+        if self.is_empty() {
+            return fill(&mut []);
+        }
+        let copy = Self::scratch(self.len).expect("there is memory for a copy");
+        copy.fill_with(fill).inspect(|len| self.copy_from(&copy.slice(0, *len)))
     }
 
     /// Packs the stream from `offset` on into `bytes`.

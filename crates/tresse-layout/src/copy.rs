@@ -1,91 +1,10 @@
-//! The innermost copy loops between scattered memory and a packed stream.
+//! Copies of contiguous bytes, each in the way that suits its length and the processor.
 
-use crate::processor::{Processor, prefetch_for_reading, prefetch_for_writing};
-use crate::shape::Visitor;
-
-/// How far ahead the loops over short blocks ask for lines. The processor's own guesses stop at the end of each page.
-const BLOCKS_AHEAD: isize = 64;
-const STREAM_BYTES_AHEAD: usize = 512;
-
-/// Moves bytes between `memory` and the next bytes of `stream`: into the stream if `PACK`, else out of it.
-pub(crate) struct Mover<const PACK: bool> {
-    memory: *mut u8,
-    stream: *mut u8,
-}
-
-impl<const PACK: bool> Mover<PACK> {
-    /// # Safety
-    /// Every run that is visited must be valid at `memory`, and the stream must hold all of them.
-    pub unsafe fn new(memory: *mut u8, stream: *mut u8) -> Self {
-        Self { memory, stream }
-    }
-
-    #[inline(always)]
-    fn pair<const LEN: usize>(&mut self, offset: isize, stride: isize) {
-        #[cfg(target_arch = "x86_64")]
-        if !PACK && LEN == 8 {
-            // SAFETY: the contract of `new`.
-            unsafe { vector::unpack_two_words(self.memory.wrapping_offset(offset), self.stream, stride) };
-            self.stream = self.stream.wrapping_add(2 * LEN);
-            return;
-        }
-        self.run(offset, LEN);
-        self.run(offset.wrapping_add(stride), LEN);
-    }
-
-    #[inline(always)]
-    fn fixed<const LEN: usize>(&mut self, mut offset: isize, stride: isize, count: usize) {
-        let looks_ahead = !PACK && count >= 4 * BLOCKS_AHEAD as usize && stride.unsigned_abs() <= 16;
-        for _ in 0..count / 8 {
-            if looks_ahead {
-                for block in [BLOCKS_AHEAD, BLOCKS_AHEAD + 4] {
-                    prefetch_for_writing(self.memory.addr().wrapping_add_signed(offset.wrapping_add(block * stride)));
-                }
-                prefetch_for_reading(self.stream.addr() + STREAM_BYTES_AHEAD);
-            }
-            for _ in 0..4 {
-                self.pair::<LEN>(offset, stride);
-                offset = offset.wrapping_add(stride.wrapping_mul(2));
-            }
-        }
-        for _ in 0..count % 8 {
-            self.run(offset, LEN);
-            offset = offset.wrapping_add(stride);
-        }
-    }
-}
-
-impl<const PACK: bool> Visitor for Mover<PACK> {
-    #[inline(always)]
-    fn run(&mut self, offset: isize, len: usize) {
-        let memory = self.memory.wrapping_offset(offset);
-        let (from, to) = if PACK { (memory, self.stream) } else { (self.stream, memory) };
-        // SAFETY: the contract of `new`.
-        unsafe { copy(from, to, len) };
-        self.stream = self.stream.wrapping_add(len);
-    }
-
-    fn strided(&mut self, mut offset: isize, len: usize, stride: isize, mut count: usize) {
-        // SAFETY: the contract of `new`.
-        let done =
-            unsafe { vector::strided::<PACK>(self.memory.wrapping_offset(offset), self.stream, len, stride, count) };
-        self.stream = self.stream.wrapping_add(done * len);
-        offset = offset.wrapping_add(done as isize * stride);
-        count -= done;
-        match len {
-            1 => self.fixed::<1>(offset, stride, count),
-            2 => self.fixed::<2>(offset, stride, count),
-            4 => self.fixed::<4>(offset, stride, count),
-            8 => self.fixed::<8>(offset, stride, count),
-            12 => self.fixed::<12>(offset, stride, count),
-            16 => self.fixed::<16>(offset, stride, count),
-            24 => self.fixed::<24>(offset, stride, count),
-            32 => self.fixed::<32>(offset, stride, count),
-            64 => self.fixed::<64>(offset, stride, count),
-            _ => (0..count as isize).for_each(|block| self.run(offset.wrapping_add(block * stride), len)),
-        }
-    }
-}
+use crate::processor::Processor;
+#[cfg(target_arch = "aarch64")]
+use std::ptr::{copy as copy_long, copy_nonoverlapping as copy_unkept};
+#[cfg(target_arch = "x86_64")]
+use vector::{copy as copy_long, copy_past_caches as copy_unkept};
 
 const SHORT: usize = 64;
 
@@ -105,7 +24,7 @@ pub fn outgrows_caches(len: usize) -> bool {
 pub fn copy_past_caches(from: &[u8], to: &mut [u8]) {
     assert_eq!(from.len(), to.len());
     // SAFETY: both slices are that long, and they do not overlap.
-    unsafe { vector::copy_past_caches(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+    unsafe { copy_unkept(from.as_ptr(), to.as_mut_ptr(), to.len()) }
 }
 
 /// `copy_from_slice`, for lengths that are mostly short.
@@ -127,37 +46,44 @@ pub fn append(to: &mut Vec<u8>, from: &[u8]) {
     }
 }
 
+/// `memmove` of one to two words' worth.
+///
+/// # Safety
+/// Both ranges must be valid for `len` bytes, and a word must be no longer.
+#[inline(always)]
+pub(crate) unsafe fn both_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
+    let last = len - size_of::<Word>();
+    // SAFETY: every access is within `len` bytes, and all loads come before the stores.
+    unsafe {
+        let words = (from.cast::<Word>().read_unaligned(), from.add(last).cast::<Word>().read_unaligned());
+        to.cast::<Word>().write_unaligned(words.0);
+        to.add(last).cast::<Word>().write_unaligned(words.1);
+    }
+}
+
 /// `memmove`, with short lengths done in line.
 ///
 /// # Safety
 /// Both ranges must be valid for `len` bytes.
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    macro_rules! both_ends {
-        ($word:ty) => {{
-            let last = len - size_of::<$word>();
-            let words = (from.cast::<$word>().read_unaligned(), from.add(last).cast::<$word>().read_unaligned());
-            to.cast::<$word>().write_unaligned(words.0);
-            to.add(last).cast::<$word>().write_unaligned(words.1);
-        }};
-    }
-    // SAFETY: every access is within `len` bytes, and all loads come before the stores.
+    // SAFETY: the caller's promise, and each word is no longer than `len`.
     unsafe {
         if (8..=16).contains(&len) {
-            return both_ends!(u64);
+            return both_ends::<u64>(from, to, len);
         }
         // The others are not rare, but this way of the commonest is laid out straight.
         std::hint::cold_path();
         if len > SHORT {
-            vector::copy(from, to, len)
+            copy_long(from, to, len)
         } else if len > 32 {
-            both_ends!([u128; 2])
+            both_ends::<[u128; 2]>(from, to, len)
         } else if len > 16 {
-            both_ends!(u128)
+            both_ends::<u128>(from, to, len)
         } else if len >= 4 {
-            both_ends!(u32)
+            both_ends::<u32>(from, to, len)
         } else if len >= 2 {
-            both_ends!(u16)
+            both_ends::<u16>(from, to, len)
         } else if len == 1 {
             *to = *from
         }
@@ -166,9 +92,11 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
-    use super::{Processor, STREAM_BYTES_AHEAD, is_copied_unfetched, outgrows_caches};
-    use super::{prefetch_for_reading, prefetch_for_writing};
+    use super::{Processor, is_copied_unfetched, outgrows_caches};
+    use crate::processor::prefetch_for_reading;
     use std::arch::x86_64::*;
+
+    const BYTES_AHEAD: usize = 2 << 10;
 
     enum Way {
         Library,
@@ -187,7 +115,7 @@ mod vector {
             _ if len < 1 << 10 || from.abs_diff(to) < len => Way::Library,
             _ if is_copied_unfetched(len) => Way::String,
             _ if outgrows_caches(len) => Way::PastCaches,
-            // Zen 3's string copy, which the C library uses, is also 20 times slower if the target is just ahead in its page.
+            // The C library would use the string copy, which can also stall as the kernel's does.
             0x1800.. if Processor::here().is_before_zen_5() => Way::Halves,
             ..=0x2000 => Way::Loop,
             _ => Way::Library,
@@ -252,7 +180,7 @@ mod vector {
     unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
         for at in (0..len).step_by(64) {
             // Beyond its end, the source may be another core's.
-            prefetch_for_reading(from.addr() + (at + 4 * STREAM_BYTES_AHEAD).min(len - 1));
+            prefetch_for_reading(from.addr() + (at + BYTES_AHEAD).min(len - 1));
             for half in [at, at + 32] {
                 // SAFETY: the caller passes whole lines of `to`.
                 unsafe { _mm256_stream_si256(to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast())) }
@@ -260,126 +188,6 @@ mod vector {
         }
         // It orders these stores before later ones.
         _mm_sfence();
-    }
-
-    /// Moves as many leading blocks as a vector kernel can, and returns their number.
-    /// The gaps belong to the program, so unpacking must store block by block.
-    pub unsafe fn strided<const PACK: bool>(
-        memory: *mut u8,
-        stream: *mut u8,
-        len: usize,
-        stride: isize,
-        count: usize,
-    ) -> usize {
-        if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
-            return 0;
-        }
-        // SAFETY: the processor has AVX2, and the caller vouches for the blocks and the stream.
-        unsafe {
-            match (len, stride) {
-                (4, 8) => pack_every_other::<4>(memory, stream, count),
-                (8, 16) => pack_every_other::<8>(memory, stream, count),
-                (8, _) => pack_words(memory, stream, stride, count),
-                _ => 0,
-            }
-        }
-    }
-
-    /// One load serves both stores. The compiler would split it.
-    #[inline(always)]
-    pub unsafe fn unpack_two_words(to: *mut u8, from: *const u8, stride: isize) {
-        // SAFETY: the caller vouches for both blocks and the stream.
-        unsafe {
-            std::arch::asm!("movups {pair}, [{from}]", "movlps [{to}], {pair}", "movhps [{to} + {stride}], {pair}",
-                pair = out(xmm_reg) _, from = in(reg) from, to = in(reg) to, stride = in(reg) stride,
-                options(nostack, preserves_flags))
-        }
-    }
-
-    #[target_feature(enable = "avx2")]
-    unsafe fn pack_every_other<const LEN: usize>(memory: *const u8, stream: *mut u8, count: usize) -> usize {
-        // The last block is left out, so that no load passes the end of the data.
-        let vectors = (count - 1) * LEN / 32;
-        // AMD's processors do better left alone.
-        let looks_ahead = count >= 256 && Processor::here() == Processor::Other;
-        for index in 0..vectors {
-            if looks_ahead {
-                prefetch_for_reading(memory.addr() + index * 64 + 4 * STREAM_BYTES_AHEAD);
-                // Beyond its end, the stream may be another core's.
-                prefetch_for_writing(stream.addr() + (index * 32 + STREAM_BYTES_AHEAD).min((vectors - 1) * 32));
-            }
-            // SAFETY: a gap is shorter than a page and lies between two blocks, so it is mapped.
-            unsafe {
-                let low = _mm256_loadu_ps(memory.add(index * 64).cast());
-                let high = _mm256_loadu_ps(memory.add(index * 64 + 32).cast());
-                let mixed = match LEN {
-                    4 => _mm256_shuffle_ps::<0b10_00_10_00>(low, high),
-                    _ => _mm256_shuffle_ps::<0b01_00_01_00>(low, high),
-                };
-                let ordered = _mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(mixed));
-                _mm256_storeu_pd(stream.add(index * 32).cast(), ordered);
-            }
-        }
-        vectors * 32 / LEN
-    }
-
-    #[target_feature(enable = "avx2")]
-    unsafe fn pack_words(memory: *const u8, stream: *mut u8, stride: isize, count: usize) -> usize {
-        for index in 0..count / 4 {
-            // SAFETY: only the caller's blocks and stream are touched.
-            unsafe {
-                let word =
-                    |lane: usize| memory.offset((index * 4 + lane) as isize * stride).cast::<i64>().read_unaligned();
-                _mm256_storeu_si256(
-                    stream.add(index * 32).cast(),
-                    _mm256_set_epi64x(word(3), word(2), word(1), word(0)),
-                );
-            }
-        }
-        count / 4 * 4
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-mod vector {
-    use std::arch::aarch64::*;
-    pub use std::ptr::{copy, copy_nonoverlapping as copy_past_caches};
-
-    /// As on x86-64. Every such processor has NEON, whose loads can take every other, third or fourth element.
-    pub unsafe fn strided<const PACK: bool>(
-        memory: *mut u8,
-        stream: *mut u8,
-        len: usize,
-        stride: isize,
-        count: usize,
-    ) -> usize {
-        macro_rules! pack {
-            ($load:ident, $store:ident) => {{
-                // The last block is left out, so that no load passes the end of the data.
-                let vectors = (count - 1) * len / 16;
-                for index in 0..vectors {
-                    // SAFETY: the caller vouches for the blocks and the stream. A gap is shorter than a page and lies
-                    // between two blocks, so it is mapped.
-                    unsafe {
-                        let from = memory.add(index * 16 / len * stride as usize);
-                        $store(stream.add(index * 16).cast(), $load(from.cast()).0)
-                    }
-                }
-                vectors * 16 / len
-            }};
-        }
-        if !PACK || count < 16 || !(memory.addr() | stream.addr()).is_multiple_of(len) {
-            return 0;
-        }
-        match (len, stride) {
-            (4, 8) => pack!(vld2q_u32, vst1q_u32),
-            (4, 12) => pack!(vld3q_u32, vst1q_u32),
-            (4, 16) => pack!(vld4q_u32, vst1q_u32),
-            (8, 16) => pack!(vld2q_u64, vst1q_u64),
-            (8, 24) => pack!(vld3q_u64, vst1q_u64),
-            (8, 32) => pack!(vld4q_u64, vst1q_u64),
-            _ => 0,
-        }
     }
 }
 
@@ -415,22 +223,5 @@ mod tests {
         let (from, mut to) = (numbered((8 << 20) + 77), vec![0; (8 << 20) + 78]);
         copy_short(&from, &mut to[1..]);
         assert!(to[0] == 0 && to[1..] == from);
-    }
-
-    #[test]
-    fn long_runs_of_short_blocks_move_whole_and_spare_their_gaps() {
-        for (len, stride, count) in [(4, 8, 1001), (8, 16, 1001), (8, 24, 257), (4, 12, 300), (8, 32, 64), (1, 2, 999)]
-        {
-            let (mut memory, mut stream) = (numbered(stride * count), vec![0; len * count]);
-            let mut unpacked = vec![0xff; memory.len()];
-            // SAFETY: each vector holds its blocks.
-            unsafe {
-                Mover::<true>::new(memory.as_mut_ptr(), stream.as_mut_ptr()).strided(0, len, stride as isize, count);
-                Mover::<false>::new(unpacked.as_mut_ptr(), stream.as_mut_ptr()).strided(0, len, stride as isize, count);
-            }
-            assert!(stream.iter().eq(memory.chunks(stride).flat_map(|block| &block[..len])));
-            memory.chunks_mut(stride).for_each(|block| block[len..].fill(0xff));
-            assert!(unpacked == memory, "blocks of {len} every {stride}");
-        }
     }
 }

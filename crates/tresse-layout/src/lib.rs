@@ -9,6 +9,8 @@ mod copy;
 mod datatype;
 mod external;
 mod grid;
+mod memory;
+mod mover;
 mod primitive;
 mod processor;
 mod reduce;
@@ -23,5 +25,5 @@ pub use copy::{append, copy_past_caches, copy_short, is_copied_unfetched, outgro
 pub use datatype::{Block, Datatype, TooLarge};
 pub use grid::{Axis, Distribution};
 pub use primitive::Primitive;
-pub use processor::{Processor, prefetch_for_reading, prefetch_for_writing};
+pub use processor::{Processor, prefetch_for_reading, prefetch_for_writing, stalls_kernel_copy};
 pub use reduce::{Kernel, Operator};

@@ -42,6 +42,13 @@ impl Processor {
     }
 }
 
+/// Whether the kernel would take many times its usual time to copy between these addresses, or places in a file. It uses the
+/// string copy, which on Zen 3 and 4 is 20 times slower if the target is just ahead of the source in its page.
+#[inline]
+pub fn stalls_kernel_copy(from: usize, to: usize) -> bool {
+    (1..32).contains(&(to.wrapping_sub(from) % 4096)) && Processor::here().is_before_zen_5()
+}
+
 #[inline(always)]
 pub fn prefetch_for_writing(address: usize) {
     // SAFETY: a prefetch changes nothing, and a processor that lacks this one takes it as no operation.

@@ -1,4 +1,4 @@
-//! Floating-point formats that Rust has no type for, computed in software.
+//! Floating-point formats that Rust has no type for. They are computed in software, but for x86's long double.
 
 use rustc_apfloat::{Float, FloatConvert, ieee};
 use std::{cmp::Ordering, marker::PhantomData, ops};
@@ -45,8 +45,33 @@ impl<F: Float, const SIZE: usize> From<bool> for Soft<F, SIZE> {
 }
 
 macro_rules! arithmetic {
-    ($($trait:ident $method:ident),*) => {$(
-        impl<F: Float, const SIZE: usize> ops::$trait for Soft<F, SIZE> {
+    ($($trait:ident $method:ident $x87:literal),*) => {$(
+        arithmetic!(in software: $trait $method, Half Quad);
+
+        #[cfg(target_arch = "x86_64")]
+        impl ops::$trait for LongDouble {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                let mut stored = self.0;
+                let (significand, exponent): (u64, u64);
+                // SAFETY: both places hold ten bytes, and the stack of registers is left empty, as it is found. The result is
+                // loaded in the two parts in which it is stored, since a wider load would wait for them to reach the cache.
+                unsafe {
+                    std::arch::asm!("fld tbyte ptr [{own}]", "fld tbyte ptr [{other}]", $x87, "fstp tbyte ptr [{own}]",
+                        "mov {other}, [{own}]", "movzx {own:e}, word ptr [{own} + 8]",
+                        own = inout(reg) stored.as_mut_ptr().expose_provenance() as u64 => exponent,
+                        other = inout(reg) other.0.as_ptr().expose_provenance() as u64 => significand,
+                        out("st(0)") _, out("st(1)") _, out("st(2)") _, out("st(3)") _,
+                        out("st(4)") _, out("st(5)") _, out("st(6)") _, out("st(7)") _, options(nostack))
+                }
+                Self((u128::from(exponent) << 64 | u128::from(significand)).to_le_bytes(), PhantomData)
+            }
+        }
+    )*};
+    (in software: $trait:ident $method:ident, $($format:ident)*) => {$(
+        impl ops::$trait for $format {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
@@ -55,7 +80,7 @@ macro_rules! arithmetic {
         }
     )*};
 }
-arithmetic!(Add add, Sub sub, Mul mul);
+arithmetic!(Add add "faddp st(1), st", Sub sub "fsubp st(1), st", Mul mul "fmulp st(1), st");
 
 impl<F: Float, const SIZE: usize> PartialEq for Soft<F, SIZE> {
     fn eq(&self, other: &Self) -> bool {
@@ -66,5 +91,20 @@ impl<F: Float, const SIZE: usize> PartialEq for Soft<F, SIZE> {
 impl<F: Float, const SIZE: usize> PartialOrd for Soft<F, SIZE> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         self.value().partial_cmp(&other.value())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_doubles_round_as_software_does() {
+        let numbers = ["1", "-0", "0.1", "-3.333333333333333333333", "1e-4940", "7e4931", "12345678901234567890123"];
+        let numbers = numbers.map(|text| LongDouble::new(text.parse().unwrap()));
+        for (a, b) in numbers.into_iter().flat_map(|a| numbers.map(|b| (a, b))) {
+            let expected = [a.value() + b.value(), a.value() - b.value(), a.value() * b.value()];
+            assert_eq!([a + b, a - b, a * b].map(|it| it.0), expected.map(|it| LongDouble::new(it.value).0));
+        }
     }
 }

@@ -39,6 +39,12 @@ fn datatypes() -> impl Strategy<Value = Mapped> {
                 let map = blocks.iter().flat_map(|block| old.copies(block.displacement, block.count, extent)).collect();
                 Mapped(Datatype::indexed(&blocks).unwrap(), map)
             }),
+            (inner.clone(), prop::collection::vec(-40..40_isize, 8..30)).prop_map(|(old, places)| {
+                let block = |place: &isize| Block { displacement: place * old.0.extent(), count: 1, datatype: &old.0 };
+                let blocks: Vec<_> = places.iter().map(block).collect();
+                let map = blocks.iter().flat_map(|block| old.copies(block.displacement, 1, 0)).collect();
+                Mapped(Datatype::indexed(&blocks).unwrap(), map)
+            }),
             prop::collection::vec((inner, -8..16_isize, 0..3_usize), 0..5).prop_map(|fields| {
                 let blocks: Vec<_> = fields
                     .iter()
@@ -65,7 +71,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn packing_in_any_pieces_follows_the_type_map(mapped in datatypes(), count in 0..4_usize, piece in 1..700_usize) {
+    fn packing_in_any_pieces_follows_the_type_map(mapped in datatypes(), count in prop_oneof![3 => 0..4_usize, 1 => 8..40_usize], piece in 1..700_usize) {
         let elements = mapped.copies(0, count, mapped.0.extent());
         let offsets: Vec<isize> = elements.iter().flat_map(|&(at, size)| at..at + size as isize).collect();
         let lowest = offsets.iter().copied().min().unwrap_or(0);
@@ -78,7 +84,9 @@ proptest! {
         packed.chunks_mut(piece).enumerate().for_each(|(index, bytes)| buffer.read(index * piece, bytes));
         prop_assert_eq!(packed, offsets.iter().map(|at| expected[(at - lowest) as usize]).collect::<Vec<_>>());
 
-        let fresh = pattern(buffer.len(), 77);
+        // Where blocks overlap, which a receive's may not, they get the same bytes.
+        let image = pattern(memory.len(), 77);
+        let fresh: Vec<u8> = offsets.iter().map(|at| image[(at - lowest) as usize]).collect();
         fresh.chunks(piece).enumerate().for_each(|(index, bytes)| buffer.slice(index * piece, bytes.len()).write(0, bytes));
         offsets.iter().zip(&fresh).for_each(|(at, byte)| expected[(at - lowest) as usize] = *byte);
         prop_assert_eq!(memory, expected);
@@ -96,7 +104,13 @@ proptest! {
             prop_assert_eq!(datatype.bytes_of_elements(elements), Ok(bytes));
         }
         let stream = pattern(2 * datatype.size(), 3);
-        prop_assert_eq!(datatype.from_external(&datatype.to_external(&stream), 2), stream);
+        let [external, back] = [(); 2].map(|()| Buffer::scratch(stream.len()).unwrap());
+        datatype.to_external(&Buffer::from_bytes(&stream).unwrap(), &external);
+        datatype.from_external(&external, &back);
+        let mut rest = &stream[..];
+        let reversed = map.iter().chain(&map).flat_map(|(_, size)| rest.split_off(..*size).unwrap().iter().rev());
+        prop_assert_eq!(external.to_vec(), reversed.copied().collect::<Vec<_>>());
+        prop_assert_eq!(back.to_vec(), stream);
     }
 
     #[test]
@@ -137,6 +151,23 @@ fn equal_values_keep_the_lower_index() {
     assert_eq!((datatype.size(), datatype.extent()), (12, 16));
     assert_eq!(combined(Operator::MaximumLocation, &datatype, pair(2.0, 7), &pair(2.0, 3)), pair(2.0, 3));
     assert_eq!(combined(Operator::MinimumLocation, &datatype, pair(1.0, 7), &pair(2.0, 3)), pair(1.0, 7));
+}
+
+#[test]
+fn external32_narrows_longs_and_wide_characters() {
+    let long = (-2_i64).to_ne_bytes();
+    let unsigned = 0xffff_fffe_u64.to_ne_bytes();
+    let cases: [(_, &[u8], &[u8]); 3] = [
+        (Primitive::Long, &long, &[0xff, 0xff, 0xff, 0xfe]),
+        (Primitive::UnsignedLong, &unsigned, &[0xff, 0xff, 0xff, 0xfe]),
+        (Primitive::WideCharacter, &0x80e9_u32.to_ne_bytes(), &[0x80, 0xe9]),
+    ];
+    for (element, native, stored) in cases {
+        let [external, back] = [stored, native].map(|bytes| Buffer::scratch(2 * bytes.len()).unwrap());
+        Datatype::primitive(element).to_external(&Buffer::from_bytes(&native.repeat(2)).unwrap(), &external);
+        Datatype::primitive(element).from_external(&external, &back);
+        assert_eq!((external.to_vec(), back.to_vec()), (stored.repeat(2), native.repeat(2)));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! anything of the file system.
 
 mod access;
+mod runs;
 mod two_phase;
 mod view;
 
@@ -38,6 +39,8 @@ pub struct File {
     view: RefCell<Rc<View>>,
     /// Every rank's view, once a collective access has needed them.
     views: RefCell<Option<Rc<[View]>>>,
+    /// Where a collective access puts a block together, and marks what of it is written. Fresh pages would cost more.
+    workbench: Cell<[Vec<u8>; 2]>,
     /// In elementary types, as is the shared one.
     pointer: Cell<i64>,
     window: Rc<Window>,
@@ -98,9 +101,9 @@ impl File {
         let window = unsafe { Window::create(&comm, Flavor::Allocate, len, 1) }?;
         let (view, counter) =
             (RefCell::new(Rc::new(View::bytes())), Rc::new(Datatype::primitive(Primitive::Signed(8))));
-        let (path, (views, pointer, is_atomic)) =
+        let (path, (views, workbench, pointer, is_atomic)) =
             (std::path::absolute(path).unwrap_or(path.to_owned()), Default::default());
-        let file = Self { comm, path, file, mode, view, views, pointer, window, counter, is_atomic };
+        let file = Self { comm, path, file, mode, view, views, workbench, pointer, window, counter, is_atomic };
         if mode.appends {
             file.pointer.set(file.size()?);
             file.set_shared_pointer(|| file.size())?;

@@ -47,8 +47,10 @@ pub fn pack_external(
     position: Integers,
 ) -> Result<()> {
     check_representation(representation)?;
-    let external = library.datatypes.get(data.datatype)?.layout.to_external(&data.buffer(library)?.to_vec());
-    advance(library, packed, size, position, external.len()).map(|part| part.write(0, &external))
+    let (buffer, datatype, count) = (data.buffer(library)?, library.datatypes.get(data.datatype)?, data.count()?);
+    let external = advance(library, packed, size, position, count * datatype.layout.external_size())?;
+    datatype.layout.to_external(&buffer, &external);
+    Ok(())
 }
 
 pub fn unpack_external(
@@ -61,8 +63,8 @@ pub fn unpack_external(
 ) -> Result<()> {
     check_representation(representation)?;
     let (buffer, datatype, count) = (data.buffer(library)?, library.datatypes.get(data.datatype)?, data.count()?);
-    let external = advance(library, packed, size, position, count * datatype.layout.external_size())?.to_vec();
-    buffer.write(0, &datatype.layout.from_external(&external, count));
+    let external = advance(library, packed, size, position, count * datatype.layout.external_size())?;
+    datatype.layout.from_external(&external, &buffer);
     Ok(())
 }
 

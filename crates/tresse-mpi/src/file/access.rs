@@ -1,15 +1,17 @@
 //! Reading and writing through a view.
 
-use super::{File, View};
+use super::{File, View, runs};
 use crate::{LockKind, Result, require};
 use std::os::fd::IntoRawFd;
-use std::{fs, io, os::unix::fs::FileExt, rc::Rc};
+use std::{fs, io, rc::Rc};
 use tresse_layout::{Buffer, Datatype};
 
 /// Data is moved in pieces of this size where it needs a copy.
 pub(super) const PIECE: usize = 4 << 20;
 /// Runs with gaps below this size between them are read in one go, gaps and all.
 const SIEVED_GAP: u64 = 16 << 10;
+/// The most that is read so, which stays in the cache until its runs are picked out.
+const SIEVE: u64 = 1 << 20;
 
 /// Where an access starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,30 +37,24 @@ pub(super) fn close_a_copy(file: &fs::File) -> io::Result<()> {
 impl File {
     /// Returns how much there was before the end of the file.
     pub(super) fn read_run(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
-        let mut done = 0;
-        while done < bytes.len() {
-            match self.file.read_at(&mut bytes[done..], offset + done as u64) {
-                Ok(0) => break,
-                Ok(len) => done += len,
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(self.fault("read", cause)),
-            }
-        }
-        Ok(done)
+        runs::read(&self.file, offset, bytes).map_err(|cause| self.fault("read", cause))
     }
 
     pub(super) fn write_run(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, offset).map_err(|cause| self.fault("write", cause))
+        runs::write(&self.file, offset, bytes).map_err(|cause| self.fault("write", cause))
     }
 
     /// Returns how many bytes have been read into `bytes`.
     fn read_runs(&self, mut runs: &[(u64, usize)], bytes: &mut [u8]) -> Result<usize> {
-        let (mut done, mut sieve) = (0, Vec::new());
+        let mut done = 0;
         while let Some(&(start, first_len)) = runs.first() {
             let is_close = |pair: &[(u64, usize)]| {
                 pair[1].0.checked_sub(pair[0].0 + pair[0].1 as u64).is_some_and(|gap| gap < SIEVED_GAP)
             };
-            let near = runs.windows(2).take_while(|pair| is_close(pair) && pair[1].0 - start < PIECE as u64).count();
+            let near = runs
+                .windows(2)
+                .take_while(|pair| is_close(pair) && pair[1].0 + pair[1].1 as u64 - start <= SIEVE)
+                .count();
             let group = runs.split_off(..=near).unwrap_or_default();
             if near == 0 {
                 let len = self.read_run(start, &mut bytes[done..][..first_len])?;
@@ -68,12 +64,13 @@ impl File {
                 }
                 continue;
             }
-            sieve.resize((group[near].0 - start) as usize + group[near].1, 0);
-            let found = self.read_run(start, &mut sieve)?;
+            let sieve = Buffer::scratch((group[near].0 - start) as usize + group[near].1)?;
+            let found = sieve.fill_with(|sieve| self.read_run(start, sieve))?;
             for (offset, len) in group {
-                let run = &sieve[found.min((offset - start) as usize)..found.min((offset - start) as usize + len)];
-                bytes[done..][..run.len()].copy_from_slice(run);
-                done += run.len();
+                let at = found.min((offset - start) as usize);
+                let len = (found - at).min(*len);
+                sieve.read(at, &mut bytes[done..][..len]);
+                done += len;
             }
             if found < sieve.len() {
                 break;
@@ -134,11 +131,10 @@ impl File {
     ) -> Result<usize> {
         self.require_access(writes)?;
         let (view, count) = (self.view(), data.len() / datatype.size().max(1));
-        let stream = match view.is_external {
-            false => data.clone(),
-            true if writes => Buffer::from_bytes(&datatype.to_external(&data.to_vec()))?,
-            true => Buffer::scratch(count * datatype.external_size())?,
-        };
+        let stream = if view.is_external { Buffer::scratch(count * datatype.external_size())? } else { data.clone() };
+        if view.is_external && writes {
+            datatype.to_external(&data, &stream);
+        }
         let (len, unit) = (stream.len(), view.unit);
         require!(len.is_multiple_of(unit), IO, "{len} bytes are not a whole number of etypes of {unit}");
         let stream = if view.is_empty() { Buffer::EMPTY } else { stream };
@@ -161,7 +157,7 @@ impl File {
         }
         let whole = moved / datatype.external_size().max(1);
         if !writes {
-            data.write(0, &datatype.from_external(&stream.slice(0, moved).to_vec(), whole));
+            datatype.from_external(&stream.slice(0, moved), &data.slice(0, whole * datatype.size()));
         }
         Ok(whole * datatype.size())
     }

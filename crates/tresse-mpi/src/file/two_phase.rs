@@ -63,7 +63,7 @@ impl File {
     /// A failure of the file system does not stop the rounds, since the others wait for them.
     fn trade(&self, mut claims: Vec<Claim>, from: usize, data: &Buffer, writes: bool) -> Result<()> {
         let (me, mut result) = (self.comm.rank() as usize, Ok(()));
-        let (mut block, mut covered, mut room) = (vec![0; BLOCK as usize], vec![0; BLOCK as usize], Buffer::EMPTY);
+        let ([mut block, mut covered], mut room) = (self.workbench.take(), Buffer::EMPTY);
         while let Some(first) = claims.iter().filter_map(|claim| Some(claim.offsets()?.start / BLOCK)).min() {
             let block_of = |rank: usize| (first + rank as u64) * BLOCK..(first + rank as u64 + 1) * BLOCK;
             let own_part = |rank| claims[me].within(block_of(rank));
@@ -84,10 +84,12 @@ impl File {
             let spans =
                 theirs().filter_map(|((claim, part), _)| Claim { view: claim.view, left: part.clone() }.offsets());
             let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(start..start);
-            let span = (span.start - start) as usize..(span.end - start) as usize;
+            let start = span.start;
+            block.resize((span.end - start) as usize, 0);
             if writes {
                 self.comm.run(&Collective::AllToAll { send: Some(mine), receive: Pieces::Listed(pieces.clone()) })?;
-                covered[span.clone()].fill(0_u8);
+                covered.clear();
+                covered.resize(block.len(), 0);
                 for ((claim, part), piece) in theirs() {
                     piece.with_bytes(|mut bytes| {
                         claim.view.for_each_run(part.start, part.len(), |offset, len| {
@@ -100,10 +102,9 @@ impl File {
                         })
                     });
                 }
-                result = result
-                    .and_then(|()| self.write_covered(start + span.start as u64, &block[span.clone()], &covered[span]));
+                result = result.and_then(|()| self.write_covered(start, &block, &covered));
             } else {
-                result = result.and_then(|()| self.read_run(start + span.start as u64, &mut block[span]).map(drop));
+                result = result.and_then(|()| self.read_run(start, &mut block).map(drop));
                 for ((claim, part), piece) in theirs() {
                     let mut done = 0;
                     claim.view.for_each_run(part.start, part.len(), |offset, len| {
@@ -116,6 +117,7 @@ impl File {
             let end = block_of(claims.len()).start;
             claims.iter_mut().for_each(|claim| claim.left.start = claim.view.search(end, claim.left.clone()));
         }
+        self.workbench.set([block, covered]);
         result
     }
 

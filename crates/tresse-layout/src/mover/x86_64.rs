@@ -1,0 +1,78 @@
+//! Vector kernels for blocks of a word or less.
+
+use super::STREAM_BYTES_AHEAD;
+use crate::processor::{Processor, prefetch_for_reading, prefetch_for_writing};
+use std::arch::x86_64::*;
+
+/// Moves as many leading blocks as a vector kernel can, and returns their number.
+/// The gaps belong to the program, so unpacking must store block by block.
+pub unsafe fn strided<const PACK: bool>(
+    memory: *mut u8,
+    stream: *mut u8,
+    len: usize,
+    stride: isize,
+    count: usize,
+) -> usize {
+    if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
+        return 0;
+    }
+    // SAFETY: the processor has AVX2, and the caller vouches for the blocks and the stream.
+    unsafe {
+        match (len, stride) {
+            (4, 8) => pack_every_other::<4>(memory, stream, count),
+            (8, 16) => pack_every_other::<8>(memory, stream, count),
+            (8, _) => pack_words(memory, stream, stride, count),
+            _ => 0,
+        }
+    }
+}
+
+/// One load serves both stores. The compiler would split it.
+#[inline(always)]
+pub unsafe fn unpack_two_words(to: *mut u8, from: *const u8, stride: isize) {
+    // SAFETY: the caller vouches for both blocks and the stream.
+    unsafe {
+        std::arch::asm!("movups {pair}, [{from}]", "movlps [{to}], {pair}", "movhps [{to} + {stride}], {pair}",
+            pair = out(xmm_reg) _, from = in(reg) from, to = in(reg) to, stride = in(reg) stride,
+            options(nostack, preserves_flags))
+    }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn pack_every_other<const LEN: usize>(memory: *const u8, stream: *mut u8, count: usize) -> usize {
+    // The last block is left out, so that no load passes the end of the data.
+    let vectors = (count - 1) * LEN / 32;
+    // AMD's processors do better left alone.
+    let looks_ahead = count >= 256 && Processor::here() == Processor::Other;
+    for index in 0..vectors {
+        if looks_ahead {
+            prefetch_for_reading(memory.addr() + index * 64 + 4 * STREAM_BYTES_AHEAD);
+            // Beyond its end, the stream may be another core's.
+            prefetch_for_writing(stream.addr() + (index * 32 + STREAM_BYTES_AHEAD).min((vectors - 1) * 32));
+        }
+        // SAFETY: a gap is shorter than a page and lies between two blocks, so it is mapped.
+        unsafe {
+            let low = _mm256_loadu_ps(memory.add(index * 64).cast());
+            let high = _mm256_loadu_ps(memory.add(index * 64 + 32).cast());
+            let mixed = match LEN {
+                4 => _mm256_shuffle_ps::<0b10_00_10_00>(low, high),
+                _ => _mm256_shuffle_ps::<0b01_00_01_00>(low, high),
+            };
+            let ordered = _mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(mixed));
+            _mm256_storeu_pd(stream.add(index * 32).cast(), ordered);
+        }
+    }
+    vectors * 32 / LEN
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn pack_words(memory: *const u8, stream: *mut u8, stride: isize, count: usize) -> usize {
+    for index in 0..count / 4 {
+        // SAFETY: only the caller's blocks and stream are touched.
+        unsafe {
+            let word = |lane: usize| memory.offset((index * 4 + lane) as isize * stride).cast::<i64>().read_unaligned();
+            _mm256_storeu_si256(stream.add(index * 32).cast(), _mm256_set_epi64x(word(3), word(2), word(1), word(0)));
+        }
+    }
+    count / 4 * 4
+}
