@@ -26,9 +26,6 @@ const STOPGAP_CHUNK: usize = 128 << 10;
 const PATIENCE: u32 = 1024;
 /// Where ranks share cores, it hopes for this many rounds of progress instead, between which it gives its core away.
 const CROWDED_PATIENCE: u32 = 12;
-/// Ranks that share cores and each offer more than this many, longer than this, would fill rings that outgrow the caches.
-const FEW_OFFERS: usize = 2;
-const LONGEST_OF_MANY: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -150,17 +147,13 @@ impl<R: Rail> Engine<R> {
                 // Keeps the receive open until this side has done its part.
                 operation.pending += 1;
                 let reading = |offer| Reading { from, offer, receive, address: source.address, len };
-                // In an exchange the sender has reading of its own to do. Only its writing would pin the target's pages.
-                let is_exchange = self.state.copies.offers > 0;
-                let has_many_rings =
-                    self.state.copies.offers > FEW_OFFERS && len > LONGEST_OF_MANY && self.rail.is_crowded();
-                let is_slow =
-                    !has_many_rings && (self.rail.finds_slow(from, source, len) || (target.is_slow && !is_exchange));
+                let (own_offers, ends) = (self.state.copies.offers, [source, target]);
+                let is_slow = self.rail.finds_slow(from, ends, len, own_offers);
                 let task = if let Some(tickets) = offer.tickets.filter(|_| is_slow) {
                     self.submit(from, Job::Control(Control::Relieve { send, receive, len }));
                     Task::ReadUntilRelieved(reading(offer), tickets, 0)
                 } else {
-                    offer.tickets.take_if(|_| is_exchange && (len <= LONGEST_READ_ALONE || target.is_slow));
+                    offer.tickets.take_if(|_| own_offers > 0 && (len <= LONGEST_READ_ALONE || target.has_slow_pages));
                     if offer.tickets.is_some() {
                         self.submit(from, Job::Control(Control::Help { send, receive, address: target.address, len }));
                     }

@@ -158,9 +158,9 @@ impl Control {
         match self {
             Self::Offer(envelope, offer) => {
                 let tickets = offer.tickets.map_or(NO_TICKETS, |tickets| tickets.0.into());
-                let Exposed { address, is_slow, is_cached } = offer.source.unwrap_or_default();
+                let Exposed { address, has_slow_pages, is_cached } = offer.source.unwrap_or_default();
                 let first_word =
-                    kind::OFFER | (u32::from(is_slow) * SLOW_SOURCE) | (u32::from(is_cached) * CACHED_SOURCE);
+                    kind::OFFER | (u32::from(has_slow_pages) * SLOW_SOURCE) | (u32::from(is_cached) * CACHED_SOURCE);
                 send(envelope.header(first_word), &[offer.send.0.into(), offer.len as u64, address, tickets])
             }
             Self::Withdraw(envelope, id) => send(envelope.header(kind::WITHDRAW), &[id.0.into()]),
@@ -195,8 +195,8 @@ impl Frame {
                 });
             }
             kind::OFFER => {
-                let [is_slow, is_cached] = [SLOW_SOURCE, CACHED_SOURCE].map(|flag| header[0] & flag != 0);
-                let source = Exposed { address: word(2)?, is_slow, is_cached };
+                let [has_slow_pages, is_cached] = [SLOW_SOURCE, CACHED_SOURCE].map(|flag| header[0] & flag != 0);
+                let source = Exposed { address: word(2)?, has_slow_pages, is_cached };
                 let source = (source.address != 0).then_some(source);
                 let tickets =
                     Some(word(3)?).filter(|tickets| *tickets != NO_TICKETS).map(|tickets| Tickets(tickets as u32));

@@ -157,8 +157,8 @@ impl Rail for Rails {
         self.local.expose(to, buffer)
     }
 
-    fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {
-        self.local.finds_slow(from, source, len)
+    fn finds_slow(&mut self, from: Peer, ends: [Exposed; 2], len: usize, own_offers: usize) -> bool {
+        self.local.finds_slow(from, ends, len, own_offers)
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {

@@ -98,8 +98,8 @@ pub struct Tickets(pub u32);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Exposed {
     pub address: u64,
-    /// Frames would be quicker, if both ranks were at hand.
-    pub is_slow: bool,
+    /// Pinning them takes longer than frames would, if both ranks were at hand.
+    pub has_slow_pages: bool,
     /// Its owner has found it in its own caches.
     pub is_cached: bool,
 }
@@ -173,9 +173,10 @@ pub trait Rail {
         None
     }
 
-    /// Whether frames would be quicker than a direct copy of `len` bytes from a peer's `source`.
-    fn finds_slow(&mut self, _from: Peer, source: Exposed, _len: usize) -> bool {
-        source.is_slow
+    /// Whether frames would be quicker than a direct copy of `len` bytes between a peer's source and this rank's target,
+    /// while so many of this rank's own offers are open.
+    fn finds_slow(&mut self, _from: Peer, ends: [Exposed; 2], _len: usize, _own_offers: usize) -> bool {
+        ends.iter().any(|end| end.has_slow_pages)
     }
 
     /// Whether a message of some tens of KiB would reach `peer` sooner in frames than by a direct copy. In an exchange,

@@ -3,6 +3,7 @@
 mod adopted;
 mod balance;
 mod board;
+mod choice;
 mod direct;
 mod distance;
 mod huge_pages;
@@ -279,9 +280,8 @@ impl Rail for SharedMemory {
         self.direct.expose(to, buffer, TICKET_COUNTERS - self.free_tickets.len())
     }
 
-    fn finds_slow(&mut self, from: Peer, source: Exposed, len: usize) -> bool {
-        let shuns = |it: &mut Incoming| it.distance.shuns(it.ring.memory().far(), source.is_cached, len);
-        source.is_slow || self.watched_from(from).is_some_and(shuns)
+    fn finds_slow(&mut self, from: Peer, ends: [Exposed; 2], len: usize, own_offers: usize) -> bool {
+        self.is_slow_to_copy(from, ends, len, own_offers)
     }
 
     fn prefers_frames(&self, peer: Peer, is_exchange: bool) -> bool {

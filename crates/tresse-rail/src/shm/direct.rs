@@ -40,9 +40,9 @@ impl Direct {
         let pages_matter = to != self.me && Processor::here() != Processor::Other;
         let is_noted = pages_matter || (to != self.me && self.huge_pages.may_move);
         let has_small_pages = is_noted && !self.huge_pages.note_use(address, buffer.len());
-        let is_slow = has_small_pages && pages_matter;
-        let is_cached = pages_matter && !is_slow && distance::is_cached(buffer, open_offers);
-        Some(Exposed { address: address as u64, is_slow, is_cached })
+        let has_slow_pages = has_small_pages && pages_matter;
+        let is_cached = pages_matter && !has_slow_pages && distance::is_cached(buffer, open_offers);
+        Some(Exposed { address: address as u64, has_slow_pages, is_cached })
     }
 
     /// Reads the peer's token. That shows both that the call is allowed and that its process number, which may come

@@ -19,8 +19,8 @@ const PROBE_SPACING: usize = 32 * FRAME_CAPACITY;
 const TIMED_BYTES: [usize; 4] = [5184, 1088, 7232, 3136];
 /// Direct copies bring no probes. After this many, a far peer is taken for near again, to find out.
 const RETRY_AFTER: u32 = 512;
-/// Zen 3 reads 20 bytes in a nanosecond from a near cache, and 10 from a far one.
-const LEAST_NEAR_RATE: u128 = 13;
+/// A lone probe may have been disturbed. So many in a row are not.
+const SURELY_FAR: u32 = 8;
 /// Data that does not change is slow only at first. So only after this many slow bytes in a row do so many go in frames.
 const SLOW_BYTES: usize = 8 << 20;
 const SHUNNED_BYTES: usize = 1 << 30;
@@ -50,12 +50,33 @@ pub(super) fn is_cached(buffer: &Buffer, open_offers: usize) -> bool {
         && buffer.with_bytes(|bytes| time_loads(bytes, places)) < Duration::from_nanos(300)
 }
 
+/// What an offered message would be read from.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Source {
+    #[default]
+    Uncached,
+    /// Huge pages, in their owner's cache.
+    Cached,
+    SmallPages,
+}
+
+impl Source {
+    /// The bytes in a nanosecond below which frames do better. Zen 3 reads 20 from a near cache, and 10 from a far one.
+    /// From small pages that is 8 and 3.
+    fn least_rate(self) -> u128 {
+        if matches!(self, Self::SmallPages) { 5 } else { 13 }
+    }
+}
+
 /// The reader's side.
 #[derive(Default)]
 pub(super) struct Distance {
     copies: u32,
-    /// Bytes in a row that were offered from the cache, and that were read slowly. Many offers may come before their reads.
-    cached_bytes: usize,
+    /// In a row.
+    far_probes: u32,
+    last_source: Source,
+    /// Bytes in a row that frames might have suited, and that were read slowly. Many offers may come before their reads.
+    doubtful_bytes: usize,
     slow_bytes: usize,
     /// How many more bytes are to come in frames.
     shunned_bytes: usize,
@@ -72,27 +93,33 @@ impl Distance {
         if far.load(Relaxed) != is_far {
             far.store(is_far, Relaxed);
         }
-        self.copies = 0;
+        (self.copies, self.far_probes) = (0, if is_far { self.far_probes.saturating_add(1) } else { 0 });
+    }
+
+    pub fn is_surely_far(&self) -> bool {
+        self.far_probes >= SURELY_FAR
     }
 
     /// Whether a message that could be read directly had better come in frames.
-    pub fn shuns(&mut self, far: &AtomicBool, is_cached: bool, len: usize) -> bool {
-        self.cached_bytes = if is_cached { self.cached_bytes.saturating_add(len) } else { 0 };
-        let is_shunned = is_cached && self.shunned_bytes > 0;
+    pub fn shuns(&mut self, far: &AtomicBool, source: Source, len: usize) -> bool {
+        let is_doubtful = !matches!(source, Source::Uncached);
+        self.last_source = source;
+        self.doubtful_bytes = if is_doubtful { self.doubtful_bytes.saturating_add(len) } else { 0 };
+        let is_shunned = is_doubtful && self.shunned_bytes > 0;
         self.shunned_bytes = if far.load(Relaxed) { self.shunned_bytes.saturating_sub(len) } else { 0 };
         is_shunned
     }
 
     pub fn note_direct_copy(&mut self, far: &AtomicBool, len: usize, time: Duration) {
-        let is_slow = (len as u128) < time.as_nanos() * LEAST_NEAR_RATE;
+        let is_slow = (len as u128) < time.as_nanos() * self.last_source.least_rate();
         self.slow_bytes = if is_slow { self.slow_bytes.saturating_add(len) } else { 0 };
-        if self.slow_bytes.min(self.cached_bytes) >= SLOW_BYTES {
+        if self.slow_bytes.min(self.doubtful_bytes) >= SLOW_BYTES {
             (self.slow_bytes, self.shunned_bytes) = (0, SHUNNED_BYTES);
             far.store(true, Relaxed);
         }
         self.copies += 1;
         if self.copies == RETRY_AFTER {
-            self.copies = 0;
+            (self.copies, self.far_probes) = (0, 0);
             far.store(false, Relaxed);
         }
     }
@@ -128,9 +155,9 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     /// How many of these messages are read directly, if that takes so many microseconds.
-    fn reads(distance: &mut Distance, far: &AtomicBool, is_cached: bool, times: &[u64]) -> usize {
+    fn reads(distance: &mut Distance, far: &AtomicBool, source: Source, times: &[u64]) -> usize {
         let is_read = |time: &&u64| {
-            let is_read = !distance.shuns(far, is_cached, MIB);
+            let is_read = !distance.shuns(far, source, MIB);
             is_read.then(|| distance.note_direct_copy(far, MIB, Duration::from_micros(**time))).is_some()
         };
         times.iter().filter(is_read).count()
@@ -139,13 +166,19 @@ mod tests {
     #[test]
     fn only_data_that_keeps_coming_slowly_from_its_senders_cache_goes_in_frames_and_not_for_ever() {
         let (distance, far) = (&mut Distance::default(), &AtomicBool::new(false));
-        assert_eq!(reads(distance, far, true, &[105, 105, 105, 45].repeat(25)), 100);
-        assert_eq!(reads(distance, far, false, &[150; 100]), 100);
-        assert!(!distance.shuns(far, true, MIB));
+        assert_eq!(reads(distance, far, Source::Cached, &[105, 105, 105, 45].repeat(25)), 100);
+        assert_eq!(reads(distance, far, Source::Uncached, &[150; 100]), 100);
+        assert!(!distance.shuns(far, Source::Cached, MIB));
         (0..64).for_each(|_| distance.note_direct_copy(far, MIB, Duration::from_micros(150)));
-        assert_eq!(reads(distance, far, true, &[105; 1031]), 7);
-        assert_eq!(reads(distance, far, true, &[105; 20]), 8);
+        assert_eq!(reads(distance, far, Source::Cached, &[105; 1031]), 7);
+        assert_eq!(reads(distance, far, Source::Cached, &[105; 20]), 8);
         far.store(false, Relaxed);
-        assert_eq!(reads(distance, far, true, &[45; 20]), 19);
+        assert_eq!(reads(distance, far, Source::Cached, &[45; 20]), 19);
+    }
+
+    #[test]
+    fn small_pages_are_allowed_longer() {
+        let (distance, far) = (&mut Distance::default(), &AtomicBool::new(true));
+        assert_eq!([130, 350].map(|time| reads(distance, far, Source::SmallPages, &[time; 100])), [100, 8]);
     }
 }
