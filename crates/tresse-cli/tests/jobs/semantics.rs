@@ -36,6 +36,14 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 }
 
 #[test]
+fn long_reductions_and_scans_keep_the_order_of_ranks_in_any_layout() {
+    let program = Toolchain::Tresse.build("long_reductions.c");
+    for (rails, ranks) in [("shm", "3"), ("shm", "9"), ("tcp", "4")] {
+        passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", ranks, &program]));
+    }
+}
+
+#[test]
 fn communicators_topologies_attributes_and_datatypes_behave() {
     passes_in_each_abi("objects.c", &[1, 2, 6]);
     passes(&mut job(70, &[&Toolchain::Tresse.build("objects.c")]));

@@ -1,9 +1,51 @@
-/* Reductions long enough to come in many frames, of elements that divide a frame and of ones that do not. */
+/* Reductions and scans long enough to come in many frames, of elements that divide a frame and of ones that do not. */
 #include "check.h"
 
 enum { MOST = 100003 };
 static double numbers[MOST], totals[MOST];
 static struct { double value; int index; } pairs[MOST], best[MOST];
+
+/* A map from x to factor * x + term, with a gap between the two or without. Composing them does not commute. */
+static int width;
+static void compose(void *first, void *second, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (uint32_t *a = first, *b = second, i = 0; i < (uint32_t)*count; i++, a += width, b += width)
+        b[width - 1] += b[0] * a[width - 1], b[0] *= a[0];
+}
+
+static void fill_maps(uint32_t *maps, int count, int of) {
+    for (int i = 0; i < count; i++) maps[width * i] = mix(of, i, 0) | 1, maps[width * (i + 1) - 1] = mix(of, i, 1);
+}
+
+enum { SCAN, EXSCAN, ALLREDUCE, REDUCE, KINDS };
+
+static void compose_maps(int kind, int count, int is_in_place) {
+    uint32_t *own = ints(count, width), *result = ints(count, width), *expected = ints(count, width), *next = ints(count, width);
+    int root = count % size, ranks = kind == SCAN ? rank + 1 : kind == EXSCAN ? rank : kind == REDUCE && rank != root ? 0 : size;
+    MPI_Datatype type;
+    MPI_Op op;
+    MPI_Type_vector(2, 1, width - 1, MPI_UNSIGNED, &type), MPI_Type_commit(&type), MPI_Op_create(compose, 0, &op);
+    is_in_place &= kind != REDUCE || rank == root;
+    fill_maps(is_in_place ? result : own, count, rank);
+    void *send = is_in_place ? MPI_IN_PLACE : own;
+    if (kind == REDUCE) MPI_Reduce(send, result, count, type, op, root, WORLD);
+    else (kind == SCAN ? MPI_Scan : kind == EXSCAN ? MPI_Exscan : MPI_Allreduce)(send, result, count, type, op, WORLD);
+    for (int of = 0; of < ranks; of++) {
+        fill_maps(next, count, of);
+        if (of > 0) compose(expected, next, &count, &type);
+        memcpy(expected, next, 4 * width * count);
+    }
+    CHECK(ranks == 0 || !memcmp(result, expected, 4 * width * count));
+    MPI_Type_free(&type), MPI_Op_free(&op), free(own), free(result), free(expected), free(next);
+}
+
+static void sum_prefixes(int count, int is_in_place) {
+    for (int ranks = rank; ranks <= rank + 1; ranks++) {
+        for (int i = 0; i < count; i++) numbers[i] = i + rank, totals[i] = is_in_place ? numbers[i] : -1;
+        (ranks == rank ? MPI_Exscan : MPI_Scan)(is_in_place ? MPI_IN_PLACE : numbers, totals, count, MPI_DOUBLE, MPI_SUM, WORLD);
+        for (int i = 0; i < count && ranks > 0; i++) CHECK(totals[i] == ranks * i + ranks * (ranks - 1) / 2);
+    }
+}
 
 int main(void) {
     const int counts[] = {1025, 6145, 20001, MOST};
@@ -25,6 +67,11 @@ int main(void) {
             CHECK(totals[i] == size * i + trial * size * (size - 1) / 2);
             CHECK(best[i].value == 1 && best[i].index == (i + trial) % size);
         }
+    }
+    for (int trial = 0; trial < 2 * LENGTH(counts); trial++) {
+        sum_prefixes(counts[trial / 2], trial % 2);
+        for (width = 2; width <= 3; width++)
+            for (int kind = 0; kind < KINDS; kind++) compose_maps(kind, counts[trial / 2], trial % 2);
     }
     return finish();
 }

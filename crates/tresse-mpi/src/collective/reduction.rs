@@ -61,13 +61,19 @@ impl Reduction {
         let count = out.len() / datatype.size();
         // The program's function wants operands laid out as its datatype says. It may assign whole structs, so even a
         // single one needs room for its padding.
+        let offset = datatype.contiguous_offset(count.max(2));
         let laid_out = |operand: &Buffer, usable: bool| -> Result<(Buffer, *mut u8)> {
-            match operand.address().zip(datatype.contiguous_offset(count.max(2))).filter(|_| usable) {
+            match operand.address().zip(offset).filter(|_| usable) {
                 Some((address, offset)) => Ok((operand.clone(), address.wrapping_offset(offset.wrapping_neg()))),
                 None => Ok(Buffer::typed_scratch(count, datatype).inspect(|(copy, _)| copy.copy_from(operand))?),
             }
         };
-        let (first, second) = (laid_out(left, true)?, laid_out(right, right.address() == out.address())?);
+        let is_in_place = right.address() == out.address();
+        let works_in_out = is_in_place || (left.address() != out.address() && offset.is_some());
+        if works_in_out {
+            out.copy_from(right);
+        }
+        let (first, second) = (laid_out(left, true)?, laid_out(if works_in_out { out } else { right }, works_in_out)?);
         function(first.1, second.1, count);
         out.copy_from(&second.0);
         Ok(())

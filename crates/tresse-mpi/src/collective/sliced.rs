@@ -72,11 +72,16 @@ impl Call {
         let stride = own.len().next_multiple_of(64);
         let room = Buffer::scratch(stride * others.len())?;
         let (mut operands, mut used) = (SmallVec::<[Buffer; 4]>::new(), 0);
+        // A program's function overwrites its second operand, so the last is best received where the result goes.
+        let landing = out.filter(|out| matches!(reduction, Reduction::User { .. }) && out.address() != own.address());
         for rank in ranks {
             let mut operand = own.clone();
             if rank != self.rank {
                 operand = room.slice(used, own.len());
                 used += stride;
+                if let Some(out) = landing.filter(|_| used == room.len() && rank > self.rank) {
+                    operand = out.clone();
+                }
                 batch.receive_piece(rank, operand.clone())?;
             }
             operands.push(operand);
