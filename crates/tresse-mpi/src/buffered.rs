@@ -1,6 +1,6 @@
 //! Buffered sends. The copies are kept on the heap; the program's attached buffer only sets how much they may take.
 
-use crate::{Comm, Mpi, OperationId, Result, error, task};
+use crate::{Comm, EAGER_LIMIT, Mpi, OperationId, Result, error, task};
 use std::{cell::RefCell, rc::Rc};
 use tresse_layout::Buffer;
 
@@ -31,7 +31,8 @@ impl SendBuffer {
     pub fn send(&self, comm: &Comm, rank: u32, tag: u32, data: &Buffer) -> Result<()> {
         let (len, capacity) = (data.len(), self.capacity);
         let crowded = { self.in_flight.borrow() }.is_worth_reclaiming(capacity.saturating_sub(len));
-        if crowded || len > capacity {
+        // A long copy takes over the memory of an earlier one, if that has gone.
+        if crowded || len > capacity.min(EAGER_LIMIT) {
             self.mpi.poll();
             let used = self.reclaim();
             if used + len > capacity {
