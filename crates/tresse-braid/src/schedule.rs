@@ -17,7 +17,7 @@ const HEADROOM: usize = 32 << 10;
 const TWO_WAY_MEMORY: Seconds = 0.004;
 /// A gateway may wait a time slice for its core. Neither end sees that in its own polls.
 const GATEWAY_LAG: Seconds = 0.004;
-/// Paths that are busy take over from one that has been silent for this much longer than its queue explains, while they were not.
+/// Busy paths take over from one that stays silent this much longer than its queue explains, while they answer.
 const BUSY_PATIENCE: Seconds = 0.005;
 /// Where there are several paths, one in this many lone packets is timed.
 const TIMING_INTERVAL: u64 = 4;
@@ -266,7 +266,7 @@ impl Strand {
     }
 
     /// An acknowledgement costs as much as a message, so that of a few packets of frames waits for an answer to ride on.
-    /// Once half a window is out, each is timed. So are the words that keep bulk data flowing, if another path could take them over.
+    /// Once half a window is out, each is timed. So is any beside bulk data, which may wait for it, if another route exists.
     fn should_be_prompt(&self, index: usize, load: &Load, now: Seconds) -> bool {
         let (path, len) = (&self.paths[index], load.len());
         let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);

@@ -54,8 +54,7 @@ pub(crate) fn with_ranges(runs: &[(isize, usize)], mut start: usize) -> impl Ite
 
 #[inline(always)]
 fn visit_each(base: isize, runs: &[(isize, usize)], start: usize, visitor: &mut impl Visitor) {
-    with_ranges(runs, start)
-        .for_each(|(offset, range)| visitor.run(base.wrapping_add(offset), range.end - range.start));
+    with_ranges(runs, start).for_each(|(offset, range)| visitor.run(base.wrapping_add(offset), range.len()));
 }
 
 /// A record is a shape so small that its copies are best visited as one list of runs, whatever its own loops are.
@@ -211,7 +210,7 @@ impl Shape {
         }
     }
 
-    /// A loop of its own that is long enough has kernels of its own.
+    /// A long loop is better left to the kernels for strides.
     fn is_record(&self) -> bool {
         let is_loop = matches!(&self.form, Form::Repeat { inner, .. } if inner.size * FEWEST_RECORDS <= self.size);
         self.size <= LONGEST_RECORD && !is_loop

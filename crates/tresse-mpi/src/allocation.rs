@@ -55,13 +55,16 @@ impl Mpi {
     /// The memory has come from [`Mpi::allocate`], and is no longer used.
     pub unsafe fn deallocate(&self, address: usize) {
         let Allocations { blocks, spares } = &mut *self.allocations.borrow_mut();
+        // SAFETY: the caller's promise.
+        let room = || unsafe { libc::malloc_usable_size(std::ptr::with_exposed_provenance_mut(address)) };
         let unused = match blocks.remove(&address) {
             Some((_, Sharing::Shared(pages))) => {
                 // SAFETY: the caller's promise.
                 unsafe { pages.discard() };
                 address
             }
-            Some((len @ SHORTEST_PAGED..=LONGEST_SPARE, _)) => {
+            // A program that mixes these calls with `malloc` and `free` may have a shorter block there by now.
+            Some((len @ SHORTEST_PAGED..=LONGEST_SPARE, _)) if len <= room() => {
                 spares.push_back((address, len));
                 let is_full = spares.len() > SPARES;
                 let Some((oldest, _)) = spares.pop_front_if(|_| is_full) else { return };

@@ -12,6 +12,19 @@ static void *count(void *word) {
     return NULL;
 }
 
+/* Blocks that have been freed serve again, each once. */
+static void reuse(void) {
+    enum { BLOCKS = 7, LAST = 20000 };
+    int *blocks[BLOCKS];
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < BLOCKS; i++) MPI_Alloc_mem((LAST + 1) * sizeof(int) << i % 2, MPI_INFO_NULL, &blocks[i]), blocks[i][LAST << i % 2] = blocks[i][0] = i;
+        for (int i = 0; i < BLOCKS; i++) {
+            CHECK(blocks[i][0] == i && blocks[i][LAST << i % 2] == i);
+            MPI_Free_mem(blocks[i]);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     uint32_t *memory, *mapped, seen;
     MPI_Aint bytes;
@@ -39,6 +52,7 @@ int main(int argc, char **argv) {
         if (round == 4) free(memory);
         else MPI_Free_mem(memory);
     }
+    reuse();
     /* What has been given back is private again. */
     MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);
     *(volatile uint32_t *)memory = 1;
