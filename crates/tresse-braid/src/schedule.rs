@@ -260,19 +260,17 @@ impl Strand {
                 return false;
             }
         };
-        let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load, now);
+        let is_prompt = loom.is_leaving || self.should_be_prompt(index, &load);
         self.dispatch(index, load, is_prompt, false, loom);
         true
     }
 
     /// An acknowledgement costs as much as a message, so that of a few packets of frames waits for an answer to ride on.
-    /// Once half a window is out, each is timed. So is any beside bulk data, which may wait for it, if another route exists.
-    fn should_be_prompt(&self, index: usize, load: &Load, now: Seconds) -> bool {
+    /// Once half a window is out, each is timed.
+    fn should_be_prompt(&self, index: usize, load: &Load) -> bool {
         let (path, len) = (&self.paths[index], load.len());
         let is_sampled = self.paths.len() > 1 && self.outflow.next_frames.is_multiple_of(TIMING_INTERVAL);
-        let is_beside_bulk = self.window.bulk_bytes > 0 || now < self.intake.last_chunk_at + TWO_WAY_MEMORY;
         matches!(load, Load::Chunk { .. })
-            || (is_beside_bulk && self.routes.ways.len() > 1)
             || (len >= SHORTEST_TIMED && (path.queued() > 0 || is_sampled))
             || (path.queued() == 0 && self.is_due_for_timing(path, len))
     }
