@@ -132,12 +132,12 @@ pub(crate) fn state(library: &Library, handle: Handle) -> Result<State> {
 /// How many at the start are null or plain transfers that are under way, and whether any of them is the latter.
 #[inline(always)]
 pub(crate) fn skip_pending(library: &Library, handles: &[Handle]) -> (usize, bool) {
-    let (harvest, mut is_any_pending) = (library.mpi().harvest(), false);
-    let is_skipped = |handle: &&Handle| match as_transfer(**handle) {
-        Some(id) => harvest.is_under_way(id).then(|| is_any_pending = true).is_some(),
-        None => **handle == standard::REQUEST_NULL,
-    };
-    (handles.iter().take_while(is_skipped).count(), is_any_pending)
+    let harvest = library.mpi().harvest();
+    let is_null = |handle: &Handle| *handle == standard::REQUEST_NULL;
+    let stops = |handle: &Handle| !as_transfer(*handle).map_or(is_null(handle), |id| harvest.is_under_way(id));
+    let nulls = handles.iter().take_while(|handle| is_null(handle)).count();
+    let skipped = handles[nulls..].iter().position(stops).map_or(handles.len(), |count| nulls + count);
+    (skipped, skipped > nulls)
 }
 
 fn state_of_object(library: &Library, handle: Handle) -> Result<State> {

@@ -15,7 +15,8 @@ use std::collections::VecDeque;
 /// As a source or a tag, matches any.
 pub const ANY: u32 = u32::MAX;
 
-const SEARCHED: usize = 8;
+/// A halo of 26 neighbours, in any order, is quicker to search than to index.
+const SEARCHED: usize = 32;
 
 /// A message's source and tag, or what a receive asks of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

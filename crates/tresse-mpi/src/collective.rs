@@ -177,12 +177,19 @@ impl Collective<'_> {
     #[inline(always)]
     fn run_alone(&self) -> bool {
         use Collective::*;
+        let copy_if_it_fits =
+            |from: &Buffer, into: &Buffer| (from.len() <= into.len()).then(|| into.copy_from(from)).is_some();
         match self {
             Barrier | Broadcast { .. } | Scan { inclusive: false, .. } => {}
             Reduce { send, receive, .. }
             | AllReduce { send, receive, .. }
             | ReduceScatter { send, receive, .. }
             | Scan { send, receive, .. } => receive.copy_from(send),
+            Gather { send: Some(send), receive: Some(receive), .. } | AllGather { send: Some(send), receive } => {
+                return copy_if_it_fits(send, &receive.get(0));
+            }
+            Scatter { send: Some(send), receive: Some(receive), .. } => return copy_if_it_fits(&send.get(0), receive),
+            AllToAll { send: Some(send), receive } => return copy_if_it_fits(&send.get(0), &receive.get(0)),
             _ => return false,
         }
         true
@@ -231,16 +238,19 @@ impl Comm {
         quickly.unwrap_or_else(|| self.run_with_messages(collective))
     }
 
-    /// A barrier, if it can be done on boards.
+    /// A barrier of an intracommunicator, if it needs no message.
     #[inline(always)]
     pub fn try_barrier(&self) -> Option<Result<()>> {
-        self.team()?.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)
+        let Some(team) = self.team() else { return (self.target_count() == 1).then_some(Ok(())) };
+        team.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)
     }
 
-    /// An allreduce, if it can be done on boards.
+    /// The same for an allreduce.
     #[inline(always)]
     pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Kernel) -> Option<Result<()>> {
-        let team = self.team()?;
+        let Some(team) = self.team() else {
+            return (self.target_count() == 1).then(|| receive.copy_from(send)).map(Ok);
+        };
         if send.is_empty() { Some(Ok(())) } else { team.try_all_reduce(send, receive, Some(kernel)) }
     }
 

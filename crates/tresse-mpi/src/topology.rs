@@ -47,7 +47,7 @@ impl Cartesian {
     /// `None` if a coordinate is off the edge of a dimension that does not wrap.
     pub fn rank(&self, coordinates: &[i64]) -> Option<u32> {
         self.0.iter().zip(coordinates).try_fold(0, |rank, (&(len, wraps), at)| {
-            let within = at.rem_euclid(len.into());
+            let within = if (0..len.into()).contains(at) { *at } else { at.rem_euclid(len.into()) };
             (wraps || within == *at).then_some(rank * len + within as u32)
         })
     }

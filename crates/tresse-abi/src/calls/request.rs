@@ -49,6 +49,19 @@ impl<'a> Reports<'a> {
     }
 }
 
+/// The first request that is complete; `Some(None)` if none is active.
+#[inline(always)]
+fn scan(library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
+    let (skipped, mut pending) = requests::skip_pending(library, requests);
+    for (index, request) in requests.iter().enumerate().skip(skipped) {
+        match requests::state(library, *request)? {
+            State::Complete => return Ok(Some(Some(index))),
+            state => pending |= state == State::Pending,
+        }
+    }
+    Ok((!pending).then_some(None))
+}
+
 /// What a call does with requests that have completed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Manner {
@@ -73,19 +86,9 @@ impl Manner {
         }
     }
 
-    /// The first request that is complete; `Some(None)` if none is active.
     #[inline(always)]
     fn first_complete(self, library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
-        let scan = || {
-            let (skipped, mut pending) = requests::skip_pending(library, requests);
-            for (index, request) in requests.iter().enumerate().skip(skipped) {
-                match requests::state(library, *request)? {
-                    State::Complete => return Ok(Some(Some(index))),
-                    state => pending |= state == State::Pending,
-                }
-            }
-            Ok((!pending).then_some(None))
-        };
+        let scan = || scan(library, requests);
         // Programs spin on tests, so one that finds nothing takes the straightest way.
         if self != Self::Wait && requests::skip_pending(library, requests) == (requests.len(), true) {
             return if library.mpi().poll() { scan() } else { Ok(None) };
@@ -120,8 +123,14 @@ impl Manner {
         mut statuses: Array<Status>,
     ) -> Result<()> {
         // A request that is always ready must not keep the others from moving.
-        library.mpi().advance();
-        let found = self.first_complete(library, requests)?;
+        let moved = library.mpi().advance();
+        let found = match self {
+            Self::Wait => self.first_complete(library, requests)?,
+            Self::Test | Self::Look => scan(library, requests)?,
+        };
+        if found.is_none() && !moved {
+            library.mpi().give_way();
+        }
         *count = if found == Some(None) { UNDEFINED } else { 0 };
         let (indices, mut reports) = (indices.change(requests.len())?, Reports::new(&mut statuses, requests.len())?);
         for (index, request) in requests.iter_mut().enumerate().skip(found.flatten().unwrap_or(usize::MAX)) {
@@ -331,8 +340,11 @@ pub fn request_free(library: &Library, request: &mut Handle) -> Result<()> {
 pub fn cancel(library: &Library, request: &mut Handle) -> Result<()> {
     requests::cancel(library, *request)?;
     // A send to oneself is withdrawn in two steps, and programs expect to see the outcome at once.
-    library.mpi().advance();
-    library.mpi().advance();
+    for _ in 0..2 {
+        if matches!(requests::state(library, *request), Ok(State::Pending)) {
+            library.mpi().advance();
+        }
+    }
     Ok(())
 }
 

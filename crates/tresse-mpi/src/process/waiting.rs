@@ -61,9 +61,17 @@ impl Mpi {
         }
     }
 
-    /// One round of progress.
-    pub fn advance(&self) {
-        self.progress();
+    /// One round of progress. Returns whether anything moved.
+    pub fn advance(&self) -> bool {
+        self.progress()
+    }
+
+    /// Lets others run, if they wait for this rank's core.
+    #[inline]
+    pub fn give_way(&self) {
+        if self.sleeper.shares_core() {
+            self.pause(Pause::Yield);
+        }
     }
 
     /// One round of progress, for a call that must not block. Programs spin on such calls, so it gives way to others.
@@ -71,8 +79,8 @@ impl Mpi {
     #[inline]
     pub fn poll(&self) -> bool {
         let moved = self.progress();
-        if !moved && self.sleeper.shares_core() {
-            self.pause(Pause::Yield);
+        if !moved {
+            self.give_way();
         }
         moved
     }
