@@ -5,8 +5,10 @@
 #![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
 
 mod collective;
+mod one_sided;
 
 pub use collective::*;
+pub use one_sided::*;
 
 use crate::argument::plain_buffer;
 use crate::entry::{self, keep_helpers_out, unguarded};

@@ -17,7 +17,7 @@ const LONGEST_SPARE: usize = 4 << 20;
 enum Sharing {
     Untried,
     Shared(Adopted),
-    /// It has been in a window as it is, and a fabric may know its pages.
+    /// It has been in a window as it is, and a fabric or a neighbour may write to its pages.
     Barred,
 }
 
@@ -76,6 +76,17 @@ impl Mpi {
         unsafe { libc::free(std::ptr::with_exposed_provenance_mut(unused)) }
     }
 
+    /// For memory that others are to reach where it lies. Its pages are then never exchanged.
+    pub(crate) fn pin_allocated(&self, address: usize, len: usize) {
+        let blocks = &mut self.allocations.borrow_mut().blocks;
+        let below_end = blocks.range_mut(..address.saturating_add(len)).rev();
+        for (_, (_, sharing)) in below_end.take_while(|(start, (room, _))| *start + room > address) {
+            if let Sharing::Untried = sharing {
+                *sharing = Sharing::Barred;
+            }
+        }
+    }
+
     /// For memory that goes into a window: how neighbours can map it, if it `is_wanted` and they can.
     pub(crate) fn offer_allocated(&self, address: usize, len: usize, is_wanted: bool) -> Option<Offer> {
         let blocks = &mut self.allocations.borrow_mut().blocks;
@@ -85,7 +96,7 @@ impl Mpi {
         if let Sharing::Untried = sharing {
             // A neighbour or a fabric writes to a receive that is matched, which is when that has a length.
             let is_receiving = self.engine().pending().any(|(_, it, _)| it.status == Status::Received && it.len > 0);
-            let may_move = is_wanted && self.may_remap && shared < MOST_SHARED && !is_receiving;
+            let may_move = is_wanted && self.allows_single_copy && shared < MOST_SHARED && !is_receiving;
             // SAFETY: the pages are the program's, which has been promised nothing but their contents.
             let adopted = may_move.then(|| unsafe { Adopted::new(start, *room) }).flatten();
             *sharing = adopted.map_or(Sharing::Barred, Sharing::Shared);

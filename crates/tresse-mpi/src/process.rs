@@ -32,8 +32,8 @@ pub struct Mpi {
     pub(crate) peers: Peers,
     pub(crate) stall: Stall,
     pub(crate) allocations: RefCell<Allocations>,
-    /// Whether those may be shared with neighbours.
-    pub(crate) may_remap: bool,
+    /// Whether neighbours may write to this rank's memory.
+    pub(crate) allows_single_copy: bool,
     /// How many puts and gets have gone by RDMA.
     pub remote_accesses: Cell<u64>,
     /// This rank's own.
@@ -60,7 +60,8 @@ pub struct Mpi {
 impl Mpi {
     /// Joins the job. On one host it waits for nobody. The state lasts as long as the process.
     pub fn start(start: Start) -> Result<&'static Self> {
-        let (local, connected, may_remap) = (start.open_shared_memory()?, start.connect()?, start.allows_single_copy());
+        let (local, connected, allows_single_copy) =
+            (start.open_shared_memory()?, start.connect()?, start.allows_single_copy());
         let Start { rank, size, job, locals, cores, settings, lock, fail, on_stall, own_strategies, .. } = start;
         let strategy_names = crate::strategy::built_in().iter().chain(&own_strategies).map(|it| it.name()).collect();
         let peers = Peers::new(job, size);
@@ -73,7 +74,7 @@ impl Mpi {
             peers,
             stall: Stall::new(on_stall),
             allocations: RefCell::default(),
-            may_remap,
+            allows_single_copy,
             remote_accesses: Cell::new(0),
             card: OnceCell::new(),
             servers: Cell::new(0),

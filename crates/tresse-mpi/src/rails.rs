@@ -16,7 +16,7 @@ const LINGERING_POLLS: u32 = 8;
 const LINGER: u32 = 48;
 
 pub(crate) struct Rails {
-    local: SharedMemory,
+    pub local: SharedMemory,
     pub network: Option<Box<Network>>,
 }
 
@@ -37,8 +37,12 @@ impl Network {
 
     /// Whether the network can go without a poll this once.
     pub fn can_wait(&mut self) -> bool {
+        self.has_neighbors && self.can_skip_turn()
+    }
+
+    fn can_skip_turn(&mut self) -> bool {
         self.turns = self.turns.wrapping_add(1);
-        self.has_neighbors && self.braid.is_quiet() && !self.turns.is_multiple_of(SPARSE)
+        self.braid.is_quiet() && !self.turns.is_multiple_of(SPARSE)
     }
 
     pub fn note_spin(&mut self) {
@@ -53,8 +57,13 @@ impl Network {
     }
 
     #[inline(never)]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        if std::mem::take(&mut self.is_spinning) {
+    fn poll(&mut self, sink: &mut impl Sink, has_local_news: bool) -> bool {
+        let is_spinning = std::mem::take(&mut self.is_spinning);
+        // What has come from this host may be all that the caller waits for.
+        if has_local_news && self.can_skip_turn() {
+            return false;
+        }
+        if is_spinning && !has_local_news {
             if self.vain_polls >= COLD && self.can_wait() {
                 return false;
             }
@@ -150,7 +159,8 @@ impl Rail for Rails {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.local.poll(sink) | self.network.as_mut().is_some_and(|network| network.poll(sink))
+        let moved = self.local.poll(sink);
+        moved | self.network.as_mut().is_some_and(|network| network.poll(sink, moved))
     }
 
     fn expose(&mut self, to: Peer, buffer: &Buffer) -> Option<Exposed> {

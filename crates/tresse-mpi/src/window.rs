@@ -1,10 +1,13 @@
 //! One-sided communication.
 //!
 //! Where a target's memory is mapped here, as that of an allocated window is within a host, an access is a plain copy.
-//! Across a fabric, a plain put or get is `remote` DMA. Any other goes as a request to the target's `server`, which its
-//! progress runs, in the background if need be.
+//! At a `neighbor` that is busy the kernel copies, and across a fabric a plain put or get is `remote` DMA. The rest go as
+//! requests to the target's `server`, which its progress runs, in the background if need be.
 
+mod absence;
+mod control;
 mod memory;
+mod neighbor;
 mod origin;
 mod remote;
 mod server;
@@ -13,15 +16,14 @@ mod synchronize;
 pub use memory::{Access, Update};
 pub use synchronize::LockKind;
 
-use crate::{Comm, Result, error, require};
-use memory::{Control, Local};
+use crate::{Comm, Peer, Result, error, require};
+use control::{CONTROL_BYTES, Control};
+use memory::Local;
+use neighbor::{Door, Neighbor, Porch};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tresse_rail::shm::{Offer, Region, Whereabouts};
-
-/// Each rank's locks have lines of their own.
-const CONTROL_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -49,7 +51,17 @@ struct Target {
     part: Part,
     /// Its locks, if they and its memory can be touched from here.
     control: Option<Control>,
+    /// If it is of this host, but its memory is not mapped here.
+    neighbor: Option<Neighbor>,
     state: RefCell<origin::TargetState>,
+}
+
+impl Target {
+    /// Its locks, if they can be taken from here.
+    #[inline]
+    fn locks(&self) -> Option<&Control> {
+        self.control.as_ref().or(self.neighbor.as_ref().map(|neighbor| &neighbor.control))
+    }
 }
 
 pub struct Window {
@@ -58,10 +70,11 @@ pub struct Window {
     targets: Box<[Target]>,
     local: Rc<Local>,
     epochs: RefCell<synchronize::Epochs>,
-    /// The targets that have been sent something since their last flush.
+    /// The targets that have been sent something since all were last flushed.
     unflushed: RefCell<Vec<u32>>,
     next_tag: Cell<u32>,
-    /// Where a request is put together.
+    porch: Option<Porch>,
+    /// Where a request is put together, or a neighbour's data updated.
     outbox: tresse_layout::Buffer,
     server: Option<crate::Task>,
     _borrowed: Borrowed,
@@ -70,14 +83,17 @@ pub struct Window {
 /// For each rank of the host, its own memory as it is mapped here, and the offset of its part in that.
 type Borrowed = Vec<Option<(Region, usize)>>;
 
+/// What each rank tells the others of its part.
+type Introduction = (Part, Option<Offer>, Option<Door>);
+
 /// Maps what each of `members` has offered. All ranks call it, and get `None` if any has failed.
-fn borrow_memory(comm: &Comm, members: &[usize], offers: &[(Part, Option<Offer>)]) -> Result<Option<Borrowed>> {
-    if offers.iter().all(|(_, offer)| offer.is_none()) {
+fn borrow_memory(comm: &Comm, members: &[usize], offers: &[Introduction]) -> Result<Option<Borrowed>> {
+    if offers.iter().all(|(_, offer, _)| offer.is_none()) {
         return Ok(None);
     }
     let map = |rank: &usize| match offers[*rank] {
-        (part, _) if *rank == comm.rank() as usize || part.len == 0 => Some(None),
-        (_, offer) => {
+        (part, ..) if *rank == comm.rank() as usize || part.len == 0 => Some(None),
+        (_, offer, _) => {
             offer.and_then(|(whereabouts, len, offset)| Some(Some((Region::open(whereabouts, len).ok()?, offset))))
         }
     };
@@ -118,9 +134,12 @@ impl Window {
             Flavor::Create(address) if len > 0 => mpi.offer_allocated(address, len, members.len() > 1),
             _ => None,
         };
-        let offers = comm.share(&(Part { len, unit, address: None }, offer))?;
+        let base = if let Flavor::Create(address) = flavor { address } else { 0 };
+        mpi.pin_allocated(base, if is_allocated { 0 } else { len });
+        let porch = (!is_allocated && members.len() > 1).then(|| Porch::open(mpi, base)).flatten();
+        let offers = comm.share(&(Part { len, unit, address: None }, offer, porch.as_ref().map(|porch| porch.door)))?;
         let borrowed = borrow_memory(&comm, &members, &offers)?;
-        let mut parts: Vec<Part> = offers.into_iter().map(|(part, _)| part).collect();
+        let mut parts: Vec<Part> = offers.iter().map(|(part, ..)| *part).collect();
         let alignment = if flavor == (Flavor::Shared { padded: false }) { 1 } else { 4096 };
         let lay_out = |members: &[usize]| {
             let mut end = (members.len() * CONTROL_BYTES).next_multiple_of(4096);
@@ -133,6 +152,7 @@ impl Window {
         let is_mapped = is_allocated || borrowed.is_some();
         let mut region = if is_mapped { share_region(&comm, &members, lay_out(&members).1)? } else { None };
         let borrowed = borrowed.filter(|_| region.is_some()).unwrap_or_default();
+        let porch = porch.filter(|_| region.is_none());
         if region.is_none() {
             members = vec![me];
             region = Region::private(lay_out(&members).1).ok().filter(|_| !is_shared || peers.len() == 1);
@@ -153,12 +173,17 @@ impl Window {
                 Flavor::Allocate | Flavor::Shared { .. } => region.address(offset),
             });
         }
+        porch.iter().for_each(|porch| controls[me] = Some(porch.own.control.clone()));
         let own = controls[me].clone().expect("a rank is near itself");
         let local = Rc::new(Local::new(own, parts[me], flavor == Flavor::Dynamic));
         let server = (members.len() < peers.len()).then(|| server::start(comm.clone(), local.clone()));
-        let target = |(part, control)| Target { part, control, state: RefCell::default() };
+        let target = |(rank, control): (usize, Option<Control>)| {
+            let door = offers[rank].2.filter(|_| control.is_none() && mpi.is_local(peers[rank]));
+            let neighbor = door.map(|door| Neighbor::behind(door, peers[rank], mpi));
+            Target { part: parts[rank], control, neighbor, state: RefCell::default() }
+        };
         let (targets, (epochs, unflushed, next_tag)) =
-            (parts.into_iter().zip(controls).map(target).collect(), Default::default());
+            (controls.into_iter().enumerate().map(target).collect(), Default::default());
         let outbox = tresse_layout::Buffer::scratch(server::LONGEST_REQUEST)?;
         Ok(Rc::new(Self {
             comm,
@@ -168,6 +193,7 @@ impl Window {
             epochs,
             unflushed,
             next_tag,
+            porch,
             outbox,
             server,
             _borrowed: borrowed,
@@ -176,6 +202,10 @@ impl Window {
 
     pub fn comm(&self) -> &Comm {
         &self.comm
+    }
+
+    fn peer(&self, rank: u32) -> Peer {
+        self.comm.group().peers()[rank as usize]
     }
 
     pub fn part(&self, rank: u32) -> Part {
@@ -187,11 +217,14 @@ impl Window {
     pub unsafe fn attach(&self, address: usize, len: usize) -> Result<()> {
         require!(self.flavor == Flavor::Dynamic, RMA_FLAVOR, "the window was not made by MPI_Win_create_dynamic");
         self.local.attached.borrow_mut().insert(address, len);
+        self.comm.mpi.pin_allocated(address, len);
+        self.porch.iter().for_each(|porch| porch.list(address, len));
         Ok(())
     }
 
     pub fn detach(&self, address: usize) -> Result<()> {
         require!(self.flavor == Flavor::Dynamic, RMA_FLAVOR, "the window was not made by MPI_Win_create_dynamic");
+        self.porch.iter().for_each(|porch| porch.strike(address));
         let found = self.local.attached.borrow_mut().remove(&address);
         found.map(drop).ok_or_else(|| error!(RMA_ATTACH, "no memory is attached at {address:#x}"))
     }

@@ -17,6 +17,7 @@ mod segment;
 
 pub use adopted::{Adopted, Offer};
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
+pub use direct::Way;
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};
 
@@ -96,6 +97,11 @@ impl SharedMemory {
 
     pub fn sleeper(&self) -> Sleeper {
         Sleeper::new(self.segment, self.me, self.is_crowded)
+    }
+
+    /// Copies to or from a peer's memory with no part taken by the peer, unless that cannot be done, or only slowly.
+    pub fn touch(&mut self, way: Way, peer: Peer, address: usize, local: &Buffer) -> bool {
+        self.direct.touch(way, peer, address, local)
     }
 
     fn watched_from(&mut self, from: Peer) -> Option<&mut Incoming> {
@@ -313,7 +319,7 @@ impl Rail for SharedMemory {
 
     fn read(&mut self, from: Peer, address: u64, into: &Buffer) -> bool {
         let start = Instant::now();
-        let is_read = self.direct.copy(direct::Way::Read, from, address, into);
+        let is_read = self.direct.copy(Way::Read, from, address, into);
         if let Some(incoming) = self.watched_from(from) {
             incoming.distance.note_direct_copy(incoming.ring.memory().far(), into.len(), start.elapsed());
         }
@@ -321,7 +327,7 @@ impl Rail for SharedMemory {
     }
 
     fn write(&mut self, to: Peer, address: u64, from: &Buffer) -> bool {
-        self.direct.copy(direct::Way::Write, to, address, from)
+        self.direct.copy(Way::Write, to, address, from)
     }
 
     fn open_tickets(&mut self) -> Option<Tickets> {

@@ -46,7 +46,7 @@ fn semantics_hold_with_every_message_over_tcp_on_one_host() {
 #[test]
 fn windows_files_and_spawned_jobs_work_across_hosts() {
     let (testbed, place) = (Testbed::up("pair"), directory());
-    for words in [["windows.c", "done"].as_slice(), &["files.c"], &["jobs.c"]] {
+    for words in [["windows.c", "done"].as_slice(), &["neighbors.c", "running"], &["files.c"], &["jobs.c"]] {
         let mut job = testbed.job("--hosts a,b -n 4", &[&Toolchain::Mpich4.build(words[0])]);
         passes(job.args(&words[1..]).current_dir(&place).env("TRESSE_NAME_DIR", place.path()));
     }

@@ -60,6 +60,17 @@ fn windows_of_every_kind_work_and_a_passive_target_needs_no_call() {
 }
 
 #[test]
+fn a_neighbors_own_memory_is_reached_even_while_it_is_stopped_and_no_lock_starves() {
+    let (program, confine) = (Toolchain::Tresse.build("neighbors.c"), Toolchain::Tresse.build("forbid.c"));
+    let core = rustix::thread::sched_getcpu().to_string();
+    let on_one_core = |words: &[&str]| isolated(&[&["taskset", "-c", &core, TRESSE, "run", "-n", "4"], words].concat());
+    passes(&mut on_one_core(&[&program]));
+    passes(&mut on_one_core(&[&confine, "write", &program, "refused"]));
+    passes(on_one_core(&[&program, "refused"]).env("TRESSE_SINGLE_COPY", "off"));
+    passes(&mut job(2, &[&program, "with a core each"]));
+}
+
+#[test]
 fn allocated_memory_in_a_window_is_mapped_by_neighbors_unless_a_thread_may_write_there() {
     let program = Toolchain::Tresse.build("allocated.c");
     passes(&mut job(3, &[&program]));

@@ -1,15 +1,11 @@
-//! A target's memory and locks, as whoever can touch them sees them: the target's server, or an origin on its host.
+//! A target's memory, as whoever can touch it sees it: the target's server, or an origin on its host.
 
-use super::Part;
+use super::{Part, absence::Absence, control::Control};
 use crate::{Result, error, require};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::*;
 use std::{collections::BTreeMap, rc::Rc};
 use tresse_layout::{Buffer, Datatype, Kernel, Operator};
-use tresse_rail::shm::Region;
-
-const EXCLUSIVE: u32 = 1 << 31;
 
 /// Some data of a target.
 #[derive(Clone, Copy)]
@@ -37,72 +33,38 @@ impl Update {
         let kernel = Kernel::new(operator, datatype);
         kernel.map(Some).ok_or_else(|| error!(OP, "the operation ({operator:?}) is not defined for this datatype"))
     }
-}
 
-/// The lock of `MPI_Win_lock`, and the one that makes updates atomic.
-#[derive(Clone)]
-pub(super) struct Control {
-    region: Rc<Region>,
-    offset: usize,
-}
-
-impl Control {
-    pub fn new(region: Rc<Region>, offset: usize) -> Self {
-        Self { region, offset }
-    }
-
-    pub fn try_lock(&self, is_exclusive: bool) -> bool {
-        let take = |holders: u32| {
-            if is_exclusive { (holders == 0).then_some(EXCLUSIVE) } else { (holders < EXCLUSIVE).then(|| holders + 1) }
-        };
-        self.region.word(self.offset).fetch_update(Acquire, Relaxed, take).is_ok()
-    }
-
-    pub fn unlock(&self, is_exclusive: bool) {
-        self.region.word(self.offset).fetch_sub(if is_exclusive { EXCLUSIVE } else { 1 }, SeqCst);
-    }
-
-    /// Copies `target` to `result` and then updates it, with no other update in between.
+    /// Copies `target` to `result` and then updates it. Returns whether it has written there.
     #[inline]
-    pub fn update(
-        &self,
-        target: &Buffer,
-        update: Update,
+    pub(super) fn apply(
+        self,
         kernel: Option<Kernel>,
+        target: &Buffer,
         operand: &Buffer,
         result: Option<&Buffer>,
-    ) -> Result<()> {
-        let packed = |data: &Buffer| (kernel.is_some() && data.address().is_none()).then(|| data.packed()).transpose();
-        let (operand_copy, word) = (packed(operand)?, self.region.word(self.offset + 128));
-        let operand = operand_copy.as_ref().unwrap_or(operand);
-        while word.swap(1, Acquire) != 0 {
-            let mut spins = 0..200;
-            while word.load(Relaxed) != 0 {
-                if spins.next().is_some() { std::hint::spin_loop() } else { std::thread::yield_now() }
-            }
-        }
+    ) -> Result<bool> {
+        let packed = |data: &Buffer| data.address().is_none().then(|| data.packed()).transpose();
         result.inspect(|result| result.copy_from(target));
-        let done = match (update, kernel) {
-            (_, Some(kernel)) => packed(target).map(|copy| {
-                let total = copy.as_ref().unwrap_or(target);
-                kernel.combine(total, total, operand);
-                copy.iter().for_each(|copy| target.copy_from(copy));
-            }),
-            (Update::Nothing, _) => Ok(()),
-            (Update::Swap, _) => {
+        match (self, kernel) {
+            (_, Some(kernel)) => {
+                let (target_copy, operand_copy) = (packed(target)?, packed(operand)?);
+                let total = target_copy.as_ref().unwrap_or(target);
+                kernel.combine(total, total, operand_copy.as_ref().unwrap_or(operand));
+                target_copy.iter().for_each(|copy| target.copy_from(copy));
+            }
+            (Self::Nothing, _) => return Ok(false),
+            (Self::Swap, _) => {
                 let (len, [mut old, mut expected]) = (target.len(), [[0; 32]; 2]);
                 target.read(0, &mut old[..len]);
                 operand.read(len, &mut expected[..len]);
-                (old == expected).then(|| target.copy_from(&operand.slice(0, len)));
-                Ok(())
+                if old != expected {
+                    return Ok(false);
+                }
+                target.copy_from(&operand.slice(0, len));
             }
-            _ => {
-                target.copy_from(operand);
-                Ok(())
-            }
-        };
-        word.store(0, Release);
-        Ok(done?)
+            _ => target.copy_from(operand),
+        }
+        Ok(true)
     }
 }
 
@@ -114,6 +76,7 @@ pub(super) struct Local {
     /// The length of the memory at each address.
     pub attached: RefCell<BTreeMap<usize, usize>>,
     pub is_closing: Cell<bool>,
+    pub absence: Absence,
 }
 
 impl Part {
@@ -144,14 +107,22 @@ pub(super) fn view(address: usize, offset: isize, count: usize, datatype: &Rc<Da
     }
 }
 
+/// As `view`, for plain bytes.
+#[inline(always)]
+pub(super) fn bytes_at(address: usize, len: usize) -> Buffer {
+    // SAFETY: as for `view`.
+    unsafe { Buffer::contiguous(std::ptr::with_exposed_provenance_mut(address), len) }
+}
+
 impl Local {
     pub fn new(control: Control, part: Part, is_dynamic: bool) -> Self {
-        Self { control, part, is_dynamic, attached: RefCell::default(), is_closing: Cell::new(false) }
+        let (attached, is_closing, absence) = Default::default();
+        Self { control, part, is_dynamic, attached, is_closing, absence }
     }
 
     /// All the memory of a window that is not dynamic.
-    pub fn whole(&self, byte: &Rc<Datatype>) -> Buffer {
-        view(self.part.address.unwrap_or(0), 0, self.part.len, byte)
+    pub fn whole(&self) -> Buffer {
+        bytes_at(self.part.address.unwrap_or(0), self.part.len)
     }
 
     pub fn resolve(&self, access: Access) -> Result<Buffer> {

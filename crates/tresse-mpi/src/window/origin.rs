@@ -1,11 +1,13 @@
 //! Puts, gets and updates, as the rank that makes them sees them.
 
-use super::memory::{self, Access, Control, Update};
+use super::control::Control;
+use super::memory::{self, Access, Update};
 use super::server::{BODY, FIRST_ANSWER, LONGEST_REQUEST, Place, REQUEST, Request};
-use super::{Flavor, LockKind, Window, remote::Remote};
-use crate::{OperationId, Result, Selector, Task, require, task};
+use super::{Flavor, LockKind, Part, Window, remote::Remote};
+use crate::{EAGER_LIMIT, OperationId, Result, Selector, Status, Task, require, task};
 use std::cell::RefMut;
 use tresse_layout::{Buffer, Primitive};
+use tresse_rail::shm;
 use tresse_tcp::Way;
 
 /// An origin with this many operations under way to one target waits for them.
@@ -18,7 +20,15 @@ pub(super) struct TargetState {
     pub lock: Option<LockKind>,
     /// The lock has really been taken.
     pub holds_lock: bool,
-    pub is_unflushed: bool,
+    /// It is among the window's unflushed targets.
+    pub is_listed: bool,
+    /// How many requests have needed a flush to show that they are done, and how many have had it.
+    pub sent: u64,
+    pub flushed: u64,
+    /// The last flush was for just one of them, as the next will likely be.
+    pub flushes_each: bool,
+    /// The answer to a flush that went along with the first of the others.
+    pub early_flush: Option<OperationId>,
     /// What must end before the program has its buffers back.
     pub running: Vec<OperationId>,
     pub requests: Vec<Task>,
@@ -27,7 +37,13 @@ pub(super) struct TargetState {
 
 impl TargetState {
     pub fn needs_flush(&self) -> bool {
-        self.is_unflushed || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
+        self.flushed < self.sent || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
+    }
+
+    /// Whether all that has been asked of the target is known to be done.
+    pub fn has_settled(&mut self) -> bool {
+        while self.requests.pop_if(|last| last.result().is_some()).is_some() {}
+        !self.needs_flush()
     }
 }
 
@@ -45,6 +61,15 @@ impl Window {
         Ok(target.part.address.map(view).zip(target.control.as_ref()))
     }
 
+    /// The bytes of a plain access, if they are mapped here and need no lock first.
+    #[inline(always)]
+    pub fn try_reach(&self, rank: u32, displacement: isize, len: usize) -> Option<Buffer> {
+        let Part { address, unit, len: room } = self.targets.get(rank as usize)?.part;
+        let offset = usize::try_from(displacement).ok()?.checked_mul(unit)?;
+        let address = address.filter(|_| len > 0 && offset <= room && len <= room - offset)?;
+        self.is_open_to(rank).then(|| memory::bytes_at(address + offset, len))
+    }
+
     /// Posts the receive for an answer, and returns its tag.
     pub(super) fn expect(&self, rank: u32, into: &Buffer) -> Result<(u32, OperationId)> {
         let tag = FIRST_ANSWER + self.next_tag.replace((self.next_tag.get() + 1) % (1 << 30));
@@ -53,7 +78,7 @@ impl Window {
 
     /// Returns the send of `data`, if that still needs its buffer.
     pub(super) fn ask(&self, rank: u32, request: &Request, data: &Buffer) -> Result<Option<OperationId>> {
-        let is_far = || !self.comm.mpi.is_local(self.comm.group().peers()[rank as usize]);
+        let is_far = || !self.comm.mpi.is_local(self.peer(rank));
         let encode = |request| self.outbox.fill_with(|bytes| postcard::to_slice(request, bytes).map(|used| used.len()));
         let send = |len| self.comm.send_copy(rank, REQUEST, &self.outbox.slice(0, len));
         match encode(request) {
@@ -73,11 +98,8 @@ impl Window {
 
     /// The state of a target that is about to need a flush.
     pub(super) fn busy_with(&self, rank: u32) -> RefMut<'_, TargetState> {
-        if self.unflushed.borrow().len() > 2 * self.targets.len() {
-            self.unflushed.replace((0..self.targets.len() as u32).collect());
-        }
-        let state = self.targets[rank as usize].state.borrow_mut();
-        if !state.needs_flush() {
+        let mut state = self.targets[rank as usize].state.borrow_mut();
+        if !std::mem::replace(&mut state.is_listed, true) {
             self.unflushed.borrow_mut().push(rank);
         }
         state
@@ -94,15 +116,20 @@ impl Window {
         result: Option<&Buffer>,
     ) -> Result<[Option<OperationId>; 2]> {
         let (tag, receive) = result.map(|result| self.expect(rank, result)).transpose()?.unzip();
-        let request = match (update, tag) {
-            (Some((update, element)), _) => Request::Update(place, update, element, tag),
-            (None, Some(tag)) => Request::Get(place, tag),
-            (None, None) => Request::Put(place),
+        let (mpi, state) = (self.comm.mpi, &self.targets[rank as usize].state);
+        // A lone put is then one round trip of two messages. Another job may be of a release that has no such request.
+        let is_lone = state.borrow().flushes_each && state.borrow().flushed == state.borrow().sent;
+        let flushes = is_lone && tag.is_none() && data.len() <= EAGER_LIMIT && mpi.peers.is_own(self.peer(rank));
+        let flush = flushes.then(|| self.expect(rank, &Buffer::EMPTY)).transpose()?;
+        let request = match flush {
+            Some((answer, _)) => Request::Flushed(place, update, answer),
+            None => Request::of_access(place, update, tag),
         };
-        let (mpi, send) = (self.comm.mpi, self.ask(rank, &request, data)?);
-        // An answer shows that its own access is done, but not whether the target had the memory.
-        self.busy_with(rank).is_unflushed |= receive.is_none() || self.flavor == Flavor::Dynamic;
-        if send.is_some() || result.is_some_and(|result| result.len() > crate::EAGER_LIMIT) || mpi.has_network() {
+        let (send, mut state) = (self.ask(rank, &request, data)?, self.busy_with(rank));
+        // An answer shows that its own access is done.
+        state.sent += u64::from(receive.is_none());
+        state.early_flush = state.early_flush.or(flush.map(|(_, receive)| receive));
+        if send.is_some() || result.is_some_and(|result| result.len() > EAGER_LIMIT) || mpi.has_network() {
             mpi.expect_absence();
         }
         Ok([send, receive])
@@ -141,9 +168,14 @@ impl Window {
         let mut operations = self.request(rank, place, update.map(|update| (update, element)), data, result)?;
         let mut state = target.state.borrow_mut();
         if is_requested {
+            // Only a flush will tell whether the target had the memory.
+            state.sent += u64::from(self.flavor == Flavor::Dynamic);
+            let timing = target.neighbor.as_ref().map(|_| (self.local.clone(), self.local.absence.deadline()));
             let task = mpi.spawn(task::until(move || {
                 operations.iter_mut().for_each(|operation| _ = operation.take_if(|id| mpi.take_outcome(*id).is_some()));
-                (operations == [None; 2]).then_some(Ok(()))
+                (operations == [None; 2]).then_some(())?;
+                timing.iter().for_each(|(local, deadline)| local.absence.note_answer(*deadline));
+                Some(Ok(()))
             }));
             state.requests.retain(|task| task.result().is_none());
             state.requests.push(task.clone());
@@ -161,8 +193,12 @@ impl Window {
         let (mpi, state) = (self.comm.mpi, &self.targets[rank as usize].state);
         // Other threads may wait for the same operations, so each is taken only once it has ended.
         mpi.wait_until(|| {
-            let TargetState { running, requests, .. } = &mut *state.borrow_mut();
-            while running.pop_if(|last| mpi.take_outcome(*last).is_some()).is_some() {}
+            let TargetState { running, requests, sent, .. } = &mut *state.borrow_mut();
+            while let Some(outcome) = running.last().and_then(|last| mpi.take_outcome(*last)) {
+                running.pop();
+                // An empty answer is from a target that lacks the memory, as a flush will report.
+                *sent += u64::from(outcome.status == Status::Received && outcome.len == 0);
+            }
             while requests.pop_if(|last| last.result().is_some()).is_some() {}
             (running.is_empty() && requests.is_empty()).then_some(())
         });
@@ -183,10 +219,11 @@ impl Window {
     #[inline]
     pub fn put(&self, data: &Buffer, access: Access, is_requested: bool) -> Result<Option<Task>> {
         let Some(access) = Self::fitted(access, data.len())? else { return Ok(None) };
-        let Some((target, _)) = self.reach(access)? else {
-            return self.send_access(access, None, data, None, is_requested);
-        };
-        target.copy_from(data);
+        match self.reach(access)? {
+            Some((target, _)) => target.copy_from(data),
+            None if self.copy_at_neighbor(shm::Way::Write, access, data, is_requested)? => {}
+            None => return self.send_access(access, None, data, None, is_requested),
+        }
         Ok(None)
     }
 
@@ -196,6 +233,7 @@ impl Window {
         require!(len <= room, TYPE, "the target's data has {len} bytes, but the origin has room for {room}");
         match if len > 0 { self.reach(access)? } else { return Ok(None) } {
             Some((target, _)) => into.copy_from(&target),
+            None if self.copy_at_neighbor(shm::Way::Read, access, &into.slice(0, len), is_requested)? => {}
             None => return self.send_access(access, None, &Buffer::EMPTY, Some(into), is_requested),
         }
         Ok(None)
@@ -219,7 +257,10 @@ impl Window {
         let (kernel, room) = (update.kernel(access.datatype)?, result.map_or(len, Buffer::len));
         require!(len <= room, TYPE, "the target's data has {len} bytes, but the result has room for {room}");
         match self.reach(access)? {
-            Some((target, control)) => control.update(&target, update, kernel, operand, result).map(|()| None),
+            Some((target, control)) => {
+                control.atomically(|| update.apply(kernel, &target, operand, result)).map(|_| None)
+            }
+            None if self.update_at_neighbor((update, kernel), operand, result, access, is_requested)? => Ok(None),
             None => self.send_access(access, Some(update), operand, result, is_requested),
         }
     }

@@ -1,5 +1,6 @@
 //! Does, for other ranks, what they cannot do to this rank's memory themselves. Each origin's requests are done in order.
 
+use super::control::Claim;
 use super::memory::{Access, Local, Update};
 use crate::{ANY, Comm, Mpi, OperationId, Result, Selector, Task, error, task};
 use rustc_hash::FxHashMap;
@@ -46,6 +47,19 @@ pub(super) enum Request {
     Expose(u32),
     /// An access under this grant has been lost, and must not arrive after what follows.
     Revoke(tresse_tcp::Grant),
+    /// A put, or an update with no answer, and then a flush.
+    Flushed(Place, Option<(Update, Option<Primitive>)>, u32),
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn of_access(place: Place, update: Option<(Update, Option<Primitive>)>, answer: Option<u32>) -> Self {
+        match (update, answer) {
+            (Some((update, element)), _) => Self::Update(place, update, element, answer),
+            (None, Some(answer)) => Self::Get(place, answer),
+            (None, None) => Self::Put(place),
+        }
+    }
 }
 
 struct Server {
@@ -56,7 +70,7 @@ struct Server {
     /// Each origin's long puts that are still arriving.
     arriving: FxHashMap<u32, Vec<OperationId>>,
     failed: Vec<u32>,
-    waiting_locks: VecDeque<(u32, bool, u32)>,
+    waiting_locks: VecDeque<(u32, Claim, u32)>,
 }
 
 pub(super) fn start(comm: Rc<Comm>, local: Rc<Local>) -> Task {
@@ -86,6 +100,7 @@ impl Server {
         loop {
             let receive = self.comm.start_receive(Selector { source: ANY, tag: REQUEST }, inbox.clone())?;
             let arrived = task::until(|| {
+                self.local.absence.count_poll();
                 self.grant_locks();
                 self.mpi.take_outcome(receive).map(Some).or(self.local.is_closing.get().then_some(None))
             });
@@ -100,7 +115,12 @@ impl Server {
             if let Request::Long(len) = request {
                 (request, inline) = decode(&self.body(origin, Buffer::scratch(len)?).await?)?;
             }
-            self.obey(origin, request, inline, &spares).await?;
+            if let Request::Flushed(place, update, answer) = request {
+                self.obey(origin, Request::of_access(place, update, None), inline, &spares).await?;
+                self.flush(origin, None, answer).await?;
+            } else {
+                self.obey(origin, request, inline, &spares).await?;
+            }
         }
     }
 
@@ -117,7 +137,7 @@ impl Server {
 
     fn grant_locks(&mut self) {
         while let Some((origin, _, tag)) =
-            self.waiting_locks.pop_front_if(|(_, is_exclusive, _)| self.local.control.try_lock(*is_exclusive))
+            self.waiting_locks.pop_front_if(|(_, claim, _)| self.local.control.try_lock(claim))
         {
             self.comm.send_and_forget(origin, tag, &Buffer::EMPTY).unwrap_or_else(|error| self.mpi.fail(error));
         }
@@ -144,10 +164,10 @@ impl Server {
 
     async fn obey(&mut self, origin: u32, request: Request, inline: Buffer, spares: &[Buffer; 2]) -> Result<()> {
         match request {
-            Request::Long(_) => {}
+            Request::Long(_) | Request::Flushed(..) => {}
             Request::Expose(tag) => {
                 let peer = self.comm.group().peers()[origin as usize];
-                let grant = self.mpi.grant(peer, self.name(), &self.local.whole(&self.byte));
+                let grant = self.mpi.grant(peer, self.name(), &self.local.whole());
                 let answer = postcard::to_extend(&grant, Vec::new()).expect("a grant is plain data");
                 self.comm.send_and_forget(origin, tag, &Buffer::from_bytes(&answer)?)?;
             }
@@ -177,7 +197,7 @@ impl Server {
                     _ => None,
                 };
                 if let Some(target) = target {
-                    self.local.control.update(&target, update, kernel, &operand, result.as_ref())?;
+                    self.local.control.atomically(|| update.apply(kernel, &target, &operand, result.as_ref()))?;
                 }
                 match tag.zip(result) {
                     Some((tag, result)) if result.len() <= spares[1].len() => {
@@ -187,20 +207,24 @@ impl Server {
                     None => {}
                 }
             }
-            Request::Lock { is_exclusive, answer } => self.waiting_locks.push_back((origin, is_exclusive, answer)),
-            Request::Flush { unlocks_exclusive, answer } => {
-                for receive in self.arriving.remove(&origin).unwrap_or_default() {
-                    task::until(|| self.mpi.take_outcome(receive)).await;
-                }
-                if let Some(is_exclusive) = unlocks_exclusive {
-                    self.local.control.unlock(is_exclusive);
-                    self.comm.wake_neighbors();
-                }
-                let has_failed = self.failed.extract_if(.., |failed| *failed == origin).count() > 0;
-                let verdict = if has_failed { Buffer::from_bytes(&[1])? } else { Buffer::EMPTY };
-                self.comm.send_and_forget(origin, answer, &verdict)?;
+            Request::Lock { is_exclusive, answer } => {
+                self.waiting_locks.push_back((origin, Claim::new(is_exclusive), answer))
             }
+            Request::Flush { unlocks_exclusive, answer } => self.flush(origin, unlocks_exclusive, answer).await?,
         }
         Ok(())
+    }
+
+    async fn flush(&mut self, origin: u32, unlocks_exclusive: Option<bool>, answer: u32) -> Result<()> {
+        while let Some(receive) = self.arriving.get_mut(&origin).and_then(Vec::pop) {
+            task::until(|| self.mpi.take_outcome(receive)).await;
+        }
+        if let Some(is_exclusive) = unlocks_exclusive {
+            self.local.control.unlock(is_exclusive);
+            self.comm.wake_neighbors();
+        }
+        let has_failed = self.failed.extract_if(.., |failed| *failed == origin).count() > 0;
+        let verdict = if has_failed { Buffer::from_bytes(&[1])? } else { Buffer::EMPTY };
+        self.comm.send_and_forget(origin, answer, &verdict)
     }
 }

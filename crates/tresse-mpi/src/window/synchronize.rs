@@ -1,8 +1,10 @@
 //! Epochs: fences, post and start, and locks.
 
-use super::Window;
+use super::control::Claim;
 use super::server::{COMPLETED, POSTED, Request};
+use super::{Flavor, Window};
 use crate::{Collective, Group, OperationId, Result, Selector, error, require};
+use smallvec::SmallVec;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use tresse_layout::Buffer;
 
@@ -14,46 +16,55 @@ pub enum LockKind {
     Unchecked,
 }
 
+/// A rank gives way to others once in this many flushes, by whether each takes a round of progress.
+const SERVING_FLUSHES: u32 = 16;
+const QUIET_FLUSHES: u32 = 64;
+
+type Ranks = SmallVec<[u32; 8]>;
+type Signals = SmallVec<[OperationId; 8]>;
+
 #[derive(Default)]
 pub(super) struct Epochs {
     is_fenced: bool,
     /// Something has been accessed since the last fence.
     is_fence_used: bool,
     /// The targets of `MPI_Win_start`, in ascending order.
-    started: Option<Vec<u32>>,
+    started: Option<Ranks>,
     /// After `MPI_Win_post`, the receives for its origins' last words.
-    posted: Option<Vec<OperationId>>,
+    posted: Option<Signals>,
     locked_all: Option<LockKind>,
     locks: usize,
     flushes: u32,
 }
 
 impl Window {
+    /// Whether the target may be accessed now. If that is by a fence, the access is noted.
+    #[inline(always)]
+    pub(super) fn is_open_to(&self, rank: u32) -> bool {
+        let (mut epochs, state) = (self.epochs.borrow_mut(), self.targets[rank as usize].state.borrow());
+        if let Some(kind) = state.lock.or(epochs.locked_all) {
+            return state.holds_lock || kind == LockKind::Unchecked;
+        }
+        let is_started = epochs.started.as_ref().is_some_and(|ranks| ranks.binary_search(&rank).is_ok());
+        epochs.is_fence_used |= !is_started && epochs.is_fenced;
+        is_started || epochs.is_fenced
+    }
+
     /// Checks that the target may be accessed. A lock on all targets is taken here, as each is first used.
     #[inline]
     pub(super) fn enter_epoch(&self, rank: u32) -> Result<()> {
-        let (mut epochs, state) = (self.epochs.borrow_mut(), self.targets[rank as usize].state.borrow());
-        if let Some(kind) = state.lock.or(epochs.locked_all) {
-            let is_ready = state.holds_lock || kind == LockKind::Unchecked;
-            drop((epochs, state));
-            return if is_ready { Ok(()) } else { self.take_lock(rank, kind) };
-        }
-        if epochs.started.as_ref().is_none_or(|ranks| ranks.binary_search(&rank).is_err()) {
-            require!(
-                epochs.is_fenced,
-                RMA_SYNC,
-                "rank {rank} is accessed outside an epoch; fence, lock or start first"
-            );
-            epochs.is_fence_used = true;
-        }
-        Ok(())
+        if self.is_open_to(rank) { Ok(()) } else { self.take_lock(rank) }
     }
 
     #[inline(never)]
-    fn take_lock(&self, rank: u32, kind: LockKind) -> Result<()> {
-        let (target, is_exclusive, mpi) = (&self.targets[rank as usize], kind == LockKind::Exclusive, self.comm.mpi);
-        match &target.control {
-            Some(control) => mpi.wait_until(|| control.try_lock(is_exclusive).then_some(())),
+    fn take_lock(&self, rank: u32) -> Result<()> {
+        let (target, mpi) = (&self.targets[rank as usize], self.comm.mpi);
+        let kind = target.state.borrow().lock.or(self.epochs.borrow().locked_all);
+        require!(kind.is_some(), RMA_SYNC, "rank {rank} is accessed outside an epoch; fence, lock or start first");
+        let is_exclusive = kind == Some(LockKind::Exclusive);
+        let mut claim = Claim::new(is_exclusive);
+        match target.locks() {
+            Some(control) => mpi.wait_until(|| control.try_lock(&mut claim).then_some(())),
             None => {
                 let (answer, receive) = self.expect(rank, &Buffer::EMPTY)?;
                 self.ask(rank, &Request::Lock { is_exclusive, answer }, &Buffer::EMPTY)?;
@@ -69,49 +80,91 @@ impl Window {
 
     /// Completes the accesses to some targets, here and there, and then gives up a lock on each if it `unlocks`.
     fn settle(&self, ranks: &[u32], unlocks_exclusive: Option<bool>) -> Result<()> {
-        let mut answers = smallvec::SmallVec::<[_; 4]>::new();
+        let is_busy = |rank: &u32| {
+            let target = &self.targets[*rank as usize];
+            target.state.borrow().needs_flush() || (unlocks_exclusive.is_some() && target.locks().is_none())
+        };
+        let ask = || self.ask_to_settle(ranks, unlocks_exclusive);
+        let result = if ranks.iter().any(is_busy) { self.timed(ranks, ask) } else { Ok(()) };
         for &rank in ranks {
-            let target = &self.targets[rank as usize];
-            if let Some(control) = &target.control {
-                unlocks_exclusive
-                    .inspect(|is_exclusive| control.unlock(*is_exclusive))
-                    .inspect(|_| self.comm.wake_neighbors());
-                continue;
-            }
-            self.finish_remote(rank, true)?;
-            // A get must have read its data before the lock is given up.
-            unlocks_exclusive.inspect(|_| self.finish_locally(rank));
-            if target.state.borrow().is_unflushed || unlocks_exclusive.is_some() {
-                let (answer, receive) = self.expect(rank, &Buffer::EMPTY)?;
-                self.ask(rank, &Request::Flush { unlocks_exclusive, answer }, &Buffer::EMPTY)?;
-                answers.push((rank, receive));
-                // With threads, another may flush meanwhile, and must then wait for an answer of its own.
-                target.state.borrow_mut().is_unflushed &= self.comm.mpi.lock.is_needed();
-            }
-        }
-        ranks
-            .iter()
-            .filter(|rank| self.targets[**rank as usize].control.is_none())
-            .for_each(|rank| self.finish_locally(*rank));
-        let mut result = Ok(());
-        for (rank, receive) in answers {
-            if self.comm.mpi.complete(receive).len > 0 {
-                result = Err(error!(RMA_RANGE, "an access has named memory that rank {rank} has not attached"));
+            if let Some((control, is_exclusive)) = self.targets[rank as usize].locks().zip(unlocks_exclusive) {
+                control.unlock(is_exclusive);
+                self.comm.wake_neighbors();
+                // Its server may have other hosts waiting for the lock.
+                if self.comm.team().is_none() && self.server.is_some() {
+                    self.comm.mpi.boards.wake_one(self.peer(rank));
+                }
             }
         }
         result
     }
 
-    /// Makes this rank's stores visible. Programs spin on this, so now and then it lets others get on.
+    /// Learns from a wait for some targets whether neighbours are at hand.
+    #[inline]
+    fn timed(&self, ranks: &[u32], wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (deadline, result) = (self.local.absence.deadline(), wait());
+        if ranks.iter().all(|rank| self.targets[*rank as usize].neighbor.is_some()) {
+            self.local.absence.note_answer(deadline);
+        }
+        self.local.absence.note_flush();
+        result
+    }
+
+    /// The part of [`Window::settle`] that takes messages.
+    fn ask_to_settle(&self, ranks: &[u32], unlocks_exclusive: Option<bool>) -> Result<()> {
+        let mut answers = SmallVec::<[_; 4]>::new();
+        for &rank in ranks {
+            let target = &self.targets[rank as usize];
+            let (unlocks_exclusive, counts) = (unlocks_exclusive.filter(|_| target.locks().is_none()), || {
+                let state = target.state.borrow();
+                (state.sent, state.flushed)
+            });
+            self.finish_remote(rank, true)?;
+            // A get must have read its data before the lock is given up. At a dynamic window it may also have failed.
+            if unlocks_exclusive.is_some() || (self.flavor == Flavor::Dynamic && counts().0 == counts().1) {
+                self.finish_locally(rank);
+            }
+            let ((sent, mut flushed), mut state) = (counts(), target.state.borrow_mut());
+            if flushed < sent {
+                state.flushes_each = flushed + 1 == sent && unlocks_exclusive.is_none();
+            }
+            if let Some(receive) = state.early_flush.take() {
+                flushed += 1;
+                answers.push((rank, flushed, receive));
+            }
+            drop(state);
+            if flushed < sent || unlocks_exclusive.is_some() {
+                let (answer, receive) = self.expect(rank, &Buffer::EMPTY)?;
+                self.ask(rank, &Request::Flush { unlocks_exclusive, answer }, &Buffer::EMPTY)?;
+                answers.push((rank, sent, receive));
+            }
+        }
+        ranks.iter().for_each(|rank| self.finish_locally(*rank));
+        let mut result = Ok(());
+        for (rank, sent, receive) in answers {
+            if self.comm.mpi.complete(receive).len > 0 {
+                result = Err(error!(RMA_RANGE, "an access has named memory that rank {rank} has not attached"));
+            }
+            // Another thread may have sent and flushed more meanwhile.
+            let state = &mut self.targets[rank as usize].state.borrow_mut();
+            state.flushed = state.flushed.max(sent);
+        }
+        result
+    }
+
+    /// Makes this rank's stores visible. Programs spin on this, so it serves others, and now and then gives way to them.
     #[inline]
     pub fn sync(&self) {
         fence(SeqCst);
+        self.local.absence.note_flush();
         let mut epochs = self.epochs.borrow_mut();
         epochs.flushes = epochs.flushes.wrapping_add(1);
-        let is_due = self.server.is_some() || epochs.flushes.is_multiple_of(64);
+        let flushes = epochs.flushes;
         drop(epochs);
-        if is_due {
+        if flushes.is_multiple_of(if self.server.is_some() { SERVING_FLUSHES } else { QUIET_FLUSHES }) {
             self.comm.mpi.poll();
+        } else if self.server.is_some() {
+            self.comm.mpi.advance();
         }
     }
 
@@ -122,31 +175,53 @@ impl Window {
         Ok(())
     }
 
+    /// Flushes a target, if that is in order and takes no more than a fence.
+    #[inline(always)]
+    pub fn try_flush(&self, rank: u32) -> bool {
+        let (Some(target), mut epochs) = (self.targets.get(rank as usize), self.epochs.borrow_mut()) else {
+            return false;
+        };
+        let (is_locked, flushes) =
+            (target.state.borrow().lock.or(epochs.locked_all).is_some(), epochs.flushes.wrapping_add(1));
+        let is_quiet = is_locked && self.server.is_none() && !flushes.is_multiple_of(QUIET_FLUSHES);
+        if is_quiet {
+            epochs.flushes = flushes;
+            fence(SeqCst);
+        }
+        is_quiet
+    }
+
     /// Unless `at_target`, it only gives the program its buffers back.
     #[inline]
     pub fn flush(&self, rank: u32, at_target: bool) -> Result<()> {
-        match self.targets[rank as usize].control {
-            Some(_) => self.sync(),
-            None if at_target => return self.settle(&[rank], None),
-            None => self.finish_remote(rank, false).map(|()| self.finish_locally(rank))?,
+        let target = &self.targets[rank as usize];
+        if target.control.is_some() || (target.neighbor.is_some() && !target.state.borrow().needs_flush()) {
+            self.sync();
+            return Ok(());
         }
-        Ok(())
+        self.timed(&[rank], || match at_target {
+            true => self.ask_to_settle(&[rank], None),
+            false => self.finish_remote(rank, false).map(|()| self.finish_locally(rank)),
+        })
     }
 
     pub fn flush_all(&self, at_target: bool) -> Result<()> {
+        let result = if self.unflushed.borrow().is_empty() { Ok(()) } else { self.flush_unflushed(at_target) };
         self.sync();
-        if self.unflushed.borrow().is_empty() {
-            return Ok(());
-        }
-        let mut ranks = self.unflushed.take();
-        ranks.sort_unstable();
-        ranks.dedup();
-        self.unflushed.replace(ranks.clone());
+        result
+    }
+
+    fn flush_unflushed(&self, at_target: bool) -> Result<()> {
+        let ranks = Ranks::from_slice(&self.unflushed.borrow());
         if !at_target {
             return ranks.into_iter().try_for_each(|rank| self.flush(rank, false));
         }
         let result = self.settle(&ranks, None);
-        self.unflushed.borrow_mut().retain(|rank| self.targets[*rank as usize].state.borrow().needs_flush());
+        self.unflushed.borrow_mut().retain(|rank| {
+            let mut state = self.targets[*rank as usize].state.borrow_mut();
+            state.is_listed = state.needs_flush();
+            state.is_listed
+        });
         result
     }
 
@@ -178,8 +253,8 @@ impl Window {
         flushed
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<u32>> {
-        let ranks: Option<Vec<u32>> = group.peers().iter().map(|peer| self.comm.group().rank_of(*peer)).collect();
+    fn ranks_of(&self, group: &Group) -> Result<Ranks> {
+        let ranks: Option<Ranks> = group.peers().iter().map(|peer| self.comm.group().rank_of(*peer)).collect();
         let mut ranks = ranks.ok_or_else(|| error!(GROUP, "the group has a member that the window lacks"))?;
         ranks.sort_unstable();
         Ok(ranks)
@@ -192,7 +267,7 @@ impl Window {
         Ok(())
     }
 
-    fn await_signals(&self, ranks: &[u32], tag: u32) -> Result<Vec<OperationId>> {
+    fn await_signals(&self, ranks: &[u32], tag: u32) -> Result<Signals> {
         ranks.iter().map(|rank| self.comm.start_receive(Selector { source: *rank, tag }, Buffer::EMPTY)).collect()
     }
 
@@ -267,6 +342,6 @@ impl Window {
             .ok_or_else(|| error!(RMA_SYNC, "MPI_Win_lock_all has not been called"))?;
         let held =
             (0..).zip(&self.targets).filter(|(_, target)| std::mem::take(&mut target.state.borrow_mut().holds_lock));
-        self.settle(&held.map(|(rank, _)| rank).collect::<Vec<u32>>(), Some(false)).and(self.flush_all(true))
+        self.settle(&held.map(|(rank, _)| rank).collect::<Ranks>(), Some(false)).and(self.flush_all(true))
     }
 }

@@ -7,8 +7,8 @@
 //! A notice that is not yet published is a *draft*. It belongs to the board's owner until that arrives at some board, and
 //! then to the member that arrives there last.
 
-use super::idle;
 use super::segment::{Apart, BOARDS_PER_RANK, MAX_RANKS, Segment};
+use super::{Region, idle};
 use crate::Peer;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
@@ -85,6 +85,12 @@ impl Board {
         (self.notice(step).step.load(Acquire) == step).then(|| self.drafted(step))
     }
 
+    /// [`BOARD_CAPACITY`] bytes of a board that serves no group, for any other use. They hold what they last did.
+    pub fn as_region(&'static self) -> Region {
+        // SAFETY: the data follows two long words, is in a cell, and is part of the segment.
+        unsafe { Region::lent(self.notices[0].data.get().cast(), BOARD_CAPACITY) }
+    }
+
     /// Whether the caller is the last of the `members` that meet here at this level of a tree.
     #[inline]
     pub fn arrives_last(&self, level: usize, members: usize) -> bool {
@@ -136,6 +142,12 @@ impl Boards {
 
     pub fn retire(&self, id: BoardId, is_read: bool) {
         self.retired.borrow_mut().push((id, is_read));
+    }
+
+    /// Wakes `peer`, or the thread that stands in for it.
+    #[inline]
+    pub fn wake_one(&self, peer: Peer) {
+        idle::wake(self.segment, self.segment.mailbox(peer));
     }
 
     /// Wakes those of `members` that sleep. A poster calls it after each post.

@@ -4,10 +4,13 @@ use super::{Options, distance, huge_pages::HugePages, segment::Segment};
 use crate::{Exposed, Peer};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::*};
-use tresse_layout::{Buffer, Processor};
+use tresse_layout::{Buffer, Processor, stalls_kernel_copy};
+
+/// A copy that stalls is still quicker than asking the peer, up to this length.
+const LONGEST_STALLED: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub enum Way {
     Read,
     Write,
 }
@@ -57,6 +60,15 @@ impl Direct {
             read && u64::from_ne_bytes(seen) == mailbox.token.load(Relaxed)
         };
         peer == self.me || (self.enabled && *self.reachable[peer.index()].get_or_insert_with(try_token))
+    }
+
+    pub fn touch(&mut self, way: Way, peer: Peer, remote: usize, local: &Buffer) -> bool {
+        let stalls = |own: *mut u8| match way {
+            Way::Read => stalls_kernel_copy(remote, own.addr()),
+            Way::Write => stalls_kernel_copy(own.addr(), remote),
+        };
+        let is_slow = local.len() > LONGEST_STALLED && local.address().is_some_and(stalls);
+        !is_slow && self.reaches(peer) && self.copy(way, peer, remote as u64, local)
     }
 
     pub fn copy(&mut self, way: Way, peer: Peer, remote: u64, local: &Buffer) -> bool {

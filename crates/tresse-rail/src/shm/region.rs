@@ -4,7 +4,7 @@ use rustix::fs::{self, MemfdFlags, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::{io, ptr};
 
 /// How another process finds a region: its maker's number, descriptor and inode.
@@ -13,6 +13,8 @@ pub type Whereabouts = [u64; 3];
 pub struct Region {
     base: *mut u8,
     len: usize,
+    /// It is not a piece of another mapping.
+    is_own: bool,
 }
 
 /// Shared memory counts as a file, and past the limit of a file's size the kernel would end the process.
@@ -33,7 +35,13 @@ impl Region {
                 None => mm::mmap_anonymous(ptr::null_mut(), len, both, MapFlags::PRIVATE),
             }
         };
-        Ok(Self { base: base?.cast(), len })
+        Ok(Self { base: base?.cast(), len, is_own: true })
+    }
+
+    /// # Safety
+    /// The memory is aligned to 8 bytes, stays mapped for good, and may be changed through a shared reference.
+    pub(super) unsafe fn lent(base: *mut u8, len: usize) -> Self {
+        Self { base, len, is_own: false }
     }
 
     /// Zeros, for this process alone.
@@ -71,11 +79,20 @@ impl Region {
         // SAFETY: it is aligned and inside the mapping, and any bits are a valid number.
         unsafe { AtomicU32::from_ptr(self.base.add(offset).cast()) }
     }
+
+    #[inline]
+    pub fn long_word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset + 8 <= self.len);
+        // SAFETY: as for a word.
+        unsafe { AtomicU64::from_ptr(self.base.add(offset).cast()) }
+    }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: no word is borrowed any more, and addresses were given out only for as long as this lived.
-        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+        if self.is_own {
+            // SAFETY: no word is borrowed any more, and addresses were given out only for as long as this lived.
+            let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+        }
     }
 }
