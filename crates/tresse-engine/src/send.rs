@@ -10,8 +10,8 @@ use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, Parcel, Peer, Rail};
 pub const EAGER_LIMIT: usize = 48 << 10;
 /// Nor does one of up to this many, where the rail says that frames are quicker.
 const FRAMES_LIMIT: usize = 128 << 10;
-/// Where ranks share cores, an offer costs each of the two some turns, so a few may be this long.
-const CROWDED_FRAMES_LIMIT: usize = 256 << 10;
+/// Where the rail finds offers dear, a few may be this long.
+const LONG_FRAMES_LIMIT: usize = 256 << 10;
 /// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
 const MOST_POSTED_COPIES: usize = 16;
 
@@ -75,8 +75,8 @@ impl<R: Rail> Engine<R> {
                     || !self.rail.takes_unasked(to.peer, len)
             }
             false if len <= EAGER_LIMIT => false,
-            false if len > CROWDED_FRAMES_LIMIT || !self.rail.prefers_frames(to.peer, is_exchange) => true,
-            false => len > FRAMES_LIMIT && !(self.rail.is_crowded() && self.state.flow.admits_long_eager_send()),
+            false if len > LONG_FRAMES_LIMIT || !self.rail.prefers_frames(to.peer, is_exchange) => true,
+            false => len > FRAMES_LIMIT && !(self.rail.finds_offers_dear() && self.state.flow.admits_long_eager_send()),
         };
         let job = if synchronous || is_long {
             let operation = &mut self.state.operations[send];

@@ -175,6 +175,10 @@ impl Rail for Rails {
         self.local.prefers_frames(peer, is_exchange)
     }
 
+    fn finds_offers_dear(&self) -> bool {
+        self.local.finds_offers_dear()
+    }
+
     fn is_self(&self, peer: Peer) -> bool {
         self.local.is_self(peer)
     }

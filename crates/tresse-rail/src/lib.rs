@@ -185,6 +185,11 @@ pub trait Rail {
         true
     }
 
+    /// Whether an offer costs so much that a few messages of some hundreds of KiB are better sent in frames too.
+    fn finds_offers_dear(&self) -> bool {
+        false
+    }
+
     /// Whether `peer` is this rank itself, with which a direct copy takes no system call.
     fn is_self(&self, _peer: Peer) -> bool {
         false

@@ -295,6 +295,11 @@ impl Rail for SharedMemory {
         Processor::here() != Processor::Other || (!is_exchange && self.ring_if_far(peer).is_none())
     }
 
+    fn finds_offers_dear(&self) -> bool {
+        // On a shared core it costs each side some turns. Zen 5 copies so fast that it is a tenth of the message's time.
+        self.is_crowded || Processor::here() == Processor::LateZen
+    }
+
     fn is_self(&self, peer: Peer) -> bool {
         peer == self.me
     }

@@ -8,6 +8,15 @@ use tresse_layout::{Buffer, Processor};
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
     let kibibytes = match message_len.div_ceil(1024) {
+        // Frames start on a page, and long blocks from `malloc` just past one. Zen 5 takes a third longer to copy to a target
+        // that is 1 to 63 bytes ahead of its source within a page, so the first frame puts the others out of step.
+        _ if Processor::here() == Processor::LateZen => {
+            if offset == 0 {
+                6
+            } else {
+                32
+            }
+        }
         ..=48 if offset == 0 => 8,
         ..=48 if Processor::here().is_before_zen_5() => 12,
         ..=48 => 24,
@@ -23,7 +32,7 @@ impl SharedMemory {
     }
 
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
-        let may_be_long = self.segment.has_shuttles() && data.address().is_some();
+        let may_be_long = self.segment.has_shuttles() && data.address().is_some() && range.len() > FRAME_CAPACITY;
         let long = long_frame_len(data.len(), range.start).min(self.segment.longest_frame());
         let len = range.len().min(if may_be_long { long } else { self.frame_capacity() });
         let ring_if_far = self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY);
