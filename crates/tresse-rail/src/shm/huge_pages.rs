@@ -15,6 +15,8 @@ const REGIONS: usize = 512;
 /// A region is moved once it has carried `STRETCH` bytes this many times in a row, each within this time of the last.
 const STREAK: (u32, Duration) = (3, Duration::from_millis(200));
 const STRETCH: usize = 4 * HUGE_PAGE;
+/// The streak must also have lasted this long. A move takes up to 8 ms in a virtual machine, which a burst never repays.
+const SEASON: Duration = Duration::from_millis(100);
 /// Where a region was freed before its move had paid, the next must carry this many times as much.
 const WARINESS: u32 = 32;
 /// Asking the kernel takes microseconds. It is asked again about a huge region, in case that is mapped anew, after a
@@ -34,6 +36,7 @@ struct Region {
     stretch: usize,
     stretch_start: Instant,
     streak: u32,
+    streak_start: Instant,
     /// Since it was last seen to be huge.
     attempts: u32,
 }
@@ -74,7 +77,17 @@ impl HugePages {
 
 impl Region {
     fn new(number: usize, is_huge: bool) -> Self {
-        Self { number, is_huge, moved: 0, stretch: STRETCH, stretch_start: Instant::now(), streak: 0, attempts: 0 }
+        let now = Instant::now();
+        Self {
+            number,
+            is_huge,
+            moved: 0,
+            stretch: STRETCH,
+            stretch_start: now,
+            streak: 0,
+            streak_start: now,
+            attempts: 0,
+        }
     }
 
     #[cold]
@@ -86,8 +99,12 @@ impl Region {
         move_it: impl FnOnce() -> bool,
     ) {
         self.streak = if now - self.stretch_start < STREAK.1 { self.streak + 1 } else { 0 };
+        if self.streak <= 1 {
+            self.streak_start = now;
+        }
         (self.moved, self.stretch_start) = (0, now);
-        let is_due = self.streak >= (STREAK.0 * if *is_wary { WARINESS } else { 1 }) << (2 * self.attempts).min(20);
+        let is_due = self.streak >= (STREAK.0 * if *is_wary { WARINESS } else { 1 }) << (2 * self.attempts).min(20)
+            && now - self.streak_start >= SEASON;
         if self.is_huge || is_due {
             let seen = look();
             (self.streak, self.attempts) = (0, if seen == Some(true) { 0 } else { self.attempts + u32::from(is_due) });
@@ -144,7 +161,7 @@ mod tests {
         let stretches_until_moved = [1, 1, 10, 1, 1].map(|later| {
             let mut stretch = || {
                 region.end_stretch(
-                    region.stretch_start,
+                    region.stretch_start + SEASON,
                     &mut is_wary,
                     || Some(is_huge.get()),
                     || !is_huge.replace(true),
@@ -157,5 +174,16 @@ mod tests {
             count
         });
         assert_eq!(stretches_until_moved, [3, 97, 97, 4, 97].map(Some));
+    }
+
+    #[test]
+    fn a_burst_moves_nothing_however_much_it_carries() {
+        let (mut region, pace) = (Region::new(0, false), SEASON / 100);
+        let mut is_moved_after = |pause| {
+            region.end_stretch(region.stretch_start + pause, &mut false, || Some(false), || true);
+            region.is_huge
+        };
+        assert!(!(0..99).any(|_| is_moved_after(pace)) && !is_moved_after(STREAK.1));
+        assert_eq!((1..1000).find(|_| is_moved_after(pace)), Some(101));
     }
 }
