@@ -7,6 +7,8 @@ use std::ptr::{copy as copy_long, copy_nonoverlapping as copy_unkept};
 use vector::{copy as copy_long, copy_past_caches as copy_unkept};
 
 const SHORT: usize = 64;
+/// A copy of this length would only crowd the caches.
+const VAST: usize = 8 << 20;
 
 /// Whether a copy of this length overwrites its target's lines without fetching them, so that a prefetch would only hinder it.
 #[inline(always)]
@@ -14,10 +16,10 @@ pub fn is_copied_unfetched(len: usize) -> bool {
     (4 << 10..=64 << 10).contains(&len) && Processor::here() == Processor::LateZen
 }
 
-/// Whether this much data would only crowd the caches, on a processor that gains by writing past them.
+/// Whether a message of this length is best written past the caches, piece by piece. From Zen 5 on, only a copy in one go is.
 #[inline]
 pub fn outgrows_caches(len: usize) -> bool {
-    len >= 8 << 20 && Processor::here().is_before_zen_5()
+    len >= VAST && Processor::here().is_before_zen_5()
 }
 
 /// `copy_from_slice` that neither fetches the lines of `to` nor keeps them, where the processor can.
@@ -92,7 +94,7 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
-    use super::{Processor, is_copied_unfetched, outgrows_caches};
+    use super::{Processor, VAST, is_copied_unfetched};
     use crate::processor::prefetch_for_reading;
     use std::arch::x86_64::*;
 
@@ -114,7 +116,7 @@ mod vector {
         match len {
             _ if len < 1 << 10 || from.abs_diff(to) < len => Way::Library,
             _ if is_copied_unfetched(len) => Way::String,
-            _ if outgrows_caches(len) => Way::PastCaches,
+            VAST.. if Processor::here() != Processor::Other => Way::PastCaches,
             // The C library would use the string copy, which can also stall as the kernel's does.
             0x1800.. if Processor::here().is_before_zen_5() => Way::Halves,
             ..=0x2000 => Way::Loop,
