@@ -5,7 +5,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{io, ops::RangeInclusive, time::Duration};
+use std::{io, ops::RangeInclusive, sync::OnceLock, time::Duration};
 use tresse_layout::Buffer;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -51,6 +51,7 @@ pub(crate) fn listen(ports: Option<RangeInclusive<u16>>, everywhere: bool) -> io
             None => (open(AddressFamily::INET)?, Ipv4Addr::LOCALHOST.into()),
         };
         sockopt::set_socket_reuseaddr(&socket, port != 0)?;
+        choose_congestion_control(&socket, true);
         net::bind(&socket, &SocketAddr::new(address, port))?;
         net::listen(&socket, i32::MAX)?;
         let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
@@ -68,18 +69,21 @@ pub(crate) fn listen(ports: Option<RangeInclusive<u16>>, everywhere: bool) -> io
 }
 
 /// The scheduler keeps queues short by itself, so a control that paces, such as BBR, only adds timers and pauses.
-/// Within one network, the simplest is the quickest.
+/// Within one network, the simplest is the quickest. A connection that BBR has once had is paced for good, so this must come
+/// before it is made, and for one that is accepted, on the listener.
 pub(crate) fn choose_congestion_control(socket: &OwnedFd, is_nearby: bool) {
-    if sockopt::tcp_congestion(socket).is_ok_and(|name| name.starts_with("bbr")) {
+    static IS_PACED: OnceLock<bool> = OnceLock::new();
+    if *IS_PACED.get_or_init(|| sockopt::tcp_congestion(socket).is_ok_and(|name| name.starts_with("bbr"))) {
         let _ = sockopt::set_tcp_congestion(socket, if is_nearby { "reno" } else { "cubic" });
     }
 }
 
 /// Starts to connect. The socket becomes writable when that has ended.
-pub fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
+pub(crate) fn connect(address: SocketAddr, is_nearby: bool) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = with_descriptor(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
     sockopt::set_tcp_nodelay(&socket, true)?;
+    choose_congestion_control(&socket, is_nearby);
     watch_host(&socket, Some(Duration::from_secs(2)));
     match net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
@@ -105,6 +109,19 @@ pub(crate) fn watch_host(socket: &OwnedFd, interval: Option<Duration>) {
     if let Some(interval) = interval {
         let _ = sockopt::set_tcp_keepidle(socket, interval).and(sockopt::set_tcp_keepintvl(socket, interval / 2));
     }
+}
+
+/// For a socket that is read without waiting to hear that it is readable, as it then no longer says of short data.
+///
+/// Linux acknowledges two segments or more as they arrive if they are below the socket's low-water mark. Otherwise it mostly
+/// does so within the read, which then returns 2 µs later.
+pub(crate) fn acknowledge_on_arrival(socket: &OwnedFd, is_on: bool) -> io::Result<()> {
+    // The parts of longer messages are better acknowledged together.
+    let mark: libc::c_int = if is_on { 40 << 10 } else { 1 };
+    let (value, len) = (std::ptr::from_ref(&mark).cast(), size_of_val(&mark) as libc::socklen_t);
+    // SAFETY: the kernel reads that one number.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 #[inline]
@@ -163,5 +180,20 @@ pub(crate) fn read_in_place(socket: &OwnedFd, into: &Buffer) -> io::Result<usize
     match count(unsafe { libc::recv(socket.as_raw_fd(), address.cast(), into.len(), 0) })? {
         Some(0) => Err(closed()),
         len => Ok(len.unwrap_or(0)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_end_of_a_connection_ever_has_bbr() {
+        let (listener, port) = listen(None, false).unwrap();
+        let dialled = connect(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port), true).unwrap();
+        let accepted = std::iter::repeat_with(|| accept(&listener)).find_map(Result::ok).unwrap().0;
+        for socket in [listener, dialled, accepted] {
+            assert!(!sockopt::tcp_congestion(&socket).unwrap().starts_with("bbr"));
+        }
     }
 }

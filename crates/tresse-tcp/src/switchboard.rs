@@ -218,8 +218,8 @@ impl Switchboard {
                 [self.identity.station, station, errand.origin, errand.destination].map(|it| directory.id(it));
             let Errand { purpose, hops, .. } = errand;
             let hello = Hello { hop, dialler, dialled, origin, destination, purpose, hops, nonce: socket::random() };
-            let started = socket::connect(address).and_then(|socket| {
-                socket::choose_congestion_control(&socket, directory.is_nearby(self.identity.station, address.ip()));
+            let is_nearby = directory.is_nearby(self.identity.station, address.ip());
+            let started = socket::connect(address, is_nearby).and_then(|socket| {
                 let token = self.adopt(&socket)?;
                 self.watch(&socket, token, true, true)?;
                 let (line, step) = (socket.into(), Step::Connecting);
