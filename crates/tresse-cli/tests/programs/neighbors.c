@@ -60,7 +60,7 @@ static void mixed_updates(void) {
     MPI_Win_create(memory, 2 * size * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &win);
     MPI_Win_lock_all(0, win);
     for (int round = 0; round < 300; round++) {
-        uint32_t values[40], count = mix(round, 0, 0) % 3 ? 1 : 1 + mix(round, rank, 1) % LENGTH(values);
+        uint32_t values[40] = {0}, count = mix(round, 0, 0) % 3 ? 1 : 1 + mix(round, rank, 1) % LENGTH(values);
         for (uint32_t i = 0; i < count; i++) {
             values[i] = mix(round, i, rank);
             MPI_Accumulate(&values[i], 1, MPI_UNSIGNED, 0, 1 + rank, 1, MPI_UNSIGNED, MPI_REPLACE, win);
