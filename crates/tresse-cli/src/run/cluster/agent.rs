@@ -299,6 +299,8 @@ impl Postman {
             }
             Order::Start(plan) => {
                 self.open_post(&plan).inspect_err(|_| self.agent.tell(News::Done))?;
+                // Neighbours watch this agent only from its first beat, and a network may fail as soon as ranks run.
+                self.beat();
                 let _ = self.plans.send(plan);
             }
             Order::Records(records) => {
