@@ -24,6 +24,7 @@ pub(crate) use sites::Sites;
 pub(crate) use team::Team;
 
 use crate::{Comm, Result, Task, Topology};
+use call::copy_what_fits;
 use flat::{FEW_RANKS, Flat};
 use std::{borrow::Cow, rc::Rc};
 use tresse_layout::{Buffer, Kernel};
@@ -177,8 +178,6 @@ impl Collective<'_> {
     #[inline(always)]
     fn run_alone(&self) -> bool {
         use Collective::*;
-        let copy_if_it_fits =
-            |from: &Buffer, into: &Buffer| (from.len() <= into.len()).then(|| into.copy_from(from)).is_some();
         match self {
             Barrier | Broadcast { .. } | Scan { inclusive: false, .. } => {}
             Reduce { send, receive, .. }
@@ -186,10 +185,12 @@ impl Collective<'_> {
             | ReduceScatter { send, receive, .. }
             | Scan { send, receive, .. } => receive.copy_from(send),
             Gather { send: Some(send), receive: Some(receive), .. } | AllGather { send: Some(send), receive } => {
-                return copy_if_it_fits(send, &receive.get(0));
+                return copy_what_fits(send, &receive.get(0)).is_ok();
             }
-            Scatter { send: Some(send), receive: Some(receive), .. } => return copy_if_it_fits(&send.get(0), receive),
-            AllToAll { send: Some(send), receive } => return copy_if_it_fits(&send.get(0), &receive.get(0)),
+            Scatter { send: Some(send), receive: Some(receive), .. } => {
+                return copy_what_fits(&send.get(0), receive).is_ok();
+            }
+            AllToAll { send: Some(send), receive } => return copy_what_fits(&send.get(0), &receive.get(0)).is_ok(),
             _ => return false,
         }
         true

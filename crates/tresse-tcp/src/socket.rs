@@ -115,13 +115,12 @@ pub(crate) fn watch_host(socket: &OwnedFd, interval: Option<Duration>) {
 ///
 /// Linux acknowledges two segments or more as they arrive if they are below the socket's low-water mark. Otherwise it mostly
 /// does so within the read, which then returns 2 µs later.
-pub(crate) fn acknowledge_on_arrival(socket: &OwnedFd, is_on: bool) -> io::Result<()> {
+pub(crate) fn acknowledge_on_arrival(socket: &OwnedFd, is_on: bool) {
     // The parts of longer messages are better acknowledged together.
     let mark: libc::c_int = if is_on { 40 << 10 } else { 1 };
     let (value, len) = (std::ptr::from_ref(&mark).cast(), size_of_val(&mark) as libc::socklen_t);
-    // SAFETY: the kernel reads that one number.
-    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    // SAFETY: the kernel reads that one number. Lowering the mark fails only where raising it did.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) };
 }
 
 #[inline]

@@ -79,8 +79,7 @@ impl Tcp {
     fn watch_favourite(&mut self) {
         self.streak.1 = 0;
         if let Some((path, Some(connection))) = self.favourite.take().map(|path| (path, self.connections.get(&path))) {
-            // This fails only where turning it on did.
-            let _ = socket::acknowledge_on_arrival(&connection.line.socket, false);
+            socket::acknowledge_on_arrival(&connection.line.socket, false);
             self.switchboard
                 .remember(&connection.line.socket, path.0)
                 .expect("the kernel watches what it has watched before");
@@ -97,7 +96,7 @@ impl Tcp {
         self.streak = (path, if self.streak.0 == path { self.streak.1 + 1 } else { 1 });
         if let Some(connection) = self.connections.get(&path).filter(|it| self.streak.1 >= STREAK && !it.awaits_room) {
             self.switchboard.forget(&connection.line.socket);
-            let _ = socket::acknowledge_on_arrival(&connection.line.socket, true);
+            socket::acknowledge_on_arrival(&connection.line.socket, true);
             self.favourite = Some(path);
         }
     }

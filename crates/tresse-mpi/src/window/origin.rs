@@ -36,8 +36,12 @@ pub(super) struct TargetState {
 }
 
 impl TargetState {
+    pub fn is_flushed(&self) -> bool {
+        self.flushed == self.sent
+    }
+
     pub fn needs_flush(&self) -> bool {
-        self.flushed < self.sent || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
+        !self.is_flushed() || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
     }
 
     /// Whether all that has been asked of the target is known to be done.
@@ -118,7 +122,7 @@ impl Window {
         let (tag, receive) = result.map(|result| self.expect(rank, result)).transpose()?.unzip();
         let (mpi, state) = (self.comm.mpi, &self.targets[rank as usize].state);
         // A lone put is then one round trip of two messages. Another job may be of a release that has no such request.
-        let is_lone = state.borrow().flushes_each && state.borrow().flushed == state.borrow().sent;
+        let is_lone = state.borrow().flushes_each && state.borrow().is_flushed();
         let flushes = is_lone && tag.is_none() && data.len() <= EAGER_LIMIT && mpi.peers.is_own(self.peer(rank));
         let flush = flushes.then(|| self.expect(rank, &Buffer::EMPTY)).transpose()?;
         let request = match flush {

@@ -115,16 +115,14 @@ impl Window {
         let mut answers = SmallVec::<[_; 4]>::new();
         for &rank in ranks {
             let target = &self.targets[rank as usize];
-            let (unlocks_exclusive, counts) = (unlocks_exclusive.filter(|_| target.locks().is_none()), || {
-                let state = target.state.borrow();
-                (state.sent, state.flushed)
-            });
+            let unlocks_exclusive = unlocks_exclusive.filter(|_| target.locks().is_none());
             self.finish_remote(rank, true)?;
             // A get must have read its data before the lock is given up. At a dynamic window it may also have failed.
-            if unlocks_exclusive.is_some() || (self.flavor == Flavor::Dynamic && counts().0 == counts().1) {
+            if unlocks_exclusive.is_some() || (self.flavor == Flavor::Dynamic && target.state.borrow().is_flushed()) {
                 self.finish_locally(rank);
             }
-            let ((sent, mut flushed), mut state) = (counts(), target.state.borrow_mut());
+            let mut state = target.state.borrow_mut();
+            let (sent, mut flushed) = (state.sent, state.flushed);
             if flushed < sent {
                 state.flushes_each = flushed + 1 == sent && unlocks_exclusive.is_none();
             }

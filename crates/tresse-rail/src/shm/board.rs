@@ -154,7 +154,7 @@ impl Boards {
     #[inline]
     pub fn wake(&self, members: impl Iterator<Item = Peer>) {
         if self.segment.host().sleepers.load(Relaxed) != 0 {
-            members.for_each(|member| idle::wake(self.segment, self.segment.mailbox(member)));
+            members.for_each(|member| self.wake_one(member));
         }
     }
 }

@@ -7,16 +7,12 @@ use tresse_layout::{Buffer, Processor};
 
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
+    let is_late_zen = Processor::here() == Processor::LateZen;
     let kibibytes = match message_len.div_ceil(1024) {
         // Frames start on a page, and long blocks from `malloc` just past one. Zen 5 takes a third longer to copy to a target
         // that is 1 to 63 bytes ahead of its source within a page, so the first frame puts the others out of step.
-        _ if Processor::here() == Processor::LateZen => {
-            if offset == 0 {
-                6
-            } else {
-                32
-            }
-        }
+        _ if is_late_zen && offset == 0 => 6,
+        _ if is_late_zen => 32,
         ..=48 if offset == 0 => 8,
         ..=48 if Processor::here().is_before_zen_5() => 12,
         ..=48 => 24,
