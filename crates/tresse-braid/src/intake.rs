@@ -7,12 +7,14 @@ use crate::strand::Strand;
 use std::collections::{BTreeMap, BTreeSet};
 use tresse_layout::Buffer;
 use tresse_rail::wire::{PathId, Wire};
-use tresse_rail::{Header, Peer, Sink, Verdict};
+use tresse_rail::{Header, LONGEST_POSTED_FRAME, Peer, Sink, Verdict};
 
 /// A sender stops when this many bytes of its frames have not been taken by the receiver's engine.
 pub(crate) const CREDIT: u64 = 4 << 20;
 /// No sender has more chunks than this unacknowledged.
 const MOST_EARLY_CHUNKS: usize = 1 << 20;
+/// Enough for a credit's worth of the longest. Freed, their pages would have to be faulted in again for the next burst.
+const SPARE_PACKETS: usize = CREDIT as usize / LONGEST_POSTED_FRAME;
 /// After this many reads, other paths have their turn.
 const READS_PER_TURN: usize = 16;
 
@@ -139,6 +141,15 @@ impl From<Malformed> for Fault {
     }
 }
 
+impl<W> Loom<W> {
+    #[inline]
+    fn recycle(&mut self, packet: Vec<u8>) {
+        if packet.capacity() > 0 && self.spare_packets.len() < SPARE_PACKETS {
+            self.spare_packets.push(packet);
+        }
+    }
+}
+
 impl Strand {
     /// Reads what a path has, and returns whether that was anything.
     pub fn read<W: Wire>(&mut self, id: PathId, loom: &mut Loom<W>, inbox: &mut [u8], sink: &mut impl Sink) -> bool {
@@ -255,10 +266,16 @@ impl Strand {
         let start = if before > 0 { &gathered } else { bytes };
         if let Some(prefix) = Prefix::decode(start)?.filter(|prefix| size(prefix) <= start.len()) {
             self.take_packet(index, prefix, &start[prefix.size()..size(&prefix)], loom, sink)?;
+            loom.recycle(gathered);
             return Ok(size(&prefix) - before);
         }
         let used = start.len() - before;
-        self.paths[index].reading = Reading::Gathering(if before > 0 { gathered } else { copy_of(bytes) });
+        if before == 0 {
+            gathered = loom.spare_packets.pop().unwrap_or_default();
+            gathered.clear();
+            tresse_layout::append(&mut gathered, bytes);
+        }
+        self.paths[index].reading = Reading::Gathering(gathered);
         Ok(used)
     }
 
@@ -272,8 +289,7 @@ impl Strand {
     ) -> Result<(), Fault> {
         let timed = self.paths[index].acknowledge(prefix.received, loom.now, |load| match load {
             Load::Chunk { token, body, .. } => loom.sent.push((token, body.len())),
-            Load::Frames { bytes, .. } if loom.spare_packets.len() < 16 => loom.spare_packets.push(bytes),
-            Load::Frames { .. } => {}
+            Load::Frames { bytes, .. } => loom.recycle(bytes),
         })?;
         if timed >= crate::path::SHORTEST_TIMED {
             self.lag.note(loom.now, loom.absence);
