@@ -3,7 +3,7 @@
 use crate::copy::{copy, copy_past_caches};
 use crate::memory::Memory;
 use crate::mover::Mover;
-use crate::{Datatype, Kernel, shared::Shared};
+use crate::{Datatype, Kernel, Processor, prefetch_for_reading, shared::Shared};
 use std::rc::Rc;
 
 /// No memory could be had for this many bytes.
@@ -39,6 +39,8 @@ struct Combination {
 
 const LINE: usize = 64;
 const BOUNCE_BYTES: usize = 8 << 10;
+/// Up to this length, Zen 5 unpacks another core's frames soonest if it asks for all their lines at once.
+const LONGEST_FETCHED: usize = 64 << 10;
 
 impl Buffer {
     pub const EMPTY: Self = Self { address: std::ptr::dangling_mut(), len: 0, backing: None };
@@ -161,6 +163,12 @@ impl Buffer {
         }
     }
 
+    /// As `slice`, cut short where the stream ends.
+    #[inline]
+    pub fn part(&self, offset: usize, most: usize) -> Self {
+        self.slice(offset.min(self.len), most.min(self.len.saturating_sub(offset)))
+    }
+
     /// Shows `look` the packed stream, in place if it is one run. `look` must not write to this buffer.
     pub fn with_bytes<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
         match self.address().filter(|_| self.len > 0) {
@@ -250,27 +258,29 @@ impl Buffer {
             match self.form() {
                 None if PACK => copy(memory, stream, len),
                 None => copy(stream, memory, len),
-                Some((form, start)) => form.transfer::<PACK>(self.address, start + offset, stream, len),
+                Some((form, start)) => self.transfer_through::<PACK>(form, start + offset, stream, len),
             }
         }
     }
-}
 
-impl Form {
     /// # Safety
-    /// The range must be inside the buffer of this form at `address`, and `stream` valid for `len` bytes.
+    /// The range must be inside the stream of this buffer's `form`, and `stream` valid for `len` bytes.
     #[inline(never)]
-    unsafe fn transfer<const PACK: bool>(&self, address: *mut u8, from: usize, stream: *mut u8, len: usize) {
+    unsafe fn transfer_through<const PACK: bool>(&self, form: &Form, from: usize, stream: *mut u8, len: usize) {
+        let address = self.address;
         // SAFETY: the caller's promise. An operand is as long as its buffer.
         unsafe {
-            match self {
+            match form {
                 _ if len == 0 => {}
-                Self::Scattered(datatype) => {
+                Form::Scattered(datatype) => {
+                    if !PACK && self.len <= LONGEST_FETCHED && Processor::here() == Processor::LateZen {
+                        (0..len).step_by(LINE).for_each(|at| prefetch_for_reading(stream.addr() + at));
+                    }
                     let mut mover = Mover::<PACK>::new(address, stream);
                     datatype.shape.walk_repeats(0, datatype.extent(), from, from + len, &mut mover)
                 }
-                Self::Combining(_) if PACK => copy(address.add(from), stream, len),
-                Self::Combining(combination) => {
+                Form::Combining(_) if PACK => copy(address.add(from), stream, len),
+                Form::Combining(combination) => {
                     let Combination { kernel, operand, is_operand_first } = &**combination;
                     let [out, own, given] =
                         [address.add(from), operand.address.add(from), stream].map(|at| Buffer::contiguous(at, len));

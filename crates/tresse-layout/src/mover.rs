@@ -200,7 +200,8 @@ mod tests {
     #[test]
     fn long_runs_of_short_blocks_move_whole_and_spare_their_gaps() {
         let vectorized = [(4, 8, 1001), (8, 16, 1001), (8, 24, 257), (4, 12, 300), (8, 32, 64), (1, 2, 999)];
-        for (len, stride, count) in vectorized.into_iter().chain((1..140).map(|len| (len, len + 3, 21))) {
+        let masked = (16..24).flat_map(|count| [(4, 8, count), (4, 20, count), (8, 16, count), (12, 16, count)]);
+        for (len, stride, count) in vectorized.into_iter().chain(masked).chain((1..140).map(|len| (len, len + 3, 21))) {
             let mut memory: Vec<u8> = (0..stride * count).map(|at| (at % 251) as u8).collect();
             let (mut stream, mut unpacked) = (vec![0; len * count], vec![0xff; memory.len()]);
             // SAFETY: each vector holds its blocks.

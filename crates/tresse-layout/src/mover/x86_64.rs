@@ -1,11 +1,14 @@
-//! Vector kernels for blocks of a word or less.
+//! Vector kernels for short blocks.
 
 use super::STREAM_BYTES_AHEAD;
 use crate::processor::{Processor, prefetch_for_reading, prefetch_for_writing};
 use std::arch::x86_64::*;
 
+/// The bytes in one of AVX-512.
+const VECTOR: usize = 64;
+
 /// Moves as many leading blocks as a vector kernel can, and returns their number.
-/// The gaps belong to the program, so unpacking must store block by block.
+/// The gaps belong to the program, so unpacking must store block by block, or through a mask.
 pub unsafe fn strided<const PACK: bool>(
     memory: *mut u8,
     stream: *mut u8,
@@ -13,6 +16,10 @@ pub unsafe fn strided<const PACK: bool>(
     stride: isize,
     count: usize,
 ) -> usize {
+    if !PACK && count >= 16 && suits_masks(len, stride) {
+        // SAFETY: the processor has AVX-512, and the caller vouches for the blocks and the stream.
+        return unsafe { unpack_through_mask(memory, stream, len, stride as usize, count) };
+    }
     if !PACK || count < 16 || !is_x86_feature_detected!("avx2") {
         return 0;
     }
@@ -25,6 +32,36 @@ pub unsafe fn strided<const PACK: bool>(
             _ => 0,
         }
     }
+}
+
+/// Whether four blocks of whole lanes lie within a vector. On some of Intel's processors, one so wide would slow the clock.
+#[inline]
+fn suits_masks(len: usize, stride: isize) -> bool {
+    let Ok(stride @ 4..=VECTOR) = usize::try_from(stride) else { return false };
+    (4..=stride).contains(&len)
+        && 3 * stride + len <= VECTOR
+        && (len | stride).is_multiple_of(4)
+        && Processor::here() == Processor::LateZen
+        && is_x86_feature_detected!("avx512f")
+}
+
+#[target_feature(enable = "avx512f")]
+unsafe fn unpack_through_mask(memory: *mut u8, stream: *const u8, len: usize, stride: usize, count: usize) -> usize {
+    let (blocks, lanes) = ((VECTOR - len) / stride + 1, ((1_u32 << (len / 4)) - 1) as __mmask16);
+    let mask = (0..blocks).fold(0, |mask, block| mask | lanes << (block * stride / 4));
+    let places =
+        _mm512_maskz_expand_epi32(mask, _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+    // The last blocks are left out, so that no load passes the end of the stream. A masked or expanding load would not, but
+    // the processor fetches nothing ahead of those.
+    let vectors = (count * len).checked_sub(VECTOR).map_or(0, |last| last / (blocks * len) + 1);
+    for first in (0..vectors).map(|vector| vector * blocks) {
+        // SAFETY: the load is within the stream, and the store touches only the lanes of the mask, which are the caller's blocks.
+        unsafe {
+            let values = _mm512_permutexvar_epi32(places, _mm512_loadu_si512(stream.add(first * len).cast()));
+            _mm512_mask_storeu_epi32(memory.add(first * stride).cast(), mask, values);
+        }
+    }
+    vectors * blocks
 }
 
 /// One load serves both stores. The compiler would split it.
