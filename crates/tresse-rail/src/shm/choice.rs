@@ -6,6 +6,7 @@ use crate::{Exposed, Peer};
 use tresse_layout::{Processor, stalls_kernel_copy};
 
 /// Ranks that share cores and each offer more than this many, longer than this, would fill rings that outgrow the caches.
+/// Zen 5 pins small pages so slowly that its rings still win.
 const FEW_OFFERS: usize = 2;
 const LONGEST_OF_MANY: usize = 256 << 10;
 /// From this length on, two far ranks that both have something to read may be quicker to pin small pages than to fill rings.
@@ -17,7 +18,11 @@ impl SharedMemory {
         if from != self.me && stalls_kernel_copy(source.address as usize, target.address as usize) {
             return true;
         }
-        if self.is_crowded && own_offers > FEW_OFFERS && len > LONGEST_OF_MANY {
+        if self.is_crowded
+            && own_offers > FEW_OFFERS
+            && len > LONGEST_OF_MANY
+            && Processor::here() != Processor::LateZen
+        {
             return false;
         }
         // In an exchange the sender has reading of its own to do. Only its writing would pin the target's pages.
