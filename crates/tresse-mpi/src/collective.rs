@@ -1,8 +1,8 @@
 //! Collective operations: what they are, and which algorithm runs each.
 //!
-//! A small blocking one works in place on the [`Team`]'s boards, or is [`Flat`]. All others are `async` functions over
-//! messages, so that one body serves the blocking, non-blocking and persistent forms. All ranks get the same bits from a
-//! reduction, and an operator that does not commute is applied in rank order.
+//! On one host, a blocking one may work in place on the [`Team`]'s boards and stages, or be [`Flat`]. All others are `async`
+//! functions over messages, so that one body serves the blocking, non-blocking and persistent forms. All ranks get the same
+//! bits from a reduction, and an operator that does not commute is applied in rank order.
 
 mod all_gather;
 mod all_reduce;
@@ -243,7 +243,7 @@ impl Comm {
     #[inline(always)]
     pub fn try_barrier(&self) -> Option<Result<()>> {
         let Some(team) = self.team() else { return (self.target_count() == 1).then_some(Ok(())) };
-        team.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)
+        team.barrier()
     }
 
     /// The same for an allreduce.

@@ -16,7 +16,7 @@ pub mod ring;
 mod segment;
 
 pub use adopted::{Adopted, Offer};
-pub use board::{BOARD_CAPACITY, Board, BoardId, Boards};
+pub use board::{BOARD_CAPACITY, Board, BoardId, Boards, STAGE_CAPACITY, Stage};
 pub use direct::Way;
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};

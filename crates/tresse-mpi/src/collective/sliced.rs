@@ -171,9 +171,10 @@ impl Call {
         // In place, the result would overwrite what a send has yet to take. Once its round is over, it overwrites nothing.
         let is_apart = receive.address().is_some() && !is_in_place;
         for start in (0..longest.unwrap_or(0)).step_by(round) {
-            let part = |of: &Buffer| of.slice(start.min(of.len()), round.min(of.len().saturating_sub(start)));
-            let place = part(receive);
-            place.copy_from(&self.deal(|rank| part(&piece(rank)), is_apart.then_some(&place), reduction).await?);
+            let place = receive.part(start, round);
+            place.copy_from(
+                &self.deal(|rank| piece(rank).part(start, round), is_apart.then_some(&place), reduction).await?,
+            );
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
-//! Small blocking collectives, done in place in shared memory: each rank posts once and reads the others' boards.
+//! Blocking collectives, done in place in shared memory. In a small one each rank posts once and reads the others' boards.
 //!
 //! That is one cache-line transfer deep, and where ranks share cores each needs to run only once. Every step here
 //! ends on a rank only after all ranks have begun it, which is the rule that boards need.
 
+mod staged;
 mod tree;
 
 use super::call::{check_fit, mismatch};
@@ -10,7 +11,7 @@ use super::{Collective, Pieces, Reduction, flat::FEW_RANKS};
 use crate::{Mpi, Peer, Result};
 use std::cell::Cell;
 use tresse_layout::{Buffer, Kernel};
-use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId};
+use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Stage};
 
 /// Where every rank would read more boards than this, or in a reduction more bytes, a tree does better.
 const MOST_BOARDS_READ: usize = 32;
@@ -22,16 +23,22 @@ pub(crate) struct Team {
     mpi: &'static Mpi,
     rank: usize,
     members: Box<[(Peer, &'static Board)]>,
+    /// One for each member, or none.
+    stages: Box<[Stage]>,
+    is_crowded: bool,
     step: Cell<u64>,
     /// The most that is worth posting.
     longest: usize,
 }
 
 impl Team {
-    pub fn new(mpi: &'static Mpi, rank: u32, members: impl Iterator<Item = (Peer, BoardId)>) -> Self {
+    pub fn new(mpi: &'static Mpi, rank: u32, members: impl Iterator<Item = (Peer, BoardId)> + Clone) -> Self {
+        let stages: Option<Box<[_]>> = members.clone().map(|(peer, board)| mpi.boards.stage(peer, board)).collect();
+        let stages = stages.filter(|stages| stages.len() >= staged::FEWEST_MEMBERS).unwrap_or_default();
         let members: Box<[_]> = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
         let longest = if members.len() == 2 { LONGEST_BETWEEN_TWO } else { BOARD_CAPACITY };
-        Self { mpi, rank: rank as usize, members, step: Cell::new(0), longest }
+        let is_crowded = mpi.sleeper.is_crowded();
+        Self { mpi, rank: rank as usize, members, stages, is_crowded, step: Cell::new(0), longest }
     }
 
     /// Leaves for good.
@@ -39,11 +46,16 @@ impl Team {
         Board::depart(self.members.iter().map(|(_, board)| *board));
     }
 
-    /// `None` if the collective is not one for boards. All members decide alike.
+    /// `None` if the collective is not one for boards or stages. All members decide alike.
     #[inline(always)]
     pub fn run(&self, collective: &Collective) -> Option<Result<()>> {
+        self.run_on_boards(collective).or_else(|| (!self.stages.is_empty()).then(|| self.run_on_stages(collective))?)
+    }
+
+    #[inline(always)]
+    fn run_on_boards(&self, collective: &Collective) -> Option<Result<()>> {
         match collective {
-            Collective::Barrier => self.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None),
+            Collective::Barrier => self.barrier(),
             Collective::AllReduce { send, receive, reduction: Reduction::Builtin { kernel, .. } } => {
                 self.try_all_reduce(send, receive, Some(*kernel))
             }
@@ -123,7 +135,7 @@ impl Team {
         self.post(mine.len().min(len), |notice| mine.read(0, notice));
         let mut result = check_fit(mine.len(), len);
         // A reader may have taken away the lines of this rank's own board.
-        let own = mine.slice(offset.min(mine.len()), each.min(mine.len().saturating_sub(offset)));
+        let own = mine.part(offset, each);
         whole.slice(self.rank * each, own.len()).copy_from(&own);
         for member in (0..self.members.len()).filter(|member| *member != self.rank) {
             let notice = self.read(member);
@@ -148,6 +160,27 @@ impl Team {
             }
         });
         check_fit(mine.len(), place.len()).and(gathered)
+    }
+
+    #[inline(always)]
+    pub fn barrier(&self) -> Option<Result<()>> {
+        if self.is_crowded && self.members.len() <= MOST_BOARDS_READ {
+            self.meet_at_first();
+            return Some(Ok(()));
+        }
+        self.try_all_reduce(&Buffer::EMPTY, &Buffer::EMPTY, None)
+    }
+
+    /// A barrier that the first rank leaves first. It is the likeliest to have something for the others next, and where
+    /// ranks take turns on a core, one that left before it would only have to wait again.
+    #[inline(never)]
+    fn meet_at_first(&self) {
+        self.begin_step();
+        if self.rank == 0 {
+            (1..self.members.len()).for_each(|member| _ = self.read(member));
+        }
+        self.post(0, |_| ());
+        self.read(0);
     }
 
     /// With no kernel, it is a barrier.

@@ -12,8 +12,10 @@ use super::{Region, idle};
 use crate::Peer;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use tresse_layout::Buffer;
 
 pub const BOARD_CAPACITY: usize = 4096 - 128 - 16;
+pub const STAGE_CAPACITY: usize = 512 << 10;
 /// Enough for a binary tree over all the ranks of a host.
 const LEVELS: usize = MAX_RANKS.ilog2() as usize;
 
@@ -106,12 +108,27 @@ impl Board {
     }
 }
 
+/// Room for long data beside a board. It has a half for each notice, and by the same rules.
+#[repr(C, align(4096))]
+pub(super) struct StageMemory([UnsafeCell<[u8; STAGE_CAPACITY]>; 2]);
+
+#[derive(Clone, Copy)]
+pub struct Stage(&'static StageMemory);
+
+impl Stage {
+    #[inline]
+    pub fn half(self, step: u64) -> Buffer {
+        // SAFETY: it is in a cell, and is never unmapped.
+        unsafe { Buffer::contiguous(self.0.0[step as usize % 2].get().cast(), STAGE_CAPACITY) }
+    }
+}
+
 /// A rank's own boards, and the way to those of others.
 pub struct Boards {
     segment: Segment,
     me: Peer,
     never_used: Cell<u32>,
-    /// Boards given back, each with whether a group must desert it before it is used again.
+    /// Boards given back, in order, each with whether a group must desert it before it is used again.
     retired: RefCell<Vec<(BoardId, bool)>>,
 }
 
@@ -124,7 +141,12 @@ impl Boards {
         self.segment.board(owner, id.0 as usize)
     }
 
-    /// A blank board, unless all are in use.
+    /// Only a rank's first few boards have one.
+    pub fn stage(&self, owner: Peer, id: BoardId) -> Option<Stage> {
+        self.segment.stage(owner, id.0 as usize).map(Stage)
+    }
+
+    /// The first blank board, unless all are in use.
     pub fn acquire(&self) -> Option<BoardId> {
         let mut retired = self.retired.borrow_mut();
         let deserted =
@@ -133,7 +155,7 @@ impl Boards {
             let id = self.never_used.get();
             return ((id as usize) < BOARDS_PER_RANK).then(|| BoardId(self.never_used.replace(id + 1)));
         };
-        let id = retired.swap_remove(index).0;
+        let id = retired.remove(index).0;
         let board = self.board(self.me, id);
         board.counts.is_deserted.store(false, Relaxed);
         board.notices.iter().for_each(|notice| notice.step.store(0, Relaxed));
@@ -141,7 +163,9 @@ impl Boards {
     }
 
     pub fn retire(&self, id: BoardId, is_read: bool) {
-        self.retired.borrow_mut().push((id, is_read));
+        let mut retired = self.retired.borrow_mut();
+        let place = retired.partition_point(|(other, _)| other.0 < id.0);
+        retired.insert(place, (id, is_read));
     }
 
     /// Wakes `peer`, or the thread that stands in for it.

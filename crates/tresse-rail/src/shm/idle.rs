@@ -108,6 +108,11 @@ impl Sleeper {
         HelperBed(self.mailbox)
     }
 
+    /// Whether the host has more ranks than cores. All of its ranks find the same.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
     /// Whether others wait for this rank's core, so that spinning would hold them up.
     #[inline]
     pub fn shares_core(&self) -> bool {

@@ -1,7 +1,8 @@
-//! The map of the shared file: a header, a mailbox and boards for each rank, then a ring for each pair.
+//! The map of the shared file: a header, a mailbox, boards and stages for each rank, then a ring for each pair.
 //! A page is real only once it is touched, so memory follows use.
 
-use super::{FRAME_CAPACITY, balance::Loads, board::Board, ring};
+use super::board::{Board, StageMemory};
+use super::{FRAME_CAPACITY, balance::Loads, ring};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
@@ -10,6 +11,7 @@ use tresse_layout::{Processor, prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
 pub(super) const BOARDS_PER_RANK: usize = 256;
+const STAGES_PER_RANK: usize = 16;
 pub(super) const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
@@ -96,8 +98,12 @@ impl Geometry {
         size_of::<Host>() + self.ranks * size_of::<Mailbox>()
     }
 
-    fn rings(&self) -> usize {
+    fn stages(&self) -> usize {
         self.boards() + self.ranks * BOARDS_PER_RANK * size_of::<Board>()
+    }
+
+    fn rings(&self) -> usize {
+        self.stages() + self.ranks * STAGES_PER_RANK * size_of::<StageMemory>()
     }
 
     fn ring_size(&self) -> usize {
@@ -201,6 +207,12 @@ impl Segment {
         assert!(board < BOARDS_PER_RANK);
         // SAFETY: both indices are in range.
         unsafe { self.at(self.0.boards() + (board * self.0.ranks + self.index(rank)) * size_of::<Board>()) }
+    }
+
+    pub fn stage(self, rank: Peer, board: usize) -> Option<&'static StageMemory> {
+        let place = board * self.0.ranks + self.index(rank);
+        // SAFETY: both indices are in range.
+        (board < STAGES_PER_RANK).then(|| unsafe { self.at(self.0.stages() + place * size_of::<StageMemory>()) })
     }
 
     pub fn ring(self, from: Peer, to: Peer) -> RingMemory {
