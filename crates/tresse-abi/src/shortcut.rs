@@ -31,37 +31,47 @@ fn recent(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
     })
 }
 
-#[inline(always)]
-pub unsafe fn send(
-    address: *mut c_void,
-    count: c_int,
-    datatype: Handle,
-    dest: c_int,
-    tag: c_int,
-    comm: Handle,
-) -> Option<c_int> {
-    let comm = recent(comm)?;
-    // SAFETY: the program's own arguments.
-    let buffer = unsafe { plain_buffer(address, count, datatype, tresse_mpi::INLINE_CAPACITY) }?;
-    let _held = keep_helpers_out()?;
-    (tag >= 0 && comm.try_send_short(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
+/// The shortcuts of a blocking and an immediate send, for a message of at most so many bytes.
+macro_rules! sends {
+    ($($blocking:ident $immediate:ident $attempt:ident $most:ident;)*) => {$(
+        #[inline(always)]
+        pub unsafe fn $blocking(
+            address: *mut c_void,
+            count: c_int,
+            datatype: Handle,
+            dest: c_int,
+            tag: c_int,
+            comm: Handle,
+        ) -> Option<c_int> {
+            let comm = recent(comm)?;
+            // SAFETY: the program's own arguments.
+            let buffer = unsafe { plain_buffer(address, count, datatype, tresse_mpi::$most) }?;
+            let _held = keep_helpers_out()?;
+            (tag >= 0 && comm.$attempt(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
+        }
+
+        #[inline(always)]
+        pub unsafe fn $immediate(
+            address: *mut c_void,
+            count: c_int,
+            datatype: Handle,
+            dest: c_int,
+            tag: c_int,
+            comm: Handle,
+            request: *mut Handle,
+        ) -> Option<c_int> {
+            // SAFETY: the program's own arguments.
+            unsafe {
+                let request = request.as_mut()?;
+                $blocking(address, count, datatype, dest, tag, comm).inspect(|_| *request = requests::SENT)
+            }
+        }
+    )*};
 }
 
-#[inline(always)]
-pub unsafe fn isend(
-    address: *mut c_void,
-    count: c_int,
-    datatype: Handle,
-    dest: c_int,
-    tag: c_int,
-    comm: Handle,
-    request: *mut Handle,
-) -> Option<c_int> {
-    // SAFETY: the program's own arguments.
-    unsafe {
-        let request = request.as_mut()?;
-        send(address, count, datatype, dest, tag, comm).inspect(|_| *request = requests::SENT)
-    }
+sends! {
+    send isend try_send_short INLINE_CAPACITY;
+    send_frame isend_frame try_send_frame FRAME_CAPACITY;
 }
 
 #[inline(always)]

@@ -14,6 +14,8 @@ pub(crate) struct Assemblies {
     others: FxHashMap<Peer, Assembly>,
     /// One has begun since this was last cleared.
     pub has_begun: bool,
+    /// The only source whose unexpected messages are taken in, if not all are.
+    pub favorite: Option<u32>,
 }
 
 impl Assemblies {
@@ -24,6 +26,10 @@ impl Assemblies {
             None => self.first = Some((from, assembly)),
             Some(_) => drop(self.others.insert(from, assembly)),
         }
+    }
+
+    fn puts_off(&self, envelope: Envelope) -> bool {
+        self.favorite.is_some_and(|source| source != envelope.selector.source)
     }
 
     #[inline]
@@ -67,6 +73,7 @@ impl State {
                         (envelope.selector, len, len);
                     Assembly::Expected(receive)
                 }
+                None if self.assemblies.puts_off(envelope) => return Verdict::Hold,
                 None => match self.flow.admit(from, len) {
                     Some(body) => Assembly::Unexpected { envelope, len, body },
                     None => return Verdict::Hold,

@@ -137,6 +137,11 @@ impl<R: Rail> Engine<R> {
         self.state.flow.is_holding_back()
     }
 
+    /// While there is such a `source`, a message of several frames from any other is left on the rail if it has no receive.
+    pub fn favor(&mut self, source: Option<u32>) {
+        self.state.assemblies.favorite = source;
+    }
+
     /// How many bytes of unclaimed messages are taken in before senders are held back.
     pub fn allowance(&self) -> usize {
         self.state.flow.allowance()

@@ -42,5 +42,5 @@ pub use tresse_engine::{
     ANY, Arrival, ContextId, EAGER_LIMIT, OperationId, Outcome, Peer, Selector, Status, goes_first,
 };
 pub use tresse_lock::{Held, Lock};
-pub use tresse_rail::shm::ring::INLINE_CAPACITY;
+pub use tresse_rail::shm::{FRAME_CAPACITY, ring::INLINE_CAPACITY};
 pub use window::{Access, Flavor, LockKind, Part, Update, Window};

@@ -109,7 +109,13 @@ pub fn recv(
     status: Option<&mut Status>,
 ) -> Result<()> {
     let selector = selector(source, tag, &comm)?;
-    let mut request = start_receive(&comm, selector, moved_data(library, data, selector.is_some())?)?;
+    let buffer = moved_data(library, data, selector.is_some())?;
+    let is_long = buffer.len() > tresse_mpi::FRAME_CAPACITY;
+    let mut request = start_receive(&comm, selector, buffer)?;
+    if let Some((receive, source)) = requests::as_transfer(request).zip(u32::try_from(source).ok()).filter(|_| is_long)
+    {
+        comm.attend_to(source, receive);
+    }
     requests::complete(library, &mut request, status)
 }
 

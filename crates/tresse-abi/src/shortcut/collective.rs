@@ -121,6 +121,28 @@ impl Call {
             |comm| Some(comm.run(&work)),
         )
     }
+
+    #[inline(always)]
+    fn reduce_scatter(
+        self,
+        [send, receive]: [*mut c_void; 2],
+        count_of: impl Fn(usize) -> c_int,
+        datatype: Handle,
+        op: Handle,
+    ) -> Option<c_int> {
+        let (kernel, counts) = (unguarded()?.kernel(op, datatype)?, (0..self.comm.target_count()).map(&count_of));
+        let total =
+            counts.clone().try_fold(0, |total: c_int, count| total.checked_add(count).filter(|_| count >= 0))?;
+        let send = Side(send, total, datatype).buffer()?;
+        let receive = Side(receive, count_of(self.comm.rank() as usize), datatype).buffer()?;
+        if total == 0 {
+            return Some(standard::SUCCESS);
+        }
+        let unit = element_size(datatype);
+        let lens: SmallVec<[usize; 16]> = counts.map(|count| count as usize * unit).collect();
+        let (lens, reduction) = (Cow::Borrowed(&lens[..]), Reduction::Builtin { kernel, unit });
+        self.run(Collective::ReduceScatter { send, receive, lens, reduction })
+    }
 }
 
 #[inline(always)]
@@ -232,15 +254,35 @@ pub unsafe fn reduce_scatter(
     op: Handle,
     comm: Handle,
 ) -> Option<c_int> {
-    let (call, kernel) = (Call::on(comm, "MPI_Reduce_scatter")?, unguarded()?.kernel(op, datatype)?);
+    let call = Call::on(comm, "MPI_Reduce_scatter")?;
     let counts = for_each_rank(counts, call.comm)?;
-    let total = counts.iter().try_fold(0, |total: c_int, count| total.checked_add(*count).filter(|_| *count >= 0))?;
-    let send = Side(send, total, datatype).buffer()?;
-    let receive = Side(receive, counts[call.comm.rank() as usize], datatype).buffer()?;
-    let unit = element_size(datatype);
-    let lens: SmallVec<[usize; 16]> = counts.iter().map(|count| *count as usize * unit).collect();
-    let (lens, reduction) = (Cow::Borrowed(&lens[..]), Reduction::Builtin { kernel, unit });
-    call.run(Collective::ReduceScatter { send, receive, lens, reduction })
+    call.reduce_scatter([send, receive], |rank| counts[rank], datatype, op)
+}
+
+#[inline(always)]
+pub unsafe fn reduce_scatter_block(
+    send: *mut c_void,
+    receive: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    op: Handle,
+    comm: Handle,
+) -> Option<c_int> {
+    Call::on(comm, "MPI_Reduce_scatter_block")?.reduce_scatter([send, receive], |_| count, datatype, op)
+}
+
+#[inline(always)]
+pub unsafe fn reduce_local(
+    first: *mut c_void,
+    second: *mut c_void,
+    count: c_int,
+    datatype: Handle,
+    op: Handle,
+) -> Option<c_int> {
+    let kernel = unguarded()?.kernel(op, datatype)?;
+    let (first, second) = (Side(first, count, datatype).buffer()?, Side(second, count, datatype).buffer()?);
+    kernel.combine(&second, &first, &second);
+    Some(standard::SUCCESS)
 }
 
 macro_rules! with_two_sides {

@@ -36,6 +36,15 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 }
 
 #[test]
+fn ranks_that_share_one_core_meet_and_move_long_data() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let core = (0..).find(|number| allowed.is_set(*number)).unwrap().to_string();
+    for (source, ranks) in [("crowd.c", "3"), ("crowd.c", "5"), ("collectives.c", "5"), ("long_reductions.c", "4")] {
+        passes(&mut isolated(&["taskset", "-c", &core, TRESSE, "run", "-n", ranks, &Toolchain::Tresse.build(source)]));
+    }
+}
+
+#[test]
 fn long_reductions_and_scans_keep_the_order_of_ranks_in_any_layout() {
     let program = Toolchain::Tresse.build("long_reductions.c");
     for (rails, ranks) in [("shm", "3"), ("shm", "9"), ("tcp", "4")] {

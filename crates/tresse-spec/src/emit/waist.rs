@@ -37,14 +37,16 @@ fn entry(function: &Function) -> String {
         ),
     };
     let (signature, arguments) = (standard_signature(function), function.arguments());
-    let work = match function.has("shortcut") && name.to_lowercase() == function.body {
-        true => format!(
-            "#[inline(never)]\nunsafe extern \"C\" fn in_full{signature} {{ unsafe {{ {work} }} }}\n\
-             match shortcut::{}({arguments}) {{ Some(code) => code, None => in_full({arguments}) }}",
+    // Each way is a function of its own, so that a short one saves no registers for the next.
+    let shortcuts = [("frame", "_frame", "in_full"), ("shortcut", "", "at_length")];
+    let shortcuts = shortcuts.iter().filter(|(flag, ..)| function.has(flag) && name.to_lowercase() == function.body);
+    let work = shortcuts.fold(work, |work, (_, suffix, next)| {
+        format!(
+            "#[inline(never)]\nunsafe extern \"C\" fn {next}{signature} {{ unsafe {{ {work} }} }}\n\
+             match shortcut::{}{suffix}({arguments}) {{ Some(code) => code, None => {next}({arguments}) }}",
             function.body
-        ),
-        false => work,
-    };
+        )
+    });
     format!("unsafe extern \"C\" fn PMPI_{name}{signature} {{\nunsafe {{ {work} }}\n}}")
 }
 
