@@ -41,6 +41,20 @@ static void communicators_keep_their_long_data_apart(uint32_t *out, uint32_t *in
     for (int i = 0; i < rank % 4; i++) MPI_Comm_free(&own[i]);
 }
 
+/* The last rank comes to each first broadcast only once the others have left it, and its root would be two further on. */
+static void a_broadcast_waits_for_no_other_reader_and_spoils_nothing_that_is_unread(uint32_t *data) {
+    enum { COUNT = 8000 };
+    for (int round = 0; round < 12; round++) {
+        int last = size - 1, root = round / 3 % last;
+        for (int i = 0; i < COUNT; i++) data[i] = mix(round, rank, i);
+        for (int from = 0; round % 3 == 0 && rank == last && from < last; from++) MPI_Recv(NULL, 0, MPI_BYTE, from, 0, WORLD, MPI_STATUS_IGNORE);
+        if (round % 3 == 0 && rank == last) usleep(5000);
+        MPI_Bcast(data, COUNT, MPI_UNSIGNED, root, WORLD);
+        if (round % 3 == 0 && rank != last) MPI_Send(NULL, 0, MPI_BYTE, last, 0, WORLD);
+        for (int i = 0; i < COUNT; i++) CHECK(data[i] == mix(round, root, i));
+    }
+}
+
 static void what_does_not_fit_is_reported_and_not_written(uint32_t *out, uint32_t *in) {
     int room = rank == 1 ? LONG / 2 : LONG;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -83,6 +97,7 @@ int main(void) {
     uint32_t *out = ints(LONG, 1), *in = ints(LONG * size, 1);
     no_rank_leaves_a_barrier_before_the_last_has_come();
     communicators_keep_their_long_data_apart(out, in);
+    a_broadcast_waits_for_no_other_reader_and_spoils_nothing_that_is_unread(out);
     what_does_not_fit_is_reported_and_not_written(out, in);
     messages_that_are_put_off_still_make_way(out, in);
     free(out), free(in);

@@ -1,7 +1,7 @@
 //! Blocking collectives, done in place in shared memory. In a small one each rank posts once and reads the others' boards.
 //!
-//! That is one cache-line transfer deep, and where ranks share cores each needs to run only once. Every step here
-//! ends on a rank only after all ranks have begun it, which is the rule that boards need.
+//! That is one cache-line transfer deep, and where ranks share cores each needs to run only once. A rank begins
+//! a step only after all ranks have begun the last, which is the rule that boards need.
 
 mod staged;
 mod tree;
@@ -27,6 +27,8 @@ pub(crate) struct Team {
     stages: Box<[Stage]>,
     is_crowded: bool,
     step: Cell<u64>,
+    /// This rank has left that step without seeing that all have begun it.
+    is_ahead: Cell<bool>,
     /// The most that is worth posting.
     longest: usize,
 }
@@ -37,8 +39,8 @@ impl Team {
         let stages = stages.filter(|stages| stages.len() >= staged::FEWEST_MEMBERS).unwrap_or_default();
         let members: Box<[_]> = members.map(|(peer, board)| (peer, mpi.boards.board(peer, board))).collect();
         let longest = if members.len() == 2 { LONGEST_BETWEEN_TWO } else { BOARD_CAPACITY };
-        let is_crowded = mpi.sleeper.is_crowded();
-        Self { mpi, rank: rank as usize, members, stages, is_crowded, step: Cell::new(0), longest }
+        let (is_crowded, (step, is_ahead)) = (mpi.sleeper.is_crowded(), Default::default());
+        Self { mpi, rank: rank as usize, members, stages, is_crowded, step, is_ahead, longest }
     }
 
     /// Leaves for good.
@@ -83,7 +85,16 @@ impl Team {
 
     #[inline(always)]
     fn begin_step(&self) {
+        if self.is_ahead.get() {
+            self.let_others_catch_up();
+        }
         self.step.set(self.step.get() + 1);
+    }
+
+    #[cold]
+    fn let_others_catch_up(&self) {
+        (0..self.members.len()).for_each(|member| _ = self.read(member));
+        self.is_ahead.set(false);
     }
 
     #[inline(always)]

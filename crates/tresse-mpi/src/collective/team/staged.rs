@@ -18,7 +18,7 @@ use tresse_rail::shm::{BOARD_CAPACITY, STAGE_CAPACITY};
 pub(super) const FEWEST_MEMBERS: usize = 3;
 /// Between ranks with cores of their own, a stage takes up to 1.7 times as long as a message. It must replace three.
 const FEWEST_READERS: usize = 3;
-/// A shorter broadcast, or an allreduce among many, is quicker by a tree of messages, where not all wait for all.
+/// A shorter broadcast, or an allreduce among many, is quicker by a tree of messages.
 const SHORTEST: usize = 16 << 10;
 /// Readers with cores of their own cannot start before the first round of a broadcast is written.
 const SHORT_ROUND: usize = 64 << 10;
@@ -125,7 +125,7 @@ impl Team {
             if self.rank != root {
                 (result, len) = (self.fetch(root, (0, round), data, start), self.announced(root));
             }
-            self.others().for_each(|member| _ = self.read(member));
+            self.is_ahead.set(true);
             start += round;
         }
         result
