@@ -33,7 +33,8 @@ impl Direct {
         mailbox.token_address.store(Box::leak(Box::new(AtomicU64::new(token))).as_ptr() as u64, Release);
         // Ranks that share cores gain little by a move, and all wait for each one's.
         let may_move = options.huge_pages && !options.is_crowded;
-        let (reachable, huge_pages) = (vec![None; segment.peer_bound()], HugePages::new(may_move));
+        let (reachable, huge_pages) =
+            (vec![None; segment.peer_bound()], HugePages::new(may_move, &segment.host().moving_time));
         Self { segment, me, enabled: options.single_copy, reachable, huge_pages }
     }
 

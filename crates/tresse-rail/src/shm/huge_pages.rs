@@ -6,6 +6,7 @@
 
 use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -27,6 +28,21 @@ const MOST_TRUSTED: usize = 64 * HUGE_PAGE;
 static MODE: LazyLock<String> =
     LazyLock::new(|| std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default());
 
+/// A time, with how much of the past the host's ranks have spent on moves. A rank waits for its peer's, and that is no
+/// pause of the program's.
+#[derive(Clone, Copy)]
+struct Moment(Instant, Duration);
+
+impl Moment {
+    fn now(moving_time: &AtomicU64) -> Self {
+        Self(Instant::now(), Duration::from_nanos(moving_time.load(Relaxed)))
+    }
+
+    fn since(self, then: Self) -> Duration {
+        (self.0 - then.0).saturating_sub(self.1.saturating_sub(then.1))
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Region {
     number: usize,
@@ -34,7 +50,7 @@ struct Region {
     moved: usize,
     /// How much it may carry before the next look.
     stretch: usize,
-    stretch_start: Instant,
+    stretch_start: Moment,
     streak: u32,
     streak_start: Instant,
     /// Since it was last seen to be huge.
@@ -44,13 +60,14 @@ struct Region {
 pub(super) struct HugePages {
     pub may_move: bool,
     is_wary: bool,
+    moving_time: &'static AtomicU64,
     /// Recently used regions, each at its number modulo the length.
     regions: Vec<Option<Region>>,
 }
 
 impl HugePages {
-    pub fn new(may_move: bool) -> Self {
-        Self { may_move, is_wary: false, regions: Vec::new() }
+    pub fn new(may_move: bool, moving_time: &'static AtomicU64) -> Self {
+        Self { may_move, is_wary: false, moving_time, regions: Vec::new() }
     }
 
     /// Returns whether most of the range is on huge pages.
@@ -62,12 +79,21 @@ impl HugePages {
             let slot = &mut self.regions[number % REGIONS];
             slot.take_if(|region| region.number != number);
             let region = slot.get_or_insert_with(|| {
-                Region::new(number, is_huge(used.start).unwrap_or_else(|| MODE.contains("[always]")))
+                Region::new(
+                    number,
+                    is_huge(used.start).unwrap_or_else(|| MODE.contains("[always]")),
+                    Moment::now(self.moving_time),
+                )
             });
             region.moved += used.len();
             if region.moved >= region.stretch {
-                let move_it = || self.may_move && collapse(number * HUGE_PAGE);
-                region.end_stretch(Instant::now(), &mut self.is_wary, || is_huge(used.start), move_it);
+                let now = Moment::now(self.moving_time);
+                let move_it = || {
+                    let is_moved = self.may_move && collapse(number * HUGE_PAGE);
+                    self.moving_time.fetch_add(now.0.elapsed().as_nanos() as u64, Relaxed);
+                    is_moved
+                };
+                region.end_stretch(now, &mut self.is_wary, || is_huge(used.start), move_it);
             }
             huge += if region.is_huge { used.len() } else { 0 };
         }
@@ -76,8 +102,7 @@ impl HugePages {
 }
 
 impl Region {
-    fn new(number: usize, is_huge: bool) -> Self {
-        let now = Instant::now();
+    fn new(number: usize, is_huge: bool, now: Moment) -> Self {
         Self {
             number,
             is_huge,
@@ -85,7 +110,7 @@ impl Region {
             stretch: STRETCH,
             stretch_start: now,
             streak: 0,
-            streak_start: now,
+            streak_start: now.0,
             attempts: 0,
         }
     }
@@ -93,18 +118,18 @@ impl Region {
     #[cold]
     fn end_stretch(
         &mut self,
-        now: Instant,
+        now: Moment,
         is_wary: &mut bool,
         look: impl FnOnce() -> Option<bool>,
         move_it: impl FnOnce() -> bool,
     ) {
-        self.streak = if now - self.stretch_start < STREAK.1 { self.streak + 1 } else { 0 };
+        self.streak = if now.since(self.stretch_start) < STREAK.1 { self.streak + 1 } else { 0 };
         if self.streak <= 1 {
-            self.streak_start = now;
+            self.streak_start = now.0;
         }
         (self.moved, self.stretch_start) = (0, now);
         let is_due = self.streak >= (STREAK.0 * if *is_wary { WARINESS } else { 1 }) << (2 * self.attempts).min(20)
-            && now - self.streak_start >= SEASON;
+            && now.0 - self.streak_start >= SEASON;
         if self.is_huge || is_due {
             let seen = look();
             (self.streak, self.attempts) = (0, if seen == Some(true) { 0 } else { self.attempts + u32::from(is_due) });
@@ -154,14 +179,37 @@ mod tests {
     use super::*;
     use std::cell::Cell;
 
+    fn small_region() -> Region {
+        Region::new(0, false, Moment(Instant::now(), Duration::ZERO))
+    }
+
+    fn after(Moment(time, moving_time): Moment, pause: Duration, of_moves: Duration) -> Moment {
+        Moment(time + pause + of_moves, moving_time + of_moves)
+    }
+
+    #[test]
+    fn waiting_for_a_peers_moves_does_not_end_a_streak() {
+        let mut region = small_region();
+        let is_moved = |_: &u32| {
+            region.end_stretch(
+                after(region.stretch_start, SEASON / 10, 2 * STREAK.1),
+                &mut false,
+                || Some(false),
+                || true,
+            );
+            region.is_huge
+        };
+        assert_eq!((1..1000).find(is_moved), Some(STREAK.0));
+    }
+
     #[test]
     fn a_move_that_did_not_pay_puts_off_the_next_until_one_has() {
-        let (mut region, mut is_wary, is_huge) = (Region::new(0, false), false, Cell::new(false));
+        let (mut region, mut is_wary, is_huge) = (small_region(), false, Cell::new(false));
         // Each buffer is mapped anew, and is used for so many stretches after its move.
         let stretches_until_moved = [1, 1, 10, 1, 1].map(|later| {
             let mut stretch = || {
                 region.end_stretch(
-                    region.stretch_start + SEASON,
+                    after(region.stretch_start, SEASON, Duration::ZERO),
                     &mut is_wary,
                     || Some(is_huge.get()),
                     || !is_huge.replace(true),
@@ -178,9 +226,9 @@ mod tests {
 
     #[test]
     fn a_burst_moves_nothing_however_much_it_carries() {
-        let (mut region, pace) = (Region::new(0, false), SEASON / 100);
+        let (mut region, pace) = (small_region(), SEASON / 100);
         let mut is_moved_after = |pause| {
-            region.end_stretch(region.stretch_start + pause, &mut false, || Some(false), || true);
+            region.end_stretch(after(region.stretch_start, pause, Duration::ZERO), &mut false, || Some(false), || true);
             region.is_huge
         };
         assert!(!(0..99).any(|_| is_moved_after(pace)) && !is_moved_after(STREAK.1));

@@ -37,6 +37,8 @@ pub(super) struct Host {
     /// How many mailboxes say `asleep`.
     pub sleepers: AtomicU32,
     pub loads: Apart<Loads>,
+    /// The nanoseconds that its ranks have spent moving memory onto huge pages.
+    pub moving_time: AtomicU64,
 }
 
 #[repr(C, align(4096))]
