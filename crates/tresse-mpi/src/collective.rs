@@ -234,7 +234,7 @@ impl Comm {
         }
         let quickly = routes.team.as_ref().and_then(|team| {
             let is_few = routes.targets.len() <= FEW_RANKS;
-            team.run(collective).or_else(|| is_few.then(|| Flat::run(self, &routes.targets, collective))?)
+            team.run(self, collective).or_else(|| is_few.then(|| Flat::run(self, &routes.targets, collective))?)
         });
         quickly.unwrap_or_else(|| self.run_with_messages(collective))
     }

@@ -112,6 +112,10 @@ impl Comm {
         self.routes.get()?.team.as_ref()
     }
 
+    pub(crate) fn next_collective_tag(&self) -> u32 {
+        self.collectives.get()
+    }
+
     /// Gives the next collective its tag.
     #[inline(always)]
     pub(crate) fn count_collective(&self) -> u32 {

@@ -55,6 +55,20 @@ static void a_broadcast_waits_for_no_other_reader_and_spoils_nothing_that_is_unr
     }
 }
 
+/* Against the standard, but it runs on the peers. Each root has gone on to a long broadcast before some readers come. */
+static void readers_may_have_more_room_than_a_broadcast_fills(uint32_t *data) {
+    static const int lengths[] = {1, 3, 500, 3500, 5000, LONG - 1};
+    for (int round = 0; round < 2 * LENGTH(lengths); round++) {
+        int root = round % size, filled = lengths[round / 2];
+        for (int i = 0; i < LONG; i++) data[i] = mix(round, rank, i);
+        if (rank % 2 != round % 2) usleep(2000);
+        MPI_Bcast(data, rank == root ? filled : LONG, MPI_UNSIGNED, root, WORLD);
+        for (int i = 0; i < filled; i++) CHECK(data[i] == mix(round, root, i));
+        MPI_Bcast(data, LONG, MPI_UNSIGNED, root, WORLD);
+        for (int i = 0; i < LONG; i++) CHECK(data[i] == mix(round, root, i));
+    }
+}
+
 static void what_does_not_fit_is_reported_and_not_written(uint32_t *out, uint32_t *in) {
     int room = rank == 1 ? LONG / 2 : LONG;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -98,6 +112,7 @@ int main(void) {
     no_rank_leaves_a_barrier_before_the_last_has_come();
     communicators_keep_their_long_data_apart(out, in);
     a_broadcast_waits_for_no_other_reader_and_spoils_nothing_that_is_unread(out);
+    readers_may_have_more_room_than_a_broadcast_fills(out);
     what_does_not_fit_is_reported_and_not_written(out, in);
     messages_that_are_put_off_still_make_way(out, in);
     free(out), free(in);

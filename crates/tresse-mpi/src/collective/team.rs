@@ -8,7 +8,7 @@ mod tree;
 
 use super::call::{check_fit, mismatch};
 use super::{Collective, Pieces, Reduction, flat::FEW_RANKS};
-use crate::{Mpi, Peer, Result};
+use crate::{Comm, Mpi, Peer, Result};
 use std::cell::Cell;
 use tresse_layout::{Buffer, Kernel};
 use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Stage};
@@ -50,8 +50,9 @@ impl Team {
 
     /// `None` if the collective is not one for boards or stages. All members decide alike.
     #[inline(always)]
-    pub fn run(&self, collective: &Collective) -> Option<Result<()>> {
-        self.run_on_boards(collective).or_else(|| (!self.stages.is_empty()).then(|| self.run_on_stages(collective))?)
+    pub fn run(&self, comm: &Comm, collective: &Collective) -> Option<Result<()>> {
+        self.run_on_boards(collective)
+            .or_else(|| (!self.stages.is_empty()).then(|| self.run_on_stages(comm, collective))?)
     }
 
     #[inline(always)]

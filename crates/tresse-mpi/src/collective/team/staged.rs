@@ -3,12 +3,12 @@
 //! What several ranks need is written once, not once for each, and the memory at work grows with the ranks, not with their pairs.
 
 use super::Team;
-use crate::Result;
-use crate::collective::call::{check_fit, copy_what_fits, mismatch};
+use crate::collective::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, mismatch};
 use crate::collective::flat::FEW_RANKS;
 use crate::collective::reduction::packed;
 use crate::collective::sliced::even_slice;
 use crate::collective::{Collective, Pieces, Reduction, Root};
+use crate::{ANY, Comm, Result, Selector};
 use smallvec::SmallVec;
 use tresse_engine::EAGER_LIMIT;
 use tresse_layout::Buffer;
@@ -35,6 +35,31 @@ enum Takers<'a> {
     Any(Option<&'a Buffer>),
 }
 
+/// What a member posts beside its stage.
+struct Announcement {
+    /// The bytes that it gives in the whole call.
+    len: usize,
+    /// A broadcast's, or else [`ANY`].
+    tag: u32,
+}
+
+/// With a byte to spare, so that no notice of numbers is taken for one.
+const ANNOUNCEMENT_LEN: usize = 13;
+
+impl Announcement {
+    fn to_bytes(&self) -> [u8; ANNOUNCEMENT_LEN] {
+        let mut bytes = [0; ANNOUNCEMENT_LEN];
+        bytes[..8].copy_from_slice(&self.len.to_ne_bytes());
+        bytes[8..12].copy_from_slice(&self.tag.to_ne_bytes());
+        bytes
+    }
+
+    fn from_bytes(notice: &[u8]) -> Option<Self> {
+        let (len, rest) = <&[u8; ANNOUNCEMENT_LEN]>::try_from(notice).ok()?.split_first_chunk()?;
+        Some(Self { len: usize::from_ne_bytes(*len), tag: u32::from_ne_bytes(*rest.first_chunk()?) })
+    }
+}
+
 /// The least length that is of whole lines and whole `unit`s.
 fn grain(unit: usize) -> usize {
     unit.saturating_mul(LINE >> unit.trailing_zeros().min(LINE.ilog2()))
@@ -43,7 +68,7 @@ fn grain(unit: usize) -> usize {
 impl Team {
     /// `None` if the collective is not one for stages. All members decide alike.
     #[inline(never)]
-    pub(super) fn run_on_stages(&self, collective: &Collective) -> Option<Result<()>> {
+    pub(super) fn run_on_stages(&self, comm: &Comm, collective: &Collective) -> Option<Result<()>> {
         use Collective::*;
         let (size, is_crowded) = (self.members.len(), self.is_crowded);
         let has_readers = is_crowded || size > FEWEST_READERS;
@@ -51,7 +76,9 @@ impl Team {
         let shortest_for_all = if size <= FEW_RANKS { BOARD_CAPACITY } else { SHORTEST };
         Some(match collective {
             Broadcast { data, root: Root::Rank(root) } if has_readers && data.len() >= SHORTEST => {
-                self.broadcast(data, *root as usize)
+                let root = *root as usize;
+                (self.rank == root || self.is_staged_by(comm, root))
+                    .then(|| self.broadcast(data, root, comm.count_collective()))?
             }
             AllGather { send, receive } if is_crowded || (has_readers && receive.longest() > BOARD_CAPACITY) => {
                 self.all_gather(send.as_ref(), receive)
@@ -82,15 +109,15 @@ impl Team {
         (self.rank + 1..self.members.len()).chain(0..self.rank)
     }
 
-    /// Says that this rank's stage is ready, and how many bytes it gives in the whole call.
-    fn announce(&self, len: usize) {
-        self.post(size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()));
+    /// Says that this rank's stage is ready.
+    fn announce(&self, len: usize, tag: u32) {
+        self.post(ANNOUNCEMENT_LEN, |notice| notice.copy_from_slice(&Announcement { len, tag }.to_bytes()));
     }
 
-    /// Waits for what a member announces.
+    /// Waits for the length that a member announces.
     fn announced(&self, member: usize) -> usize {
         let notice = self.read(member);
-        notice.try_into().map_or(notice.len(), usize::from_ne_bytes)
+        Announcement::from_bytes(notice).map_or(notice.len(), |announcement| announcement.len)
     }
 
     /// Waits for a member's stage, and copies the `slot` at that `index` of it to `start` of `piece`, as far as both reach.
@@ -113,7 +140,18 @@ impl Team {
         (STAGE_CAPACITY / self.members.len() / grain).min(longest.div_ceil(grain)) * grain
     }
 
-    fn broadcast(&self, data: &Buffer, root: usize) -> Result<()> {
+    /// Waits to see which way the root takes. Against the standard, programs give readers more room than the root fills,
+    /// and that root may send messages.
+    fn is_staged_by(&self, comm: &Comm, root: usize) -> bool {
+        let (board, step, tag) = (self.members[root].1, self.step.get() + 1, comm.next_collective_tag());
+        let (context, selector) = (comm.context().lane(COLLECTIVE_LANE), Selector { source: ANY, tag });
+        self.mpi.wait_until(|| match board.read(step) {
+            Some(notice) => Some(Announcement::from_bytes(notice).is_some_and(|announcement| announcement.tag == tag)),
+            None => self.mpi.engine().probe(context, selector).map(|_| false),
+        })
+    }
+
+    fn broadcast(&self, data: &Buffer, root: usize, tag: u32) -> Result<()> {
         let round = if self.is_crowded { STAGE_CAPACITY } else { SHORT_ROUND };
         let (mut start, mut len, mut result) = (0, data.len(), Ok(()));
         while start < len {
@@ -121,7 +159,7 @@ impl Team {
             if self.rank == root {
                 self.stage(root).copy_from(&data.part(start, round));
             }
-            self.announce(len);
+            self.announce(len, tag);
             if self.rank != root {
                 (result, len) = (self.fetch(root, (0, round), data, start), self.announced(root));
             }
@@ -138,7 +176,7 @@ impl Team {
         for start in (0..receive.longest()).step_by(round) {
             self.begin_step();
             self.stage(self.rank).copy_from(&mine.part(start, round));
-            self.announce(mine.len());
+            self.announce(mine.len(), ANY);
             send.inspect(|send| _ = copy_what_fits(&send.part(start, round), &own_place.part(start, round)));
             for member in self.others() {
                 result = result.and(self.fetch(member, (0, round), &receive.get(member), start));
@@ -152,7 +190,7 @@ impl Team {
         for start in (0..each).step_by(slot) {
             self.begin_step();
             self.deal(|to| send.get(to), start, slot);
-            self.announce(send.longest());
+            self.announce(send.longest(), ANY);
             _ = copy_what_fits(&send.get(self.rank).part(start, slot), &receive.get(self.rank).part(start, slot));
             for member in self.others() {
                 result = result.and(self.fetch(member, (self.rank, slot), &receive.get(member), start));
@@ -183,7 +221,7 @@ impl Team {
             self.begin_step();
             self.deal(|to| pieces[to].clone(), start, slot);
             self.stage(self.rank).slice(self.rank * slot, slot).copy_from(&total);
-            self.announce(len);
+            self.announce(len, ANY);
             for member in self.others() {
                 let other_len = self.announced(member);
                 result = result.and(if other_len == len { Ok(()) } else { Err(mismatch(other_len, len)) });
