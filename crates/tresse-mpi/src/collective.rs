@@ -23,10 +23,10 @@ pub use reduction::{Reduction, UserFunction};
 pub(crate) use sites::Sites;
 pub(crate) use team::Team;
 
-use crate::{Comm, Result, Task, Topology};
+use crate::{Comm, Result, Task, Topology, task};
 use call::copy_what_fits;
 use flat::{FEW_RANKS, Flat};
-use std::{borrow::Cow, rc::Rc};
+use std::{borrow::Cow, pin::pin, rc::Rc};
 use tresse_layout::{Buffer, Kernel};
 
 /// A buffer for each rank.
@@ -234,7 +234,7 @@ impl Comm {
         }
         let quickly = routes.team.as_ref().and_then(|team| {
             let is_few = routes.targets.len() <= FEW_RANKS;
-            team.run(self, collective).or_else(|| is_few.then(|| Flat::run(self, &routes.targets, collective))?)
+            team.run(self, collective).or_else(|| is_few.then(|| Flat::run(self, team, &routes.targets, collective))?)
         });
         quickly.unwrap_or_else(|| self.run_with_messages(collective))
     }
@@ -257,7 +257,13 @@ impl Comm {
 
     #[inline(never)]
     fn run_with_messages(&self, collective: &Collective) -> Result<()> {
-        self.mpi.block_on(self.execute(&Call::next(self)?, collective))
+        let (tag, call) = (self.next_collective_tag(), Call::next(self)?);
+        let (Collective::Broadcast { data, root: Root::Rank(root) }, Some(team)) = (collective, self.team()) else {
+            return self.mpi.block_on(self.execute(&call, collective));
+        };
+        let mut messages = pin!(self.execute(&call, collective));
+        team.wait_unless_staged(*root as usize, tag, || task::poll(messages.as_mut()))
+            .unwrap_or_else(|| team.broadcast(data, *root as usize, tag))
     }
 
     pub fn plan(self: &Rc<Self>, collective: Collective<'static>) -> Result<Rc<Plan>> {

@@ -70,11 +70,14 @@ static void readers_may_have_more_room_than_a_broadcast_fills(uint32_t *data) {
 }
 
 static void what_does_not_fit_is_reported_and_not_written(uint32_t *out, uint32_t *in) {
-    int room = rank == 1 ? LONG / 2 : LONG;
+    static const int rooms[] = {1, 3000, LONG / 2};
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    for (int i = 0; i < LONG; i++) out[i] = rank ? 0 : i + 1;
-    CHECK(MPI_Bcast(out, room, MPI_UNSIGNED, 0, WORLD) == (rank == 1 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
-    for (int i = 0; i < LONG; i++) CHECK(out[i] == (i < room ? i + 1u : 0));
+    for (int round = 0; round < LENGTH(rooms); round++) {
+        int room = rank == 1 ? rooms[round] : LONG;
+        for (int i = 0; i < LONG; i++) out[i] = rank ? 0 : i + 1;
+        CHECK(MPI_Bcast(out, room, MPI_UNSIGNED, 0, WORLD) == (rank == 1 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+        for (int i = 0; i < LONG; i++) CHECK(out[i] == (i < room ? i + 1u : 0));
+    }
     in[5000 * size] = 7;
     CHECK(MPI_Allgather(out, 5000 + (rank == size - 1), MPI_UNSIGNED, in, 5000, MPI_UNSIGNED, WORLD) == MPI_ERR_TRUNCATE);
     CHECK(MPI_Alltoall(out, 5000 + (rank == size - 1), MPI_UNSIGNED, in, 5000, MPI_UNSIGNED, WORLD) == MPI_ERR_TRUNCATE);

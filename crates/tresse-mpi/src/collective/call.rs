@@ -267,9 +267,6 @@ impl Batch<'_> {
 
 impl Drop for Batch<'_> {
     fn drop(&mut self) {
-        for operation in &self.pending {
-            self.call.mpi.cancel(*operation);
-            self.call.mpi.release(*operation);
-        }
+        self.pending.iter().for_each(|operation| self.call.mpi.abandon(*operation));
     }
 }

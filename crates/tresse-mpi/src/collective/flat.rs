@@ -4,7 +4,7 @@
 //! an allreduce and a scan are not, but there all ranks have the same length, and so choose alike.
 
 use super::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, start_send};
-use super::{Collective, Pieces, Reduction, Root};
+use super::{Collective, Pieces, Reduction, Root, Team};
 use crate::{Comm, Error, OperationId, Result, Selector};
 use smallvec::SmallVec;
 use tresse_engine::{Destination, EAGER_LIMIT};
@@ -17,6 +17,7 @@ const LONGEST: usize = tresse_rail::shm::FRAME_CAPACITY - 1;
 
 pub(super) struct Flat<'a> {
     comm: &'a Comm,
+    team: &'a Team,
     targets: &'a [Destination],
     rank: usize,
     tag: u32,
@@ -28,18 +29,24 @@ pub(super) struct Flat<'a> {
 impl<'a> Flat<'a> {
     /// `None`, with nothing done, if the collective is not one of these. The ranks must be few and share a host.
     #[inline(always)]
-    pub fn run(comm: &'a Comm, targets: &'a [Destination], collective: &Collective) -> Option<Result<()>> {
+    pub fn run(
+        comm: &'a Comm,
+        team: &'a Team,
+        targets: &'a [Destination],
+        collective: &Collective,
+    ) -> Option<Result<()>> {
         use Collective::*;
         let (rank, size) = (comm.rank() as usize, targets.len());
         let is_short = |buffer: &Buffer| buffer.len() <= LONGEST;
         let longest_moved = if size == 2 { EAGER_LIMIT } else { LONGEST };
         let are_short = |pieces: &Pieces| pieces.longest() <= longest_moved;
-        let begin = || Self { comm, targets, rank, tag: comm.count_collective(), sends: SmallVec::new(), fault: None };
+        let begin =
+            || Self { comm, team, targets, rank, tag: comm.count_collective(), sends: SmallVec::new(), fault: None };
         Some(match collective {
             Broadcast { data, root: Root::Rank(root) } if data.len() <= longest_moved => {
                 begin().with(|flat| match *root as usize {
                     root if root == rank => flat.send_to_all(|_| data.clone()),
-                    root => flat.receive(root, data),
+                    root => flat.receive_broadcast(root, data),
                 })
             }
             Gather { send: Some(mine), receive: None, root: Root::Rank(root) } => {
@@ -127,14 +134,34 @@ impl<'a> Flat<'a> {
         Ok(())
     }
 
-    fn receive(&mut self, from: usize, into: &Buffer) -> Result<()> {
+    /// Returns the receive, unless it has ended already.
+    #[inline(always)]
+    fn start_receive(&self, from: usize, into: &Buffer) -> Result<Option<OperationId>> {
         let (mpi, context) = (self.comm.mpi, self.comm.context().lane(COLLECTIVE_LANE));
         let selector = Selector { source: mpi.peers.label(self.targets[from].peer), tag: self.tag };
-        if !into.is_empty() && mpi.intercept(context, selector, into).is_none() {
-            let receive = mpi.engine().receive(context, selector, into.clone())?;
-            let outcome = mpi.complete(receive);
+        let has_come = into.is_empty() || mpi.intercept(context, selector, into).is_some();
+        Ok(if has_come { None } else { Some(mpi.engine().receive(context, selector, into.clone())?) })
+    }
+
+    fn receive(&mut self, from: usize, into: &Buffer) -> Result<()> {
+        if let Some(receive) = self.start_receive(from, into)? {
+            let outcome = self.comm.mpi.complete(receive);
             self.note(check_fit(outcome.len, outcome.room));
         }
+        Ok(())
+    }
+
+    fn receive_broadcast(&mut self, root: usize, into: &Buffer) -> Result<()> {
+        let (mpi, team) = (self.comm.mpi, self.team);
+        let Some(receive) = self.start_receive(root, into)? else { return Ok(()) };
+        let result = match team.wait_unless_staged(root, self.tag, || mpi.take_outcome(receive)) {
+            Some(outcome) => check_fit(outcome.len, outcome.room),
+            None => {
+                mpi.abandon(receive);
+                team.broadcast(into, root, self.tag)
+            }
+        };
+        self.note(result);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! That is one cache-line transfer deep, and where ranks share cores each needs to run only once. A rank begins
 //! a step only after all ranks have begun the last, which is the rule that boards need.
 
+mod broadcast;
 mod staged;
 mod tree;
 

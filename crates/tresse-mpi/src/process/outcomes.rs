@@ -70,6 +70,12 @@ impl Mpi {
         self.rouse();
     }
 
+    /// Cancels an operation of this library's own, and forgets it.
+    pub(crate) fn abandon(&self, id: OperationId) {
+        self.cancel(id);
+        self.release(id);
+    }
+
     /// An error if the operation was a receive whose message did not fit.
     #[inline(always)]
     pub fn check_fit(outcome: &Outcome) -> Result<()> {

@@ -105,8 +105,7 @@ impl Server {
                 self.mpi.take_outcome(receive).map(Some).or(self.local.is_closing.get().then_some(None))
             });
             let Some(outcome) = arrived.await else {
-                self.mpi.cancel(receive);
-                self.mpi.release(receive);
+                self.mpi.abandon(receive);
                 self.mpi.with_wire(|wire| wire.all_streams().for_each(|streams| streams.withdraw(self.name())));
                 return Ok(());
             };

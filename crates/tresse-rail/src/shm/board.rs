@@ -49,6 +49,7 @@ fn is_last(count: &AtomicU32, members: usize) -> bool {
 #[repr(C, align(128))]
 struct Notice {
     step: AtomicU64,
+    /// The upper half is the label, so that one store also clears that.
     len: AtomicU64,
     data: UnsafeCell<[u8; BOARD_CAPACITY]>,
 }
@@ -73,7 +74,13 @@ impl Board {
     pub fn drafted(&self, step: u64) -> &[u8] {
         let notice = self.notice(step);
         // SAFETY: by the rules above, nobody writes this notice now.
-        unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as usize] }
+        unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as u32 as usize] }
+    }
+
+    /// Gives a draft a word that no data can be taken for.
+    pub fn label(&self, step: u64, label: u32) {
+        let len = &self.notice(step).len;
+        len.store(len.load(Relaxed) | u64::from(label) << 32, Relaxed);
     }
 
     #[inline]
@@ -85,6 +92,12 @@ impl Board {
     #[inline]
     pub fn read(&self, step: u64) -> Option<&[u8]> {
         (self.notice(step).step.load(Acquire) == step).then(|| self.drafted(step))
+    }
+
+    /// As `read`, for the label, which is 0 unless one was given.
+    #[inline]
+    pub fn read_label(&self, step: u64) -> Option<u32> {
+        self.read(step).map(|_| (self.notice(step).len.load(Relaxed) >> 32) as u32)
     }
 
     /// [`BOARD_CAPACITY`] bytes of a board that serves no group, for any other use. They hold what they last did.

@@ -3,12 +3,12 @@
 //! What several ranks need is written once, not once for each, and the memory at work grows with the ranks, not with their pairs.
 
 use super::Team;
-use crate::collective::call::{COLLECTIVE_LANE, check_fit, copy_what_fits, mismatch};
+use crate::collective::call::{check_fit, copy_what_fits, mismatch};
 use crate::collective::flat::FEW_RANKS;
 use crate::collective::reduction::packed;
 use crate::collective::sliced::even_slice;
 use crate::collective::{Collective, Pieces, Reduction, Root};
-use crate::{ANY, Comm, Result, Selector};
+use crate::{Comm, Result};
 use smallvec::SmallVec;
 use tresse_engine::EAGER_LIMIT;
 use tresse_layout::Buffer;
@@ -20,8 +20,6 @@ pub(super) const FEWEST_MEMBERS: usize = 3;
 const FEWEST_READERS: usize = 3;
 /// A shorter broadcast, or an allreduce among many, is quicker by a tree of messages.
 const SHORTEST: usize = 16 << 10;
-/// Readers with cores of their own cannot start before the first round of a broadcast is written.
-const SHORT_ROUND: usize = 64 << 10;
 const LINE: usize = 64;
 
 type PerMember = SmallVec<[Buffer; 16]>;
@@ -33,31 +31,6 @@ enum Takers<'a> {
     Owner(&'a Buffer),
     /// Each member that has a buffer for the whole.
     Any(Option<&'a Buffer>),
-}
-
-/// What a member posts beside its stage.
-struct Announcement {
-    /// The bytes that it gives in the whole call.
-    len: usize,
-    /// A broadcast's, or else [`ANY`].
-    tag: u32,
-}
-
-/// With a byte to spare, so that no notice of numbers is taken for one.
-const ANNOUNCEMENT_LEN: usize = 13;
-
-impl Announcement {
-    fn to_bytes(&self) -> [u8; ANNOUNCEMENT_LEN] {
-        let mut bytes = [0; ANNOUNCEMENT_LEN];
-        bytes[..8].copy_from_slice(&self.len.to_ne_bytes());
-        bytes[8..12].copy_from_slice(&self.tag.to_ne_bytes());
-        bytes
-    }
-
-    fn from_bytes(notice: &[u8]) -> Option<Self> {
-        let (len, rest) = <&[u8; ANNOUNCEMENT_LEN]>::try_from(notice).ok()?.split_first_chunk()?;
-        Some(Self { len: usize::from_ne_bytes(*len), tag: u32::from_ne_bytes(*rest.first_chunk()?) })
-    }
 }
 
 /// The least length that is of whole lines and whole `unit`s.
@@ -101,7 +74,7 @@ impl Team {
     }
 
     /// A member's stage for this step.
-    fn stage(&self, member: usize) -> Buffer {
+    pub(super) fn stage(&self, member: usize) -> Buffer {
         self.stages[member].half(self.step.get())
     }
 
@@ -109,19 +82,33 @@ impl Team {
         (self.rank + 1..self.members.len()).chain(0..self.rank)
     }
 
-    /// Says that this rank's stage is ready.
-    fn announce(&self, len: usize, tag: u32) {
-        self.post(ANNOUNCEMENT_LEN, |notice| notice.copy_from_slice(&Announcement { len, tag }.to_bytes()));
+    /// Says that this rank's stage is ready, and how many bytes it gives in the whole call.
+    fn announce(&self, len: usize) {
+        self.announce_as(0, len);
     }
 
-    /// Waits for the length that a member announces.
-    fn announced(&self, member: usize) -> usize {
+    pub(super) fn announce_as(&self, label: u32, len: usize) {
+        let (board, step) = (self.own_board(), self.step.get());
+        board.draft(step, size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()));
+        board.label(step, label);
+        board.publish(step);
+        self.wake_all();
+    }
+
+    /// Waits for what a member announces.
+    pub(super) fn announced(&self, member: usize) -> usize {
         let notice = self.read(member);
-        Announcement::from_bytes(notice).map_or(notice.len(), |announcement| announcement.len)
+        notice.try_into().map_or(notice.len(), usize::from_ne_bytes)
     }
 
     /// Waits for a member's stage, and copies the `slot` at that `index` of it to `start` of `piece`, as far as both reach.
-    fn fetch(&self, member: usize, (index, slot): (usize, usize), piece: &Buffer, start: usize) -> Result<()> {
+    pub(super) fn fetch(
+        &self,
+        member: usize,
+        (index, slot): (usize, usize),
+        piece: &Buffer,
+        start: usize,
+    ) -> Result<()> {
         let len = self.announced(member);
         let place = piece.part(start, slot.min(len.saturating_sub(start)));
         place.copy_from(&self.stage(member).slice(index * slot, place.len()));
@@ -140,35 +127,6 @@ impl Team {
         (STAGE_CAPACITY / self.members.len() / grain).min(longest.div_ceil(grain)) * grain
     }
 
-    /// Waits to see which way the root takes. Against the standard, programs give readers more room than the root fills,
-    /// and that root may send messages.
-    fn is_staged_by(&self, comm: &Comm, root: usize) -> bool {
-        let (board, step, tag) = (self.members[root].1, self.step.get() + 1, comm.next_collective_tag());
-        let (context, selector) = (comm.context().lane(COLLECTIVE_LANE), Selector { source: ANY, tag });
-        self.mpi.wait_until(|| match board.read(step) {
-            Some(notice) => Some(Announcement::from_bytes(notice).is_some_and(|announcement| announcement.tag == tag)),
-            None => self.mpi.engine().probe(context, selector).map(|_| false),
-        })
-    }
-
-    fn broadcast(&self, data: &Buffer, root: usize, tag: u32) -> Result<()> {
-        let round = if self.is_crowded { STAGE_CAPACITY } else { SHORT_ROUND };
-        let (mut start, mut len, mut result) = (0, data.len(), Ok(()));
-        while start < len {
-            self.begin_step();
-            if self.rank == root {
-                self.stage(root).copy_from(&data.part(start, round));
-            }
-            self.announce(len, tag);
-            if self.rank != root {
-                (result, len) = (self.fetch(root, (0, round), data, start), self.announced(root));
-            }
-            self.is_ahead.set(true);
-            start += round;
-        }
-        result
-    }
-
     fn all_gather(&self, send: Option<&Buffer>, receive: &Pieces) -> Result<()> {
         let (own_place, round) = (receive.get(self.rank), STAGE_CAPACITY);
         let mine = send.unwrap_or(&own_place);
@@ -176,7 +134,7 @@ impl Team {
         for start in (0..receive.longest()).step_by(round) {
             self.begin_step();
             self.stage(self.rank).copy_from(&mine.part(start, round));
-            self.announce(mine.len(), ANY);
+            self.announce(mine.len());
             send.inspect(|send| _ = copy_what_fits(&send.part(start, round), &own_place.part(start, round)));
             for member in self.others() {
                 result = result.and(self.fetch(member, (0, round), &receive.get(member), start));
@@ -190,7 +148,7 @@ impl Team {
         for start in (0..each).step_by(slot) {
             self.begin_step();
             self.deal(|to| send.get(to), start, slot);
-            self.announce(send.longest(), ANY);
+            self.announce(send.longest());
             _ = copy_what_fits(&send.get(self.rank).part(start, slot), &receive.get(self.rank).part(start, slot));
             for member in self.others() {
                 result = result.and(self.fetch(member, (self.rank, slot), &receive.get(member), start));
@@ -221,7 +179,7 @@ impl Team {
             self.begin_step();
             self.deal(|to| pieces[to].clone(), start, slot);
             self.stage(self.rank).slice(self.rank * slot, slot).copy_from(&total);
-            self.announce(len, ANY);
+            self.announce(len);
             for member in self.others() {
                 let other_len = self.announced(member);
                 result = result.and(if other_len == len { Ok(()) } else { Err(mismatch(other_len, len)) });
