@@ -66,7 +66,7 @@ settings! {
     background_progress: bool = switch("on"),
     /// Copy large messages straight between processes, where the kernel allows it.
     single_copy: bool = switch("on"),
-    /// Move buffers that carry large messages again and again onto huge pages.
+    /// Put long blocks of MPI_Alloc_mem, and buffers that carry large messages again and again, on huge pages.
     huge_pages: bool = switch("on"),
     /// The most that a rank holds of messages that it has not yet received.
     unexpected_limit: usize = size("4G"),

@@ -1,13 +1,19 @@
 //! The memory of `MPI_Alloc_mem`. It comes from the C library's heap, but in whole pages, so that when it is first put in
 //! a window it can be shared with the other ranks of the host, who then load and store there.
+//! Long blocks come on huge pages, from which a direct copy takes half the time.
 
 use crate::{Mpi, Result, Status, error};
 use std::collections::{BTreeMap, VecDeque};
-use tresse_rail::shm::{Adopted, Offer};
+use std::ops::RangeInclusive;
+use tresse_rail::shm::{Adopted, HUGE_PAGE, Offer, are_huge_pages_allowed};
 
 /// A shorter block is rounded up to pages only while few are.
 const SHORTEST_PAGED: usize = 64 << 10;
 const FEW: usize = 256;
+/// Blocks of these lengths come on huge pages. A shorter message is seldom copied directly, and a longer block may be sparse.
+const HUGE_LENS: RangeInclusive<usize> = (256 << 10) + 1..=256 << 20;
+/// Only so many are rounded up to whole huge pages.
+const FEW_HUGE: usize = 8;
 /// Each takes a descriptor.
 const MOST_SHARED: usize = 64;
 /// The C library maps each long block of whole pages anew, and every page then costs a fault. So a few are kept when freed.
@@ -35,19 +41,44 @@ fn allocate_aligned(len: usize, alignment: usize) -> Option<usize> {
     (unsafe { libc::posix_memalign(&mut memory, alignment, len) } == 0).then(|| memory.expose_provenance())
 }
 
+impl Allocations {
+    /// The room for a new block, and the size of its pages if it is of whole ones.
+    fn shape(&self, len: usize, may_be_huge: bool) -> (usize, Option<usize>) {
+        let (page, are_few) = (rustix::param::page_size(), self.blocks.len() < FEW);
+        let huge_blocks = || self.blocks.values().filter(|(room, _)| *room >= HUGE_PAGE).count();
+        match may_be_huge && HUGE_LENS.contains(&len) {
+            true if are_few && huge_blocks() < FEW_HUGE => (len.next_multiple_of(HUGE_PAGE), Some(HUGE_PAGE)),
+            true if len >= HUGE_PAGE => (len.next_multiple_of(page), Some(HUGE_PAGE)),
+            _ if len >= SHORTEST_PAGED || (len > 0 && are_few) => (len.next_multiple_of(page), Some(page)),
+            _ => (len, None),
+        }
+    }
+
+    fn take_spare(&mut self, room: usize, alignment: usize) -> Option<usize> {
+        let index = self.spares.iter().rposition(|(address, len)| *len == room && address.is_multiple_of(alignment))?;
+        self.spares.remove(index).map(|(address, _)| address)
+    }
+}
+
 impl Mpi {
     /// `alignment` is a power of two.
     pub fn allocate(&self, len: usize, alignment: usize) -> Result<usize> {
-        let (Allocations { blocks, spares }, page) = (&mut *self.allocations.borrow_mut(), rustix::param::page_size());
-        let is_paged = len > 0 && (len >= SHORTEST_PAGED || blocks.len() < FEW);
-        let (room, least) = if is_paged { (len.next_multiple_of(page), page) } else { (len, 64) };
-        let spare = spares.iter().rposition(|(address, len)| *len == room && address.is_multiple_of(alignment));
-        let spare = spare.and_then(|index| spares.remove(index)).map(|(address, _)| address);
-        let address = spare.or_else(|| allocate_aligned(room, alignment.max(least)));
+        let allocations = &mut *self.allocations.borrow_mut();
+        let (room, page) = allocations.shape(len, self.settings().huge_pages && are_huge_pages_allowed());
+        let alignment = alignment.max(page.unwrap_or(64));
+        let allocate_anew = || {
+            let address = allocate_aligned(room, alignment)?;
+            if page == Some(HUGE_PAGE) {
+                // SAFETY: the block is new, and starts a huge page.
+                unsafe { self.engine().rail().local.prepare_for_messages(address..address + room - room % HUGE_PAGE) };
+            }
+            Some(address)
+        };
+        let address = allocations.take_spare(room, alignment).or_else(allocate_anew);
         let address = address.ok_or_else(|| error!(NO_MEM, "no memory is left for {len} bytes"))?;
         // A program may have given an earlier block at this address to `free`.
-        blocks.remove(&address);
-        blocks.extend(is_paged.then_some((address, (room, Sharing::Untried))));
+        allocations.blocks.remove(&address);
+        allocations.blocks.extend(page.map(|_| (address, (room, Sharing::Untried))));
         Ok(address)
     }
 
@@ -103,5 +134,24 @@ impl Mpi {
         }
         let Sharing::Shared(pages) = sharing else { return None };
         pages.offer(address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn only_a_few_blocks_are_rounded_up_to_huge_pages() {
+        let (mut allocations, page) = (Allocations::default(), Some(rustix::param::page_size()));
+        let shapes =
+            |allocations: &Allocations| [MIB / 4, MIB, 3 * MIB, 257 * MIB].map(|len| allocations.shape(len, true));
+        let huge = Some(HUGE_PAGE);
+        assert_eq!(shapes(&allocations), [(MIB / 4, page), (2 * MIB, huge), (4 * MIB, huge), (257 * MIB, page)]);
+        assert_eq!(allocations.shape(3 * MIB, false), (3 * MIB, page));
+        allocations.blocks.extend((0..FEW_HUGE).map(|index| (index * HUGE_PAGE, (HUGE_PAGE, Sharing::Untried))));
+        assert_eq!(shapes(&allocations), [(MIB / 4, page), (MIB, page), (3 * MIB, huge), (257 * MIB, page)]);
     }
 }

@@ -18,6 +18,7 @@ mod segment;
 pub use adopted::{Adopted, Offer};
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards, STAGE_CAPACITY, Stage};
 pub use direct::Way;
+pub use huge_pages::{HUGE_PAGE, are_huge_pages_allowed};
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};
 pub use region::{Region, Whereabouts};
 
@@ -102,6 +103,15 @@ impl SharedMemory {
     /// Copies to or from a peer's memory with no part taken by the peer, unless that cannot be done, or only slowly.
     pub fn touch(&mut self, way: Way, peer: Peer, address: usize, local: &Buffer) -> bool {
         self.direct.touch(way, peer, address, local)
+    }
+
+    /// Has new memory for messages come on huge pages.
+    ///
+    /// # Safety
+    /// The range is of whole [`HUGE_PAGE`]s, and its contents are not needed.
+    pub unsafe fn prepare_for_messages(&mut self, range: std::ops::Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.direct.huge_pages.prepare(range) }
     }
 
     fn watched_from(&mut self, from: Peer) -> Option<&mut Incoming> {

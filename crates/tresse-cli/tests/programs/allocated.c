@@ -25,6 +25,41 @@ static void reuse(void) {
     }
 }
 
+static int has_line(const char *path, const char *text) {
+    char line[256];
+    FILE *file = fopen(path, "r");
+    int is_found = 0;
+    while (file && !is_found && fgets(line, sizeof line, file)) is_found = strstr(line, text) != NULL;
+    if (file) fclose(file);
+    return is_found;
+}
+
+/* Long blocks ask for huge pages where they may, and spare what lies beside them in the heap. */
+static void long_blocks(void) {
+    enum { BLOCKS = 12, BESIDE = 5000 };
+    const char *mode = "/sys/kernel/mm/transparent_hugepage/enabled";
+    uint32_t *blocks[BLOCKS], *beside[BLOCKS];
+    /* Only after it has freed so long a block does the C library serve the others from its heap. */
+    void *volatile longest = malloc(30 << 20);
+    free(longest);
+    for (int round = 0; round < 2; round++) {
+        for (int b = 0; b < BLOCKS; b++) {
+            int words = 70001 + b * 100000;
+            beside[b] = malloc(BESIDE * sizeof **beside);
+            for (int i = 0; i < BESIDE; i++) beside[b][i] = mix(b, round, i);
+            MPI_Alloc_mem(words * sizeof **blocks, MPI_INFO_NULL, &blocks[b]);
+            for (int i = 0; i < words; i++) blocks[b][i] = mix(rank, b, i);
+            MPI_Sendrecv_replace(blocks[b], words, MPI_UNSIGNED, (rank + size - 1) % size, 0, (rank + 1) % size, 0, WORLD, MPI_STATUS_IGNORE);
+        }
+        for (int b = 0; b < BLOCKS; b++) {
+            for (int i = 0; i < 70001 + b * 100000; i++) CHECK(blocks[b][i] == mix((rank + 1) % size, b, i));
+            for (int i = 0; i < BESIDE; i++) CHECK(beside[b][i] == mix(b, round, i));
+        }
+        CHECK(has_line("/proc/self/smaps", " hg") == (!has_line(mode, "[never]") && has_line(mode, "[") && !getenv("TRESSE_HUGE_PAGES")));
+        for (int b = 0; b < BLOCKS; b++) MPI_Free_mem(blocks[b]), free(beside[b]);
+    }
+}
+
 int main(int argc, char **argv) {
     uint32_t *memory, *mapped, seen;
     MPI_Aint bytes;
@@ -53,6 +88,7 @@ int main(int argc, char **argv) {
         else MPI_Free_mem(memory);
     }
     reuse();
+    long_blocks();
     /* What has been given back is private again. */
     MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);
     *(volatile uint32_t *)memory = 1;

@@ -21,7 +21,7 @@ pub(super) struct Direct {
     enabled: bool,
     /// For each peer, whether a copy has worked, once one has been tried.
     reachable: Vec<Option<bool>>,
-    huge_pages: HugePages,
+    pub huge_pages: HugePages,
 }
 
 impl Direct {

@@ -4,12 +4,13 @@
 //! is gone. `MADV_COLLAPSE` (Linux 6.1) changes nothing that a program can see, and leaves no state to go stale when
 //! memory is freed. It costs as much as a dozen copies, so a region must first have carried that much at a good pace.
 
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 const MADV_COLLAPSE: libc::c_int = 25;
 const REGIONS: usize = 512;
@@ -68,6 +69,27 @@ pub(super) struct HugePages {
 impl HugePages {
     pub fn new(may_move: bool, moving_time: &'static AtomicU64) -> Self {
         Self { may_move, is_wary: false, moving_time, regions: Vec::new() }
+    }
+
+    /// Has a new block come on huge pages, which spares it a move.
+    ///
+    /// # Safety
+    /// The range is of whole huge pages, and its contents are not needed.
+    pub unsafe fn prepare(&mut self, range: Range<usize>) {
+        let advise = |start: usize, len, advice| {
+            // SAFETY: the caller's promise.
+            unsafe { libc::madvise(start as *mut _, len, advice) == 0 }
+        };
+        if !advise(range.start, range.len(), libc::MADV_HUGEPAGE) {
+            return;
+        }
+        for start in range.step_by(HUGE_PAGE) {
+            // Small pages that the heap has used before would stay.
+            if is_huge(start) == Some(false) {
+                advise(start, HUGE_PAGE, libc::MADV_DONTNEED);
+            }
+            self.regions.get_mut(start / HUGE_PAGE % REGIONS).map(Option::take);
+        }
     }
 
     /// Returns whether most of the range is on huge pages.
@@ -161,12 +183,15 @@ fn is_huge(address: usize) -> Option<bool> {
     (count >= 0).then_some(count > 0)
 }
 
+pub fn are_huge_pages_allowed() -> bool {
+    rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]")
+}
+
 fn collapse(start: usize) -> bool {
-    let is_allowed = rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]");
     let mut pages = [0_u8; HUGE_PAGE / PAGE];
     // SAFETY: `pages` has a byte for each page. Neither call changes what memory holds; both fail if it is unmapped.
     unsafe {
-        is_allowed
+        are_huge_pages_allowed()
             && libc::mincore(start as *mut _, HUGE_PAGE, pages.as_mut_ptr()) == 0
             // A mostly untouched region is left alone, or the process would grow.
             && pages.iter().filter(|page| **page & 1 == 1).count() >= pages.len() / 2
