@@ -249,10 +249,11 @@ impl Comm {
     /// The same for an allreduce.
     #[inline(always)]
     pub fn try_all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Kernel) -> Option<Result<()>> {
-        let Some(team) = self.team() else {
-            return (self.target_count() == 1).then(|| receive.copy_from(send)).map(Ok);
-        };
-        if send.is_empty() { Some(Ok(())) } else { team.try_all_reduce(send, receive, Some(kernel)) }
+        match self.team() {
+            _ if send.is_empty() => Some(Ok(())),
+            Some(team) => team.try_all_reduce(send, receive, Some(kernel)),
+            None => (self.target_count() == 1).then(|| receive.copy_from(send)).map(Ok),
+        }
     }
 
     #[inline(never)]
