@@ -68,12 +68,21 @@ pub(crate) fn listen(ports: Option<RangeInclusive<u16>>, everywhere: bool) -> io
     })
 }
 
+/// `qemu-user` gives only four bytes of the name, at which rustix's own call would panic.
+fn has_bbr(socket: &OwnedFd) -> bool {
+    let mut name = [0_u8; 16];
+    let (value, mut len) = (name.as_mut_ptr().cast(), name.len() as libc::socklen_t);
+    // SAFETY: the name has room for that many bytes.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_CONGESTION, value, &mut len) };
+    name.starts_with(b"bbr")
+}
+
 /// The scheduler keeps queues short by itself, so a control that paces, such as BBR, only adds timers and pauses.
 /// Within one network, the simplest is the quickest. A connection that BBR has once had is paced for good, so this must come
 /// before it is made, and for one that is accepted, on the listener.
 pub(crate) fn choose_congestion_control(socket: &OwnedFd, is_nearby: bool) {
     static IS_PACED: OnceLock<bool> = OnceLock::new();
-    if *IS_PACED.get_or_init(|| sockopt::tcp_congestion(socket).is_ok_and(|name| name.starts_with("bbr"))) {
+    if *IS_PACED.get_or_init(|| has_bbr(socket)) {
         let _ = sockopt::set_tcp_congestion(socket, if is_nearby { "reno" } else { "cubic" });
     }
 }
@@ -191,8 +200,9 @@ mod tests {
         let (listener, port) = listen(None, false).unwrap();
         let dialled = connect(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port), true).unwrap();
         let accepted = std::iter::repeat_with(|| accept(&listener)).find_map(Result::ok).unwrap().0;
-        for socket in [listener, dialled, accepted] {
-            assert!(!sockopt::tcp_congestion(&socket).unwrap().starts_with("bbr"));
-        }
+        assert!(![listener, dialled, accepted].iter().any(has_bbr));
+        let untouched = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        let usual = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control").unwrap();
+        assert_eq!(has_bbr(&untouched), usual.starts_with("bbr"));
     }
 }
