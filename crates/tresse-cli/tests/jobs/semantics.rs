@@ -83,6 +83,7 @@ fn a_neighbors_own_memory_is_reached_even_while_it_is_stopped_and_no_lock_starve
 fn allocated_memory_in_a_window_is_mapped_by_neighbors_unless_a_thread_may_write_there() {
     let program = Toolchain::Tresse.build("allocated.c");
     passes(&mut job(3, &[&program]));
+    passes(&mut job(2, &[&program, "thread"]));
     passes(job(2, &[&program, "thread"]).env("TRESSE_HUGE_PAGES", "off"));
 }
 

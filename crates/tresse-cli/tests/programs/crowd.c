@@ -55,7 +55,7 @@ static void a_broadcast_waits_for_no_other_reader_and_spoils_nothing_that_is_unr
     }
 }
 
-/* Against the standard, but it runs on the peers. Each root has gone on to a long broadcast before some readers come. */
+/* Against the standard, but programs do it. Each root has gone on to a long broadcast before some readers come. */
 static void readers_may_have_more_room_than_a_broadcast_fills(uint32_t *data) {
     static const int lengths[] = {1, 3, 500, 3500, 5000, LONG - 1};
     for (int round = 0; round < 2 * LENGTH(lengths); round++) {
