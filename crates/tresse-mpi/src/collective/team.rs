@@ -106,8 +106,13 @@ impl Team {
 
     #[inline(always)]
     fn post(&self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.post_as(0, len, fill);
+    }
+
+    #[inline(always)]
+    fn post_as(&self, label: u32, len: usize, fill: impl FnOnce(&mut [u8])) {
         let (board, step) = (self.own_board(), self.step.get());
-        board.draft(step, len, fill);
+        board.draft_as(label, step, len, fill);
         board.publish(step);
         self.wake_all();
     }

@@ -49,7 +49,7 @@ fn is_last(count: &AtomicU32, members: usize) -> bool {
 #[repr(C, align(128))]
 struct Notice {
     step: AtomicU64,
-    /// The upper half is the label, so that one store also clears that.
+    /// The upper half is the label, so that one store sets both.
     len: AtomicU64,
     data: UnsafeCell<[u8; BOARD_CAPACITY]>,
 }
@@ -63,10 +63,16 @@ impl Board {
     /// Writes `len` bytes for `step`, which counts from 1.
     #[inline(always)]
     pub fn draft(&self, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.draft_as(0, step, len, fill);
+    }
+
+    /// The same with a label: a word that no data can be taken for.
+    #[inline(always)]
+    pub fn draft_as(&self, label: u32, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         let notice = self.notice(step);
         // SAFETY: by the rules above, nobody reads this notice now.
         fill(unsafe { &mut (&mut *notice.data.get())[..len] });
-        notice.len.store(len as u64, Relaxed);
+        notice.len.store(u64::from(label) << 32 | len as u64, Relaxed);
     }
 
     /// For whoever the draft belongs to.
@@ -75,12 +81,6 @@ impl Board {
         let notice = self.notice(step);
         // SAFETY: by the rules above, nobody writes this notice now.
         unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as u32 as usize] }
-    }
-
-    /// Gives a draft a word that no data can be taken for.
-    pub fn label(&self, step: u64, label: u32) {
-        let len = &self.notice(step).len;
-        len.store(len.load(Relaxed) | u64::from(label) << 32, Relaxed);
     }
 
     #[inline]

@@ -88,11 +88,7 @@ impl Team {
     }
 
     pub(super) fn announce_as(&self, label: u32, len: usize) {
-        let (board, step) = (self.own_board(), self.step.get());
-        board.draft(step, size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()));
-        board.label(step, label);
-        board.publish(step);
-        self.wake_all();
+        self.post_as(label, size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()));
     }
 
     /// Waits for what a member announces.
