@@ -13,6 +13,7 @@ mod outgoing;
 mod parts;
 mod region;
 pub mod ring;
+mod rivals;
 mod segment;
 
 pub use adopted::{Adopted, Offer};

@@ -11,6 +11,7 @@ use super::call::{check_fit, mismatch};
 use super::{Collective, Pieces, Reduction, flat::FEW_RANKS};
 use crate::{Comm, Mpi, Peer, Result};
 use std::cell::Cell;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use tresse_layout::{Buffer, Kernel};
 use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Stage};
 
@@ -19,6 +20,15 @@ const MOST_BOARDS_READ: usize = 32;
 const MOST_BYTES_READ: usize = 32 << 10;
 /// A poster must first take its board's lines back from their readers. Two ranks spare that by trading shuttles.
 const LONGEST_BETWEEN_TWO: usize = 512;
+
+/// Which notices of a step a sleeper can go on with. It is woken only when they are there.
+#[derive(Clone, Copy)]
+enum Awaited {
+    Any,
+    All,
+    /// Only the first member waits, for those of all the others.
+    AllByFirst,
+}
 
 pub(crate) struct Team {
     mpi: &'static Mpi,
@@ -104,22 +114,39 @@ impl Team {
         self.members[self.rank].1
     }
 
+    /// For a step in which every member needs every notice.
     #[inline(always)]
     fn post(&self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        self.post_as(0, len, fill);
+        self.post_as(0, len, fill, Awaited::All);
     }
 
     #[inline(always)]
-    fn post_as(&self, label: u32, len: usize, fill: impl FnOnce(&mut [u8])) {
+    fn post_as(&self, label: u32, len: usize, fill: impl FnOnce(&mut [u8]), awaited: Awaited) {
         let (board, step) = (self.own_board(), self.step.get());
         board.draft_as(label, step, len, fill);
         board.publish(step);
-        self.wake_all();
+        self.wake(awaited);
     }
 
     #[inline(always)]
-    fn wake_all(&self) {
-        self.mpi.boards.wake(self.members.iter().map(|(peer, _)| *peer));
+    fn wake(&self, awaited: Awaited) {
+        if self.mpi.boards.has_sleepers() {
+            self.wake_sleepers(awaited);
+        }
+    }
+
+    #[cold]
+    fn wake_sleepers(&self, awaited: Awaited) {
+        let (woken, posters) = match awaited {
+            Awaited::Any => (&self.members[..], &[][..]),
+            Awaited::All => (&self.members[..], &self.members[..]),
+            Awaited::AllByFirst => self.members.split_at(1),
+        };
+        // Of two that post last, one must see the other's notice.
+        fence(SeqCst);
+        if posters.iter().all(|(_, board)| board.read(self.step.get()).is_some()) {
+            self.mpi.boards.wake(woken.iter().map(|(peer, _)| *peer));
+        }
     }
 
     #[inline(always)]
@@ -197,7 +224,7 @@ impl Team {
         if self.rank == 0 {
             (1..self.members.len()).for_each(|member| _ = self.read(member));
         }
-        self.post(0, |_| ());
+        self.post_as(0, 0, |_| (), if self.rank == 0 { Awaited::Any } else { Awaited::AllByFirst });
         self.read(0);
     }
 

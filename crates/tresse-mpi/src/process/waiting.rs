@@ -70,7 +70,7 @@ impl Mpi {
     #[inline]
     pub fn give_way(&self) {
         if self.sleeper.shares_core() {
-            self.pause(Pause::Yield);
+            self.pause(self.sleeper.next_between_polls());
         }
     }
 

@@ -187,11 +187,16 @@ impl Boards {
         idle::wake(self.segment, self.segment.mailbox(peer));
     }
 
-    /// Wakes those of `members` that sleep. A poster calls it after each post.
-    #[inline]
+    /// Wakes those of `members` that sleep.
     pub fn wake(&self, members: impl Iterator<Item = Peer>) {
-        if self.segment.host().sleepers.load(Relaxed) != 0 {
+        if self.has_sleepers() {
             members.for_each(|member| self.wake_one(member));
         }
+    }
+
+    /// Whether a poster may have anyone to wake.
+    #[inline]
+    pub fn has_sleepers(&self) -> bool {
+        self.segment.host().sleepers.load(Relaxed) != 0
     }
 }

@@ -5,10 +5,11 @@
 //! frame is visible, and the flag is visible to every later sender.
 
 use super::balance::Balance;
+use super::rivals::Rivals;
 use super::segment::{Mailbox, Segment};
 use crate::Peer;
 use rustix::thread::futex::{self, Timespec};
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::time::{Duration, Instant};
 
 /// Some tens of microseconds.
@@ -21,12 +22,18 @@ const CROWDED_YIELD_TIME: Duration = Duration::from_micros(300);
 const LEAST_YIELDS: u32 = 16;
 /// A yield that takes longer than this has let someone else run.
 const LONELY_YIELD: Duration = Duration::from_micros(8);
+/// Beside rivals, a rank with no other of its job on the core spins for this long in place of yielding.
+const RIVALLED_SPIN_TIME: Duration = Duration::from_micros(300);
+/// One that shares its core takes such a nap at every so many polls that find nothing.
+const POLLS_NAP: (Duration, u32) = (Duration::from_micros(100), 8);
 const FIRST_NAP: Duration = Duration::from_micros(200);
 pub const LONGEST_NAP: Duration = Duration::from_millis(50);
 
 /// The bits of `asleep`: the program sleeps in a wait, and the thread that works while it computes.
 const PROGRAM: u32 = 1;
 const HELPER: u32 = 2;
+/// The program has also slept through a nap. No host has so many ranks that the sums of this and of `PROGRAM` could mix.
+const SOUNDLY: u32 = 1 << 16;
 
 fn nap(mailbox: &Mailbox, sleeper: u32, time: Duration) {
     let (state, limit) = (mailbox.asleep.load(Relaxed), Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() });
@@ -55,7 +62,7 @@ pub(super) fn wake(segment: Segment, mailbox: &Mailbox) {
     fn rouse(segment: Segment, mailbox: &Mailbox) {
         let sleepers = mailbox.asleep.swap(0, SeqCst);
         if sleepers != 0 {
-            segment.host().sleepers.fetch_sub(sleepers & PROGRAM, Relaxed);
+            segment.host().sleepers.fetch_sub(sleepers & !HELPER, Relaxed);
             let _ = futex::wake(&mailbox.asleep, futex::Flags::empty(), i32::MAX as u32);
         }
     }
@@ -69,7 +76,8 @@ pub(super) fn wake(segment: Segment, mailbox: &Mailbox) {
 pub struct Idle {
     spins: u32,
     since: Option<Instant>,
-    nap: Duration,
+    /// The last one, which is zero just after lying down.
+    nap: Option<Duration>,
 }
 
 impl Idle {
@@ -96,12 +104,17 @@ pub struct Sleeper {
     /// Another job or thread was seen to want this core.
     contended: AtomicBool,
     balance: Option<Balance>,
+    rivals: Rivals,
+    vain_polls: AtomicU32,
 }
 
 impl Sleeper {
     pub(super) fn new(segment: Segment, me: Peer, crowded: bool) -> Self {
         let balance = crowded.then(|| Balance::of_this_rank(&segment.host().loads, segment.ranks())).flatten();
-        Self { segment, mailbox: segment.mailbox(me), crowded, contended: AtomicBool::new(crowded), balance }
+        let (host, mailbox) = (segment.host(), segment.mailbox(me));
+        let (record, company) = if crowded { (&host.rivals, segment.ranks()) } else { (&mailbox.rivals, 1) };
+        let rivals = Rivals::new(&host.cores, record, company as u32);
+        Self { segment, mailbox, crowded, contended: crowded.into(), balance, rivals, vain_polls: 0.into() }
     }
 
     pub fn helper_bed(&self) -> HelperBed {
@@ -131,18 +144,58 @@ impl Sleeper {
 
     fn next_long(&self, idle: &mut Idle) -> Pause {
         idle.spins = idle.spins.max(SPINS).saturating_add(1);
-        let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
-        let patience = if self.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
-        if !has_yielded_enough || idle.since.get_or_insert_with(Instant::now).elapsed() < patience {
-            return Pause::Yield;
+        if let Some(pause) = idle.nap.is_none().then(|| self.next_awake(idle)).flatten() {
+            return pause;
         }
-        if self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0 {
-            self.segment.host().sleepers.fetch_add(1, SeqCst);
-            idle.nap = Duration::ZERO;
+        if self.lie_down() {
+            idle.nap = Some(Duration::ZERO);
             return Pause::LookAgain;
         }
-        idle.nap = (idle.nap * 4).clamp(FIRST_NAP, LONGEST_NAP);
-        Pause::Nap(idle.nap)
+        let last = idle.nap.unwrap_or_default();
+        if !last.is_zero() {
+            self.count_as_sound();
+        }
+        Pause::Nap(*idle.nap.insert((last * 4).clamp(FIRST_NAP, LONGEST_NAP)))
+    }
+
+    /// `None` if it is time to sleep.
+    fn next_awake(&self, idle: &mut Idle) -> Option<Pause> {
+        let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
+        let mut has_waited = |time| idle.since.get_or_insert_with(Instant::now).elapsed() >= time;
+        if self.rivals.are_about() {
+            return (!self.crowded && !has_waited(RIVALLED_SPIN_TIME)).then_some(Pause::Spin);
+        }
+        let patience = if self.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
+        (!has_yielded_enough || !has_waited(patience)).then_some(Pause::Yield)
+    }
+
+    /// Chooses the pause after a call that must not block has found nothing, on a core that is shared.
+    #[inline]
+    pub fn next_between_polls(&self) -> Pause {
+        if !self.rivals.are_about() {
+            return Pause::Yield;
+        }
+        match self.vain_polls.fetch_add(1, Relaxed) % POLLS_NAP.1 {
+            0 => Pause::Nap(POLLS_NAP.0),
+            _ if self.lie_down() => Pause::LookAgain,
+            _ => Pause::Spin,
+        }
+    }
+
+    /// Returns whether the rank was not marked as asleep before.
+    fn lie_down(&self) -> bool {
+        let is_new = self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0;
+        if is_new {
+            self.segment.host().sleepers.fetch_add(PROGRAM, SeqCst);
+        }
+        is_new
+    }
+
+    fn count_as_sound(&self) {
+        let deepen = |state| (state & !HELPER == PROGRAM).then_some(state | SOUNDLY);
+        if self.mailbox.asleep.fetch_update(SeqCst, Relaxed, deepen).is_ok() {
+            self.segment.host().sleepers.fetch_add(SOUNDLY, SeqCst);
+        }
     }
 
     #[inline]
@@ -156,7 +209,7 @@ impl Sleeper {
     }
 
     fn nap(&self, time: Duration) {
-        let sleep = || nap(self.mailbox, PROGRAM, time);
+        let sleep = || self.rivals.while_asleep(|| nap(self.mailbox, PROGRAM, time));
         self.balance.as_ref().map_or_else(sleep, |balance| balance.while_asleep(sleep));
     }
 
@@ -164,9 +217,11 @@ impl Sleeper {
         if self.balance.as_ref().is_some_and(Balance::shift) {
             return;
         }
-        let start = (!self.crowded).then(Instant::now);
-        rustix::thread::sched_yield();
-        start.inspect(|start| self.contended.store(start.elapsed() > LONELY_YIELD, Relaxed));
+        if self.crowded {
+            return self.rivals.yield_core();
+        }
+        let is_lonely = Duration::from_nanos(self.rivals.time_yield()) <= LONELY_YIELD;
+        self.contended.store(!is_lonely && !self.rivals.are_about(), Relaxed);
     }
 
     /// Marks this rank as awake, and wakes those of its threads that sleep.
@@ -175,8 +230,8 @@ impl Sleeper {
         wake(self.segment, self.mailbox);
     }
 
-    /// Whether every rank of the host has waited in vain long enough to fall asleep.
+    /// Whether every rank of the host has slept through a nap, and has not been woken since.
     pub fn all_asleep(&self) -> bool {
-        self.segment.host().sleepers.load(Relaxed) as usize == self.segment.ranks()
+        (self.segment.host().sleepers.load(Relaxed) / SOUNDLY) as usize == self.segment.ranks()
     }
 }

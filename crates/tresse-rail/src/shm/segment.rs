@@ -2,6 +2,7 @@
 //! A page is real only once it is touched, so memory follows use.
 
 use super::board::{Board, StageMemory};
+use super::rivals::{Cores, Record};
 use super::{FRAME_CAPACITY, balance::Loads, ring};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -20,6 +21,7 @@ const LONGEST_RING: usize = 1 << 20;
 const SHUTTLES: usize = 64;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
+#[derive(Default)]
 #[repr(C, align(128))]
 pub(super) struct Apart<T>(T);
 
@@ -34,11 +36,13 @@ impl<T> std::ops::Deref for Apart<T> {
 
 #[repr(C, align(4096))]
 pub(super) struct Host {
-    /// How many mailboxes say `asleep`.
+    /// The sum of the program's bits in each mailbox's `asleep`.
     pub sleepers: AtomicU32,
+    pub rivals: Record,
     pub loads: Apart<Loads>,
     /// The nanoseconds that its ranks have spent moving memory onto huge pages.
     pub moving_time: AtomicU64,
+    pub cores: Cores,
 }
 
 #[repr(C, align(4096))]
@@ -53,6 +57,7 @@ pub(super) struct Mailbox {
     /// Where the rank keeps a private word that holds `token`, for peers to try direct copies on.
     pub token_address: AtomicU64,
     pub token: AtomicU64,
+    pub rivals: Record,
 }
 
 impl Mailbox {

@@ -3,7 +3,7 @@
 //! Against the standard, programs give readers more or less room than the root fills. So the root's length decides between
 //! a stage and messages, and a reader that has expected the one also watches for the other.
 
-use super::Team;
+use super::{Awaited, Team};
 use crate::collective::call::COLLECTIVE_LANE;
 use crate::{ANY, Comm, Result, Selector};
 use tresse_layout::Buffer;
@@ -46,7 +46,7 @@ impl Team {
             if self.rank == root {
                 self.stage(root).copy_from(&data.part(start, round));
             }
-            self.announce_as(label(tag), len);
+            self.announce_as(label(tag), len, Awaited::Any);
             if self.rank != root {
                 (result, len) = (self.fetch(root, (0, round), data, start), self.announced(root));
             }

@@ -2,7 +2,7 @@
 //!
 //! What several ranks need is written once, not once for each, and the memory at work grows with the ranks, not with their pairs.
 
-use super::Team;
+use super::{Awaited, Team};
 use crate::collective::call::{check_fit, copy_what_fits, mismatch};
 use crate::collective::flat::FEW_RANKS;
 use crate::collective::reduction::packed;
@@ -84,11 +84,11 @@ impl Team {
 
     /// Says that this rank's stage is ready, and how many bytes it gives in the whole call.
     fn announce(&self, len: usize) {
-        self.announce_as(0, len);
+        self.announce_as(0, len, Awaited::All);
     }
 
-    pub(super) fn announce_as(&self, label: u32, len: usize) {
-        self.post_as(label, size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()));
+    pub(super) fn announce_as(&self, label: u32, len: usize, awaited: Awaited) {
+        self.post_as(label, size_of::<usize>(), |notice| notice.copy_from_slice(&len.to_ne_bytes()), awaited);
     }
 
     /// Waits for what a member announces.

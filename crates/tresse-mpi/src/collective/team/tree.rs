@@ -3,7 +3,7 @@
 //! Each member drafts a notice. The last of some neighbours to do so merges their drafts on the first one's board, and goes
 //! on to the next level. So nobody waits within the tree, and where ranks share cores each still needs to run only once.
 
-use super::Team;
+use super::{Awaited, Team};
 use crate::Result;
 use crate::collective::call::mismatch;
 use std::ops::Range;
@@ -80,7 +80,7 @@ impl Team {
             board.draft(step, whole.len(), |notice| notice.copy_from_slice(whole));
         }
         board.publish(step);
-        self.wake_all();
+        self.wake(Awaited::Any);
         result
     }
 }
