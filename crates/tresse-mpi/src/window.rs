@@ -9,6 +9,7 @@ mod control;
 mod memory;
 mod neighbor;
 mod origin;
+mod paired;
 mod remote;
 mod server;
 mod synchronize;

@@ -52,16 +52,36 @@ static void fenced_puts_and_gets(Window *w) {
         }
 }
 
+/* Each epoch has other partners and lengths. The target overwrites what was got as soon as its wait ends. */
 static void posted_epochs(Window *w) {
-    int next = (rank + 1) % size, last = (rank + size - 1) % size;
-    uint32_t word = rank + 100;
+    enum { HALF = SLOTS / 2 };
+    uint32_t *out = ints(HALF, 1), *back = ints(HALF, 1), one = 1;
     MPI_Group all, origin, target;
     MPI_Win_get_group(w->win, &all);
-    MPI_Group_incl(all, 1, &last, &origin), MPI_Group_incl(all, 1, &next, &target);
-    MPI_Win_post(origin, 0, w->win), MPI_Win_start(target, 0, w->win);
-    MPI_Put(&word, 1, MPI_UNSIGNED, AT(w, next, 7), 1, MPI_UNSIGNED, w->win);
-    MPI_Win_complete(w->win), MPI_Win_wait(w->win);
-    CHECK(w->memory[7] == (uint32_t)last + 100);
+    for (int epoch = 0; epoch < 40; epoch++) {
+        int next = (rank + 1 + epoch / 3) % size, last = (rank + size - (1 + epoch / 3) % size) % size;
+        int count = (int[]){1, 300, HALF - 1, 1}[epoch % 4], gets = epoch % 5 < 2, mode = epoch % 7 == 6 ? MPI_MODE_NOCHECK : 0;
+        for (int i = 0; i < count; i++) out[i] = mix(rank, i, epoch), w->memory[HALF + i] = ~out[i];
+        w->memory[HALF - 1] = 0;
+        MPI_Group_incl(all, 1, &last, &origin), MPI_Group_incl(all, 1, &next, &target);
+        MPI_Win_post(origin, mode, w->win);
+        if (mode) MPI_Barrier(WORLD);
+        MPI_Win_start(target, mode, w->win);
+        MPI_Put(out, count, MPI_UNSIGNED, AT(w, next, 0), count, MPI_UNSIGNED, w->win);
+        if (gets) MPI_Get(back, count, MPI_UNSIGNED, AT(w, next, HALF), count, MPI_UNSIGNED, w->win);
+        if (gets) MPI_Accumulate(&one, 1, MPI_UNSIGNED, AT(w, next, HALF - 1), 1, MPI_UNSIGNED, MPI_SUM, w->win);
+        MPI_Win_complete(w->win);
+        for (int i = 0; i < count; i++) CHECK(!gets || back[i] == ~mix(next, i, epoch));
+        memset(out, 0, count * sizeof *out);
+        for (int is_over = 0; epoch % 2 && !is_over;) MPI_Win_test(w->win, &is_over);
+        if (epoch % 2 == 0) MPI_Win_wait(w->win);
+        CHECK(w->memory[HALF - 1] == (uint32_t)gets);
+        memset(w->memory + HALF, 0, count * sizeof *out);
+        for (int i = count - 1; i >= 0; i--) CHECK(w->memory[i] == mix(last, i, epoch));
+        MPI_Group_free(&origin), MPI_Group_free(&target);
+    }
+    free(out), free(back);
+    MPI_Barrier(WORLD);
 }
 
 /* Three counters on rank 0: under a lock, by fetching, and by swapping. */

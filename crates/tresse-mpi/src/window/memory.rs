@@ -76,6 +76,8 @@ pub(super) struct Local {
     /// The length of the memory at each address.
     pub attached: RefCell<BTreeMap<usize, usize>>,
     pub is_closing: Cell<bool>,
+    /// How many origins have ended their epochs by a request, and have not been waited for.
+    pub completions: Cell<usize>,
     pub absence: Absence,
 }
 
@@ -116,8 +118,8 @@ pub(super) fn bytes_at(address: usize, len: usize) -> Buffer {
 
 impl Local {
     pub fn new(control: Control, part: Part, is_dynamic: bool) -> Self {
-        let (attached, is_closing, absence) = Default::default();
-        Self { control, part, is_dynamic, attached, is_closing, absence }
+        let (attached, is_closing, completions, absence) = Default::default();
+        Self { control, part, is_dynamic, attached, is_closing, completions, absence }
     }
 
     /// All the memory of a window that is not dynamic.

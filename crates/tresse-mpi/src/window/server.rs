@@ -49,6 +49,8 @@ pub(super) enum Request {
     Revoke(tresse_tcp::Grant),
     /// A put, or an update with no answer, and then a flush.
     Flushed(Place, Option<(Update, Option<Primitive>)>, u32),
+    /// The end of a started epoch.
+    Complete,
 }
 
 impl Request {
@@ -210,14 +212,22 @@ impl Server {
                 self.waiting_locks.push_back((origin, Claim::new(is_exclusive), answer))
             }
             Request::Flush { unlocks_exclusive, answer } => self.flush(origin, unlocks_exclusive, answer).await?,
+            Request::Complete => {
+                self.finish_puts(origin).await;
+                self.local.completions.set(self.local.completions.get() + 1);
+            }
         }
         Ok(())
     }
 
-    async fn flush(&mut self, origin: u32, unlocks_exclusive: Option<bool>, answer: u32) -> Result<()> {
+    async fn finish_puts(&mut self, origin: u32) {
         while let Some(receive) = self.arriving.get_mut(&origin).and_then(Vec::pop) {
             task::until(|| self.mpi.take_outcome(receive)).await;
         }
+    }
+
+    async fn flush(&mut self, origin: u32, unlocks_exclusive: Option<bool>, answer: u32) -> Result<()> {
+        self.finish_puts(origin).await;
         if let Some(is_exclusive) = unlocks_exclusive {
             self.local.control.unlock(is_exclusive);
             self.comm.wake_neighbors();

@@ -1,9 +1,10 @@
-//! Epochs: fences, post and start, and locks.
+//! Epochs of fences and of locks, and the flushes that end their accesses.
 
 use super::control::Claim;
-use super::server::{COMPLETED, POSTED, Request};
+use super::paired::Exposure;
+use super::server::Request;
 use super::{Flavor, Window};
-use crate::{Collective, Group, OperationId, Result, Selector, error, require};
+use crate::{Collective, Result, error, require};
 use smallvec::SmallVec;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use tresse_layout::Buffer;
@@ -20,8 +21,7 @@ pub enum LockKind {
 const SERVING_FLUSHES: u32 = 16;
 const QUIET_FLUSHES: u32 = 64;
 
-type Ranks = SmallVec<[u32; 8]>;
-type Signals = SmallVec<[OperationId; 8]>;
+pub(super) type Ranks = SmallVec<[u32; 8]>;
 
 #[derive(Default)]
 pub(super) struct Epochs {
@@ -29,9 +29,8 @@ pub(super) struct Epochs {
     /// Something has been accessed since the last fence.
     is_fence_used: bool,
     /// The targets of `MPI_Win_start`, in ascending order.
-    started: Option<Ranks>,
-    /// After `MPI_Win_post`, the receives for its origins' last words.
-    posted: Option<Signals>,
+    pub started: Option<Ranks>,
+    pub posted: Option<Exposure>,
     locked_all: Option<LockKind>,
     locks: usize,
     flushes: u32,
@@ -79,7 +78,7 @@ impl Window {
     }
 
     /// Completes the accesses to some targets, here and there, and then gives up a lock on each if it `unlocks`.
-    fn settle(&self, ranks: &[u32], unlocks_exclusive: Option<bool>) -> Result<()> {
+    pub(super) fn settle(&self, ranks: &[u32], unlocks_exclusive: Option<bool>) -> Result<()> {
         let is_busy = |rank: &u32| {
             let target = &self.targets[*rank as usize];
             target.state.borrow().needs_flush() || (unlocks_exclusive.is_some() && target.locks().is_none())
@@ -101,7 +100,7 @@ impl Window {
 
     /// Learns from a wait for some targets whether neighbours are at hand.
     #[inline]
-    fn timed(&self, ranks: &[u32], wait: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) fn timed(&self, ranks: &[u32], wait: impl FnOnce() -> Result<()>) -> Result<()> {
         let (deadline, result) = (self.local.absence.deadline(), wait());
         if ranks.iter().all(|rank| self.targets[*rank as usize].neighbor.is_some()) {
             self.local.absence.note_answer(deadline);
@@ -223,7 +222,7 @@ impl Window {
         result
     }
 
-    fn require_no_access_epoch(&self) -> Result<()> {
+    pub(super) fn require_no_access_epoch(&self) -> Result<()> {
         let epochs = self.epochs.borrow();
         require!(epochs.locked_all.is_none() && epochs.locks == 0, RMA_SYNC, "a lock is still held; unlock first");
         require!(epochs.started.is_none(), RMA_SYNC, "an epoch has been started; call MPI_Win_complete first");
@@ -235,7 +234,7 @@ impl Window {
         self.require_no_access_epoch()
     }
 
-    fn leave_fence(&self) -> Result<()> {
+    pub(super) fn leave_fence(&self) -> Result<()> {
         let mut epochs = self.epochs.borrow_mut();
         require!(!epochs.is_fence_used, RMA_SYNC, "accesses since the last fence need another fence first");
         epochs.is_fenced = false;
@@ -249,55 +248,6 @@ impl Window {
         let mut epochs = self.epochs.borrow_mut();
         (epochs.is_fenced, epochs.is_fence_used) = (opens, false);
         flushed
-    }
-
-    fn ranks_of(&self, group: &Group) -> Result<Ranks> {
-        let ranks: Option<Ranks> = group.peers().iter().map(|peer| self.comm.group().rank_of(*peer)).collect();
-        let mut ranks = ranks.ok_or_else(|| error!(GROUP, "the group has a member that the window lacks"))?;
-        ranks.sort_unstable();
-        Ok(ranks)
-    }
-
-    fn signal(&self, ranks: &[u32], tag: u32) -> Result<()> {
-        for rank in ranks {
-            self.comm.start_send(*rank, tag, &Buffer::EMPTY, false)?.map(|send| self.comm.mpi.complete(send));
-        }
-        Ok(())
-    }
-
-    fn await_signals(&self, ranks: &[u32], tag: u32) -> Result<Signals> {
-        ranks.iter().map(|rank| self.comm.start_receive(Selector { source: *rank, tag }, Buffer::EMPTY)).collect()
-    }
-
-    /// Unless it `is_checked`, the origins know by other means that it has been called.
-    pub fn post(&self, group: &Group, is_checked: bool) -> Result<()> {
-        require!(self.epochs.borrow().posted.is_none(), RMA_SYNC, "an epoch has been posted; call MPI_Win_wait first");
-        let ranks = self.ranks_of(group)?;
-        self.epochs.borrow_mut().posted = Some(self.await_signals(&ranks, COMPLETED)?);
-        if is_checked { self.signal(&ranks, POSTED) } else { Ok(()) }
-    }
-
-    pub fn start(&self, group: &Group, is_checked: bool) -> Result<()> {
-        self.require_no_access_epoch().and_then(|()| self.leave_fence())?;
-        let ranks = self.ranks_of(group)?;
-        let signals = self.await_signals(if is_checked { &ranks } else { &[] }, POSTED)?;
-        signals.into_iter().for_each(|receive| _ = self.comm.mpi.complete(receive));
-        self.epochs.borrow_mut().started = Some(ranks);
-        Ok(())
-    }
-
-    pub fn complete(&self) -> Result<()> {
-        let ranks =
-            self.epochs.borrow_mut().started.take().ok_or_else(|| error!(RMA_SYNC, "no epoch has been started"))?;
-        self.flush_all(true).and(self.signal(&ranks, COMPLETED))
-    }
-
-    /// Returns whether the posted epoch has ended.
-    pub fn test(&self) -> Result<bool> {
-        let posted = &mut self.epochs.borrow_mut().posted;
-        let receives = posted.as_mut().ok_or_else(|| error!(RMA_SYNC, "no epoch has been posted"))?;
-        receives.retain(|receive| self.comm.mpi.take_outcome(*receive).is_none());
-        Ok(posted.take_if(|receives| receives.is_empty()).is_some())
     }
 
     pub fn lock(&self, rank: u32, kind: LockKind) -> Result<()> {
