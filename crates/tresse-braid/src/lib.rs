@@ -15,6 +15,7 @@ mod schedule;
 mod spread;
 mod strand;
 pub mod strategy;
+mod tail;
 mod tie;
 mod window;
 
@@ -104,6 +105,8 @@ struct Loom<W> {
     ties: FxHashMap<(Peer, Flow), tie::RouteSet>,
     /// Tokens and lengths that the sink has not been told of.
     sent: Vec<(u32, usize)>,
+    /// The bytes of the chunks that have no token.
+    copied_tails: usize,
     spare_packets: Vec<Vec<u8>>,
     /// The names of routes whose loss has been reported.
     lost_routes: FxHashSet<String>,
@@ -152,6 +155,7 @@ impl<W: Wire> Braid<W> {
             services: Default::default(),
             ties: Default::default(),
             sent: Vec::new(),
+            copied_tails: 0,
             spare_packets: Vec::new(),
             lost_routes: Default::default(),
             extra_paths: 0,

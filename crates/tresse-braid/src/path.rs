@@ -15,8 +15,8 @@ pub(crate) const SHORTEST_TIMED: usize = 4 << 10;
 pub(crate) enum Load {
     /// The bytes start with room for the prefix.
     Frames { number: u64, bytes: Vec<u8> },
-    /// The body is contiguous.
-    Chunk { number: u64, header: Header, offset: u64, body: Buffer, token: u32 },
+    /// The body is contiguous. With no token it is a copy, and the sink has been told that it is sent.
+    Chunk { number: u64, header: Header, offset: u64, body: Buffer, token: Option<u32> },
 }
 
 impl Load {
@@ -112,6 +112,10 @@ impl Path {
 
     pub fn holds_loads(&self) -> bool {
         self.flights.iter().any(|flight| flight.load.is_some())
+    }
+
+    pub fn loads(&mut self) -> impl Iterator<Item = &mut Load> {
+        self.flights.iter_mut().filter_map(|flight| flight.load.as_mut())
     }
 
     pub fn oldest_sent_at(&self) -> Option<Seconds> {

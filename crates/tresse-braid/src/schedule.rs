@@ -158,7 +158,7 @@ impl Strand {
 
     /// Sends for as long as there is room, and returns whether anything went.
     pub fn send<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
-        let mut moved = false;
+        let (mut moved, had_bulk) = (false, self.window.bulk_bytes > 0);
         while self.has_waiting() && !self.is_over {
             if !self.send_orphan(loom) && !self.send_by_ties(loom) {
                 self.outflow.was_backed_up = true;
@@ -173,6 +173,9 @@ impl Strand {
         }
         if moved {
             self.note_traffic(loom);
+        }
+        if had_bulk && self.window.bulk_bytes == 0 {
+            self.copy_tails(loom);
         }
         moved
     }
@@ -253,7 +256,7 @@ impl Strand {
                 self.outflow.next_chunk += 1;
                 let body = if body.address().is_some() { Ok(body) } else { body.packed() };
                 let body = body.expect("there is memory for a chunk");
-                (path, Load::Chunk { number, header, offset: offset as u64, body, token })
+                (path, Load::Chunk { number, header, offset: offset as u64, body, token: Some(token) })
             }
             Composed::Nothing => {
                 loom.spare_packets.push(bytes);

@@ -159,7 +159,7 @@ impl Strand {
         // The peer has finished, so it has had every transfer, whatever became of the acknowledgements.
         for load in self.orphans.drain(..) {
             if let Load::Chunk { token, body, .. } = load {
-                loom.sent.push((token, body.len()));
+                loom.forget_chunk(token, body.len());
             }
         }
     }

@@ -2,6 +2,8 @@
 
 use tresse_braid::Service;
 use tresse_braid::strategy::{built_in, named};
+use tresse_engine::{Destination, Selector};
+use tresse_layout::Buffer;
 use tresse_rail::Peer;
 use tresse_sim::workload::{Message, Traffic};
 use tresse_sim::{Fabric, Fault, Link, World};
@@ -63,6 +65,29 @@ fn a_long_message_that_would_mostly_wait_for_round_trips_goes_unasked() {
     }
     // Here the window fills, so that some wait while others of other communicators follow.
     traffic.deliver(&(0..300).map(|index| Message::new(0, 1, index % 3, 200_000)).collect::<Vec<_>>()).unwrap();
+}
+
+#[test]
+fn a_long_send_ends_before_it_has_arrived_unless_the_link_is_quicker_than_a_copy() {
+    for (megabits, delay, ends_first) in [(1e3, 5e-3, true), (1e3, 20e-6, true), (1e5, 2e-6, false)] {
+        let mut traffic = on(Fabric::rails(2, &[Link { delay, ..Link::megabits(megabits) }]), "default");
+        throughput(&mut traffic);
+        let (world, selector) = (&mut traffic.world, Selector { source: 0, tag: 0 });
+        let [_, context] = [0, 1].map(|rank| world.engines[rank].open_context().unwrap());
+        let [data, place] = [7, 0].map(|byte| Buffer::from_bytes(&vec![byte; 4 * MIB]).unwrap());
+        let operations = [
+            world.engines[0].send(Destination { peer: Peer(1), context }, selector, data.clone(), false).unwrap(),
+            world.engines[1].receive(context, selector, place.clone()).unwrap(),
+        ];
+        let mut ends = [0.0; 2];
+        let has_ended = |rank: usize, engine: &mut tresse_sim::Engine, now| {
+            ends[rank] = now;
+            engine.outcome(operations[rank]).is_ok_and(|outcome| outcome.is_some())
+        };
+        world.run(world.now() + 1.0, has_ended).unwrap();
+        assert_eq!(ends[0] < ends[1], ends_first, "{megabits} Mbit/s: {ends:?}");
+        assert!(place.to_vec() == data.to_vec());
+    }
 }
 
 #[test]
