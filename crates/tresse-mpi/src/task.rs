@@ -42,6 +42,13 @@ pub fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T>
     std::future::poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
 }
 
+/// Runs `work` as far as it goes now. The rest is done when it is awaited.
+pub(crate) fn begun<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    let mut work = Box::pin(work);
+    let mut early = poll(work.as_mut());
+    until(move || early.take().or_else(|| poll(work.as_mut())))
+}
+
 impl Tasks {
     #[inline]
     pub fn is_empty(&self) -> bool {

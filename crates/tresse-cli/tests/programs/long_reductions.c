@@ -47,6 +47,25 @@ static void sum_prefixes(int count, int is_in_place) {
     }
 }
 
+/* Between hosts, several rounds of these are under way at once. The scattered pieces grow with the rank. */
+static void sum_in_many_rounds(int is_in_place) {
+    enum { LONG = 5000011 };
+    uint32_t *own = ints(LONG, 1), *result = ints(LONG, 1), ranks = size;
+    int lens[64], start = 0;
+    for (int of = 0; of < size; of++) lens[of] = 2L * LONG * (of + 1) / size / (size + 1), start += of < rank ? lens[of] : 0;
+    for (int kind = 0; kind < 3; kind++) {
+        int root = size - 1, stays = is_in_place && (kind != 1 || rank == root);
+        for (uint32_t i = 0; i < LONG; i++) (stays ? result : own)[i] = i * (rank + 1) + kind;
+        void *send = stays ? MPI_IN_PLACE : own;
+        if (kind == 0) MPI_Allreduce(send, result, LONG, MPI_UNSIGNED, MPI_SUM, WORLD);
+        if (kind == 1) MPI_Reduce(send, result, LONG, MPI_UNSIGNED, MPI_SUM, root, WORLD);
+        if (kind == 2) MPI_Reduce_scatter(send, result, lens, MPI_UNSIGNED, MPI_SUM, WORLD);
+        uint32_t count = kind == 2 ? lens[rank] : kind == 0 || rank == root ? LONG : 0, first = kind == 2 ? start : 0;
+        for (uint32_t i = 0; i < count; i++) CHECK(result[i] == (first + i) * (ranks * (ranks + 1) / 2) + kind * ranks);
+    }
+    free(own), free(result);
+}
+
 int main(void) {
     const int counts[] = {1025, 6145, 20001, MOST};
     start();
@@ -73,5 +92,6 @@ int main(void) {
         for (width = 2; width <= 3; width++)
             for (int kind = 0; kind < KINDS; kind++) compose_maps(kind, counts[trial / 2], trial % 2);
     }
+    sum_in_many_rounds(0), sum_in_many_rounds(1);
     return finish();
 }

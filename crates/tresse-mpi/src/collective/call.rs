@@ -105,6 +105,11 @@ impl Call {
         self.targets.iter().all(|target| self.mpi.is_local(target.peer))
     }
 
+    /// All members find the same.
+    pub(super) fn is_one_job(&self) -> bool {
+        self.targets.iter().all(|target| self.mpi.peers.is_own(target.peer))
+    }
+
     /// Whether this host has more ranks than cores. All of its ranks find the same.
     pub(super) fn is_crowded(&self) -> bool {
         self.mpi.engine().rail().is_crowded()

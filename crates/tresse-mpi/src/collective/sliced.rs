@@ -4,8 +4,9 @@ use super::call::Batch;
 use super::flat::FEW_RANKS;
 use super::reduction::packed;
 use super::{Call, Reduction};
-use crate::Result;
+use crate::{Result, task};
 use smallvec::SmallVec;
+use std::collections::VecDeque;
 use tresse_engine::EAGER_LIMIT;
 use tresse_layout::{Buffer, Processor};
 
@@ -16,6 +17,8 @@ const SHORTEST_DISTANT_SLICE: usize = 32 << 10;
 const LONGEST_SLICE: usize = 256 << 10;
 /// Between few hosts, slices grow to fill a round of this length. A longer message is not copied on its way.
 const DISTANT_ROUND: usize = 2 << 20;
+/// There, rounds of up to this many bytes in all begin ahead of their turn, so that links stay busy through round trips.
+const MOST_AHEAD: usize = 8 << 20;
 /// On one host, slices shrink as the ranks get more, down to this part of that.
 const MOST_SHRUNK: usize = 4;
 
@@ -33,6 +36,20 @@ pub(super) fn even_slice(of: &Buffer, unit: usize, index: u32, count: u32) -> Bu
     of.slice(edge(index), edge(index + 1) - edge(index))
 }
 
+/// The work for each of `starts`, in order. When one is taken, it and so many more have begun, and have posted their messages.
+fn begun_ahead<F: Future>(
+    mut starts: impl Iterator<Item = usize>,
+    ahead: usize,
+    work: impl Fn(usize) -> F,
+) -> impl Iterator<Item = (usize, impl Future<Output = F::Output>)> {
+    let mut under_way = VecDeque::new();
+    std::iter::from_fn(move || {
+        let more = starts.by_ref().take(ahead + 1 - under_way.len());
+        under_way.extend(more.map(|start| (start, task::begun(work(start)))));
+        under_way.pop_front()
+    })
+}
+
 impl Call {
     pub(super) fn is_worth_slicing(&self, len: usize, reduction: &Reduction) -> bool {
         let slice = len / self.size() as usize;
@@ -47,6 +64,12 @@ impl Call {
             false => LONGEST_SLICE.max(DISTANT_ROUND / self.size() as usize),
         };
         len.next_multiple_of(64).next_multiple_of(reduction.unit())
+    }
+
+    /// How many rounds begin before an earlier one is reduced. Another job may be of a release that begins none.
+    fn rounds_ahead(&self, slice: usize) -> usize {
+        let overlaps = !self.shares_memory() && self.is_one_job();
+        if overlaps { (MOST_AHEAD / (slice * self.size() as usize)).max(1) } else { 0 }
     }
 
     /// Reduces `own` and an operand from each other of `ranks`, in their order, while the rest of `batch` goes on. The
@@ -108,27 +131,38 @@ impl Call {
         reduction: &Reduction,
         root: Option<u32>,
     ) -> Result<()> {
-        let (round, unit) = (self.longest_slice(reduction) * self.size() as usize, reduction.unit());
+        let (longest, unit) = (self.longest_slice(reduction), reduction.unit());
+        let (round, ahead) = (longest * self.size() as usize, self.rounds_ahead(longest));
         let gets_result = |rank: u32| root.is_none_or(|root| root == rank);
-        for start in (0..send.len()).step_by(round) {
-            let len = round.min(send.len() - start);
-            let slice = |of: &Buffer, rank: u32| even_slice(&of.slice(start, len), unit, rank, self.size());
-            let place = gets_result(self.rank).then(|| slice(result, self.rank));
+        let slice = |of: &Buffer, start, rank| even_slice(&of.part(start, round), unit, rank, self.size());
+        let reduce_own_slice = async |start: usize| {
+            let place = gets_result(self.rank).then(|| slice(result, start, self.rank));
             // The others have copied from there before. A kernel's stores would fetch each line back from them, which this
             // processor's string copy does not.
-            let is_copied = root.is_none() && len == round && Processor::here() == Processor::LateZen;
-            let mine = self.deal(|rank| slice(send, rank), place.as_ref().filter(|_| !is_copied), reduction).await?;
-            let mine = place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine);
-            let mut batch = self.batch();
+            let is_copied = root.is_none() && start + round <= send.len() && Processor::here() == Processor::LateZen;
+            let out = place.as_ref().filter(|_| !is_copied);
+            let mine = self.deal(|rank| slice(send, start, rank), out, reduction).await?;
+            Result::Ok(place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine))
+        };
+        let mut trades = VecDeque::new();
+        for (start, reducing) in begun_ahead((0..send.len()).step_by(round), ahead, reduce_own_slice) {
+            let (mine, mut trade) = (reducing.await?, self.batch());
             for other in self.others() {
                 if gets_result(other) {
-                    batch.send(other, &mine)?;
+                    trade.send(other, &mine)?;
                 }
                 if gets_result(self.rank) {
-                    batch.receive(other, slice(result, other))?;
+                    trade.receive(other, slice(result, start, other))?;
                 }
             }
-            batch.finish().await?;
+            trades.push_back(trade);
+            let is_full = trades.len() > ahead;
+            if let Some(oldest) = trades.pop_front_if(|_| is_full) {
+                oldest.finish().await?;
+            }
+        }
+        for trade in trades {
+            trade.finish().await?;
         }
         Ok(())
     }
@@ -170,11 +204,13 @@ impl Call {
         let (round, longest) = (self.longest_slice(reduction), (0..self.size()).map(|rank| piece(rank).len()).max());
         // In place, the result would overwrite what a send has yet to take. Once its round is over, it overwrites nothing.
         let is_apart = receive.address().is_some() && !is_in_place;
-        for start in (0..longest.unwrap_or(0)).step_by(round) {
-            let place = receive.part(start, round);
-            place.copy_from(
-                &self.deal(|rank| piece(rank).part(start, round), is_apart.then_some(&place), reduction).await?,
-            );
+        let reduce_part = async |start: usize| {
+            let place = is_apart.then(|| receive.part(start, round));
+            self.deal(|rank| piece(rank).part(start, round), place.as_ref(), reduction).await
+        };
+        let starts = (0..longest.unwrap_or(0)).step_by(round);
+        for (start, reducing) in begun_ahead(starts, self.rounds_ahead(round), reduce_part) {
+            receive.part(start, round).copy_from(&reducing.await?);
         }
         Ok(())
     }
