@@ -9,8 +9,8 @@
 use super::segment::Apart;
 use rustix::thread::{CpuSet, sched_getcpu, sched_yield};
 use rustix::time::{ClockId, clock_gettime};
-use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::{cell::Cell, ops::Range};
 
 /// Times are in nanoseconds. This one is under the kernel's shortest slice, and over the turn of a task that only looks in.
 const ROBBERY: u64 = 500_000;
@@ -25,17 +25,33 @@ const LONGEST_SPELL: u64 = 256_000_000;
 const ALERT: u64 = 64_000_000;
 /// Without an alert, one yield in this many is timed.
 const SAMPLED: u32 = 8;
-const NOWHERE: usize = usize::MAX;
 
 /// What a job's ranks do on one processor.
 #[derive(Default)]
 pub(super) struct Core {
-    /// How many of them are not in a pause.
+    /// How many of their threads have come back from a pause, and not begun another.
     at_work: AtomicU32,
     last_left: AtomicU64,
 }
 
 pub(super) type Cores = [Apart<Core>; CpuSet::MAX_CPU];
+
+/// The core on which a thread counts as at work. One that ends, or blocks outside MPI, goes on counting, and so hides rivals.
+#[derive(Default)]
+struct Seat(Cell<Option<&'static Core>>);
+
+thread_local! {
+    static SEAT: Seat = const { Seat(Cell::new(None)) };
+}
+
+impl Seat {
+    fn leave(&self, now: u64) {
+        if let Some(core) = self.0.take() {
+            core.at_work.fetch_sub(1, Relaxed);
+            core.last_left.store(now, Relaxed);
+        }
+    }
+}
 
 /// A time to come, or 0, which is seen without reading the clock.
 #[derive(Default)]
@@ -91,7 +107,6 @@ pub(super) struct Rivals {
     cores: &'static Cores,
     record: &'static Record,
     long_yield: u64,
-    at_work_on: AtomicUsize,
     untimed_yields: AtomicU32,
 }
 
@@ -104,7 +119,7 @@ impl Rivals {
     /// `company` ranks keep that record.
     pub fn new(cores: &'static Cores, record: &'static Record, company: u32) -> Self {
         let long_yield = ROBBERY + TURN * u64::from(company);
-        Self { cores, record, long_yield, at_work_on: NOWHERE.into(), untimed_yields: 0.into() }
+        Self { cores, record, long_yield, untimed_yields: 0.into() }
     }
 
     /// Whether a spell is on.
@@ -127,42 +142,38 @@ impl Rivals {
     /// Yields, and returns how many nanoseconds that took.
     #[inline(never)]
     pub fn time_yield(&self) -> u64 {
-        let (start, before) = (now(), sched_getcpu());
-        self.leave(start);
-        sched_yield();
-        let end = now();
-        self.come_back(start..end, before, sched_getcpu());
-        end - start
+        SEAT.with(|seat| {
+            let (start, before) = (now(), sched_getcpu());
+            seat.leave(start);
+            sched_yield();
+            let end = now();
+            self.come_back(seat, start..end, [before, sched_getcpu()]);
+            end - start
+        })
     }
 
     pub fn while_asleep(&self, sleep: impl FnOnce()) {
-        self.leave(now());
-        sleep();
-        if self.record.alert.is_set() {
-            self.take(sched_getcpu());
-        }
-    }
-
-    fn leave(&self, now: u64) {
-        if let Some(core) = self.cores.get(self.at_work_on.swap(NOWHERE, Relaxed)) {
-            core.at_work.fetch_sub(1, Relaxed);
-            core.last_left.store(now, Relaxed);
-        }
+        SEAT.with(|seat| {
+            seat.leave(now());
+            sleep();
+            if self.record.alert.is_set() {
+                self.take(seat, sched_getcpu());
+            }
+        })
     }
 
     /// Returns since when no rank has been at work there, if none is.
-    fn take(&self, processor: usize) -> Option<u64> {
+    fn take(&self, seat: &Seat, processor: usize) -> Option<u64> {
         let core = self.cores.get(processor)?;
         let others = core.at_work.fetch_add(1, Relaxed);
-        // Another thread of this rank may have come back first.
-        self.cores.get(self.at_work_on.swap(processor, Relaxed)).map(|core| core.at_work.fetch_sub(1, Relaxed));
+        seat.0.set(Some(core));
         // The next yield is timed, since it must end the count.
         self.untimed_yields.store(0, Relaxed);
         (others == 0).then(|| core.last_left.load(Relaxed))
     }
 
     /// After a yield, which the kernel may have begun on one processor and ended on another.
-    fn come_back(&self, Range { start, end }: Range<u64>, before: usize, after: usize) {
+    fn come_back(&self, seat: &Seat, Range { start, end }: Range<u64>, [before, after]: [usize; 2]) {
         let Record { alert, spell, .. } = self.record;
         let was_alert = alert.is_after(end);
         let is_long = end - start > self.long_yield;
@@ -172,7 +183,7 @@ impl Rivals {
         if !was_alert && !is_long {
             return self.untimed_yields.store(SAMPLED - 1, Relaxed);
         }
-        let unused_since = self.take(after).filter(|_| was_alert && before == after).map(|time| time.max(start));
+        let unused_since = self.take(seat, after).filter(|_| was_alert && before == after).map(|time| time.max(start));
         if let Some(since) = unused_since.filter(|since| end.saturating_sub(*since) > ROBBERY) {
             self.record.note_robbery(since, end);
         }
@@ -185,20 +196,22 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    fn ranks<const N: usize>() -> [Rivals; N] {
+    type Rank = (Rivals, Seat);
+
+    fn ranks<const N: usize>() -> [Rank; N] {
         let cores = Box::leak(Box::new(std::array::from_fn(|_| Apart::default())));
         let record = Box::leak(Box::default());
-        std::array::from_fn(|_| Rivals::new(cores, record, N as u32))
+        std::array::from_fn(|_| (Rivals::new(cores, record, N as u32), Seat::default()))
     }
 
-    fn spell_at(rank: &Rivals, now: u64) -> u64 {
+    fn spell_at((rank, _): &Rank, now: u64) -> u64 {
         if rank.record.spell.is_after(now) { rank.record.spell_len.load(Relaxed) / MS } else { 0 }
     }
 
     /// Yields for a slice, and returns the milliseconds of the spell that is then on.
-    fn lose_a_slice(rank: &Rivals, now: &mut u64) -> u64 {
-        rank.leave(*now);
-        rank.come_back(*now..*now + 4 * MS, 0, 0);
+    fn lose_a_slice(rank @ (rivals, seat): &Rank, now: &mut u64) -> u64 {
+        seat.leave(*now);
+        rivals.come_back(seat, *now..*now + 4 * MS, [0, 0]);
         *now += 4 * MS;
         spell_at(rank, *now)
     }
@@ -232,10 +245,11 @@ mod tests {
         let (ranks, mut left) = (ranks::<3>(), [1000 * MS; 3]);
         for turn in 0..100 {
             let (index, now) = (turn % 3, (1000 + 2 * turn as u64) * MS);
-            ranks[index].come_back(left[index]..now, 0, 0);
+            let (rivals, seat) = &ranks[index];
+            rivals.come_back(seat, left[index]..now, [0, 0]);
             assert_eq!(spell_at(&ranks[index], now), 0);
             left[index] = now + 2 * MS;
-            ranks[index].leave(left[index]);
+            seat.leave(left[index]);
         }
     }
 
