@@ -6,10 +6,8 @@ use crate::Loom;
 use crate::path::Load;
 use crate::strand::Strand;
 use tresse_layout::Buffer;
-use tresse_rail::wire::Wire;
+use tresse_rail::{SLOW_WAIT, wire::Wire};
 
-/// Copying is worth it where the wait is for fewer bytes a second than this. Memory is several times as quick.
-const SLOW_RATE: f64 = 1e9;
 /// For all peers together.
 const MOST_COPIED: usize = 16 << 20;
 
@@ -30,7 +28,7 @@ impl Strand {
         for path in self.paths.iter_mut().filter(|path| path.is_writable() && !loom.wire.lends(path.id)) {
             let wait = path.bytes_in_flight as f64 / path.gauge.rate() + path.gauge.round_trip();
             let len: usize = path.loads().filter_map(borrowed).map(|(_, body)| body.len()).sum();
-            if len == 0 || len as f64 > wait * SLOW_RATE || loom.copied_tails + len > MOST_COPIED {
+            if len == 0 || len as f64 > wait * SLOW_WAIT || loom.copied_tails + len > MOST_COPIED {
                 continue;
             }
             let Ok(mut room) = Buffer::scratch(len) else { continue };

@@ -42,6 +42,9 @@ pub const LONGEST_POSTED_FRAME: usize = 64 << 10;
 pub const LONGEST_UNASKED: usize = 256 << 10;
 /// One that takes longer than this many round trips loses little by asking first, and is spared two copies.
 pub const ROUND_TRIPS_UNASKED: f64 = 8.0;
+/// A long send ends early, with copies of what is under way, where the wait for that is for fewer bytes a second than this.
+/// Memory is several times as quick.
+pub const SLOW_WAIT: f64 = 1e9;
 
 /// Data that a rail sends when it sees fit, and reads until it says otherwise with [`Sink::sent`].
 pub struct Parcel {

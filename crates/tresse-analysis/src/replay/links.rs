@@ -1,7 +1,7 @@
 //! When bytes arrive. Each link serves what it is given in turn, so ranks that share one slow each other.
 
 use crate::network::{Link, Network};
-use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, ROUND_TRIPS_UNASKED};
+use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, ROUND_TRIPS_UNASKED, SLOW_WAIT};
 
 /// Between the ranks of one host.
 const SHARED_MEMORY: Link = Link::new(0.3e-6, 8e9);
@@ -65,12 +65,19 @@ impl Links {
         self.link(from, to).latency
     }
 
-    /// Whether a message moves only once its receive is posted. Its send then ends when it has arrived.
+    /// Whether a message moves only once its receive is posted.
     /// The rule is that of a TCP link, since a profile does not say what a link is made of.
     pub fn is_offered(&self, from: u32, to: u32, bytes: f64) -> bool {
         let Link { latency, bandwidth, .. } = self.link(from, to);
         let is_quick = bytes <= LONGEST_UNASKED as f64 && bytes / bandwidth < ROUND_TRIPS_UNASKED * 2.0 * latency;
         bytes > LONGEST_POSTED_FRAME as f64 && !is_quick
+    }
+
+    /// When the send of an offered message ends: once it has left, or if no copy is kept, once it is acknowledged.
+    pub fn end_of_offer(&self, from: u32, to: u32, Passage { bytes, arrival, .. }: Passage) -> f64 {
+        let Link { latency, bandwidth, .. } = self.link(from, to);
+        let is_copied = bytes <= (bytes / bandwidth + 2.0 * latency) * SLOW_WAIT;
+        if is_copied { arrival - latency } else { arrival + latency }
     }
 
     pub fn send_overhead(&self, from: u32, to: u32, bytes: f64) -> f64 {

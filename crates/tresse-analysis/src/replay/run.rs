@@ -172,10 +172,11 @@ impl<'a> Run<'a> {
             _ if is_send && !self.needs_receive(number) && !(message.is_synchronous && message.has_receive) => {
                 Some(0.0)
             }
+            Flight::Arrives(passage) if is_send && self.needs_receive(number) => {
+                Some(self.links.end_of_offer(message.from, message.to, passage))
+            }
             Flight::Arrives(Passage { arrival, .. }) if is_send => {
-                let matched =
-                    if self.needs_receive(number) { arrival } else { arrival.max(*self.receipts.get(&number)?) };
-                Some(matched + self.links.latency(message.to, message.from))
+                Some(arrival.max(*self.receipts.get(&number)?) + self.links.latency(message.to, message.from))
             }
             Flight::Arrives(passage) => Some(self.links.taken(message.from, message.to, passage, now)),
             _ => None,
@@ -231,6 +232,11 @@ mod tests {
         assert_eq!(ends(8.0, false, 5.0), [0.0, 5.0]);
         assert_eq!(ends(8.0, true, 0.0), [2.0, 1.0]);
         assert_eq!(ends(8.0, true, 5.0), [6.0, 5.0]);
-        assert_eq!(ends(1e6, true, 0.0), [4.0, 3.0]);
+    }
+
+    #[test]
+    fn a_long_send_ends_as_it_leaves_unless_a_copy_would_outlast_the_acknowledgement() {
+        assert_eq!(ends(1e6, true, 0.0), [2.0, 3.0]);
+        assert_eq!(ends(1e10, false, 0.0), [4.0, 3.0]);
     }
 }
