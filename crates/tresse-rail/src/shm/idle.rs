@@ -184,9 +184,15 @@ impl Sleeper {
 
     /// Returns whether the rank was not marked as asleep before.
     fn lie_down(&self) -> bool {
-        let is_new = self.mailbox.asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0;
-        if is_new {
-            self.segment.host().sleepers.fetch_add(PROGRAM, SeqCst);
+        let (asleep, sleepers) = (&self.mailbox.asleep, &self.segment.host().sleepers);
+        if asleep.load(SeqCst) & PROGRAM != 0 {
+            return false;
+        }
+        // Counted first: a waker takes one off at once, and the count must not hide another sleeper meanwhile.
+        sleepers.fetch_add(PROGRAM, SeqCst);
+        let is_new = asleep.fetch_or(PROGRAM, SeqCst) & PROGRAM == 0;
+        if !is_new {
+            sleepers.fetch_sub(PROGRAM, Relaxed);
         }
         is_new
     }
