@@ -70,3 +70,15 @@ fn openfoam() {
         shell("blockMesh && decomposePar");
     });
 }
+
+/// Its runtime is made of one-sided calls. Some of its tests kill an image, or want another number of them.
+#[test]
+#[ignore = "long"]
+fn opencoarrays_passes_the_tests_that_it_passes_on_open_mpi() {
+    let files = succeed(Command::new("dpkg").args(["--listfiles", "libcoarrays-openmpi-dev"]));
+    let programs: Vec<&str> = files.lines().filter(|file| file.contains("-tests/")).collect();
+    let passes = |mut command: Command| command.output().unwrap().status.success();
+    let failures: Vec<_> = programs.iter().filter(|program| !passes(job(4, &[program]))).collect();
+    assert!(programs.len() - failures.len() >= 80, "{failures:?}");
+    failures.iter().for_each(|program| assert!(!passes(on_open_mpi(4, &[program])), "{program}"));
+}
