@@ -44,6 +44,26 @@ fn ranks_that_share_one_core_meet_and_move_long_data() {
     }
 }
 
+/// There waits sleep in place of yielding, so each thing that is waited for must also wake.
+#[test]
+fn ranks_are_right_on_a_core_that_another_program_never_gives_up() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let mut only = rustix::thread::CpuSet::new();
+    only.set((0..).find(|number| allowed.is_set(*number)).unwrap());
+    let programs = ["crowd.c", "windows.c", "threads.c"].map(|source| Toolchain::Tresse.build(source));
+    rustix::thread::sched_setaffinity(None, &only).unwrap();
+    let jobs = std::thread::spawn(move || {
+        for (program, rails) in programs.iter().flat_map(|program| [(program, "shm"), (program, "tcp")]) {
+            passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", "3", program]));
+        }
+    });
+    while !jobs.is_finished() {
+        std::hint::spin_loop();
+    }
+    rustix::thread::sched_setaffinity(None, &allowed).unwrap();
+    jobs.join().unwrap();
+}
+
 #[test]
 fn long_reductions_and_scans_keep_the_order_of_ranks_in_any_layout() {
     let program = Toolchain::Tresse.build("long_reductions.c");

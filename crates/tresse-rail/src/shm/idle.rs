@@ -24,8 +24,9 @@ const LEAST_YIELDS: u32 = 16;
 const LONELY_YIELD: Duration = Duration::from_micros(8);
 /// Beside rivals, a rank with no other of its job on the core spins for this long in place of yielding.
 const RIVALLED_SPIN_TIME: Duration = Duration::from_micros(300);
-/// One that shares its core takes such a nap at every so many polls that find nothing.
-const POLLS_NAP: (Duration, u32) = (Duration::from_micros(100), 8);
+/// One that shares its core dozes at every so many polls that find nothing.
+const POLLS_AWAKE: u32 = 8;
+const DOZE: Duration = Duration::from_micros(30);
 const FIRST_NAP: Duration = Duration::from_micros(200);
 pub const LONGEST_NAP: Duration = Duration::from_millis(50);
 
@@ -94,6 +95,8 @@ pub enum Pause {
     Yield,
     /// The rank has just said that it is asleep, and must look for work once more.
     LookAgain,
+    /// A nap so short that nobody need watch the network meanwhile.
+    Doze,
     Nap(Duration),
 }
 
@@ -106,6 +109,7 @@ pub struct Sleeper {
     balance: Option<Balance>,
     rivals: Rivals,
     vain_polls: AtomicU32,
+    has_network: AtomicBool,
 }
 
 impl Sleeper {
@@ -114,7 +118,13 @@ impl Sleeper {
         let (host, mailbox) = (segment.host(), segment.mailbox(me));
         let (record, company) = if crowded { (&host.rivals, segment.ranks()) } else { (&mailbox.rivals, 1) };
         let rivals = Rivals::new(&host.cores, record, company as u32);
-        Self { segment, mailbox, crowded, contended: crowded.into(), balance, rivals, vain_polls: 0.into() }
+        let (contended, (vain_polls, has_network)) = (crowded.into(), Default::default());
+        Self { segment, mailbox, crowded, contended, balance, rivals, vain_polls, has_network }
+    }
+
+    /// From now on messages also come from peers that cannot wake this rank.
+    pub fn note_network(&self) {
+        self.has_network.store(true, Relaxed);
     }
 
     pub fn helper_bed(&self) -> HelperBed {
@@ -158,15 +168,20 @@ impl Sleeper {
         Pause::Nap(*idle.nap.insert((last * 4).clamp(FIRST_NAP, LONGEST_NAP)))
     }
 
-    /// `None` if it is time to sleep.
+    /// `None` if it is time for long naps.
     fn next_awake(&self, idle: &mut Idle) -> Option<Pause> {
         let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
         let mut has_waited = |time| idle.since.get_or_insert_with(Instant::now).elapsed() >= time;
-        if self.rivals.are_about() {
-            return (!self.crowded && !has_waited(RIVALLED_SPIN_TIME)).then_some(Pause::Spin);
+        if !self.rivals.are_about() {
+            let patience = if self.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
+            return (!has_yielded_enough || !has_waited(patience)).then_some(Pause::Yield);
         }
-        let patience = if self.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
-        (!has_yielded_enough || !has_waited(patience)).then_some(Pause::Yield)
+        if !self.crowded && !has_waited(RIVALLED_SPIN_TIME) {
+            return Some(Pause::Spin);
+        }
+        // Being woken by the thread that watches the network takes about a millisecond on so busy a core.
+        let dozes = self.has_network.load(Relaxed) && !has_waited(YIELD_TIME);
+        dozes.then(|| if self.lie_down() { Pause::LookAgain } else { Pause::Doze })
     }
 
     /// Chooses the pause after a call that must not block has found nothing, on a core that is shared.
@@ -175,8 +190,8 @@ impl Sleeper {
         if !self.rivals.are_about() {
             return Pause::Yield;
         }
-        match self.vain_polls.fetch_add(1, Relaxed) % POLLS_NAP.1 {
-            0 => Pause::Nap(POLLS_NAP.0),
+        match self.vain_polls.fetch_add(1, Relaxed) % POLLS_AWAKE {
+            0 => Pause::Doze,
             _ if self.lie_down() => Pause::LookAgain,
             _ => Pause::Spin,
         }
@@ -210,6 +225,7 @@ impl Sleeper {
             Pause::Spin => std::hint::spin_loop(),
             Pause::Yield => self.yield_core(),
             Pause::LookAgain => {}
+            Pause::Doze => self.nap(DOZE),
             Pause::Nap(time) => self.nap(time),
         }
     }
