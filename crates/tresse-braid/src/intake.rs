@@ -287,7 +287,7 @@ impl Strand {
         loom: &mut Loom<W>,
         sink: &mut impl Sink,
     ) -> Result<(), Fault> {
-        let timed = self.paths[index].acknowledge(prefix.received, loom.now, |load| match load {
+        let timed = self.paths[index].acknowledge(prefix.received, loom.now, loom.absence, |load| match load {
             Load::Chunk { token, body, .. } => loom.forget_chunk(token, body.len()),
             Load::Frames { bytes, .. } => loom.recycle(bytes),
         })?;

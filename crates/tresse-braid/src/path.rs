@@ -10,6 +10,8 @@ use tresse_rail::wire::{PathId, Purpose, Seconds, Wire};
 
 /// Shorter packets say more about a path's latency than about its rate.
 pub(crate) const SHORTEST_TIMED: usize = 4 << 10;
+/// Once a send has ended the program may leave, and an acknowledgement that is read after a longer absence says nothing of the path.
+const LONGEST_ABSENCE: Seconds = 200e-6;
 
 /// What a packet carries. It is kept until it is acknowledged.
 pub(crate) enum Load {
@@ -192,8 +194,14 @@ impl Path {
         Ok(written > 0)
     }
 
-    /// The peer has received `count` packets in all. Returns the bytes that this has timed.
-    pub fn acknowledge(&mut self, count: u64, now: Seconds, mut done: impl FnMut(Load)) -> Result<usize, Malformed> {
+    /// The peer has received `count` packets in all, as a poll has found after an `absence`. Returns the bytes that this has timed.
+    pub fn acknowledge(
+        &mut self,
+        count: u64,
+        now: Seconds,
+        absence: Seconds,
+        mut done: impl FnMut(Load),
+    ) -> Result<usize, Malformed> {
         let fresh = count.checked_sub(self.acknowledged).ok_or(Malformed)?;
         if fresh > self.flights.len() as u64 {
             return Err(Malformed);
@@ -206,7 +214,8 @@ impl Path {
             if flight.is_prompt {
                 self.prompts_in_flight -= 1;
                 self.gauge.note_round_trip(now - flight.sent_at);
-                timed += flight.len;
+                let is_copy = matches!(flight.load, Some(Load::Chunk { token: None, .. }));
+                timed += if is_copy && absence > LONGEST_ABSENCE { 0 } else { flight.len };
             }
             flight.load.map(&mut done);
         }
