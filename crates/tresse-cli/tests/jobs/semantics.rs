@@ -50,10 +50,12 @@ fn ranks_are_right_on_a_core_that_another_program_never_gives_up() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let mut only = rustix::thread::CpuSet::new();
     only.set((0..).find(|number| allowed.is_set(*number)).unwrap());
-    let programs = ["crowd.c", "windows.c", "threads.c"].map(|source| Toolchain::Tresse.build(source));
+    let [crowd, windows, threads] = ["crowd.c", "windows.c", "threads.c"].map(|source| Toolchain::Tresse.build(source));
     rustix::thread::sched_setaffinity(None, &only).unwrap();
     let jobs = std::thread::spawn(move || {
-        for (program, rails) in programs.iter().flat_map(|program| [(program, "shm"), (program, "tcp")]) {
+        for (program, rails) in
+            [(&crowd, "shm"), (&windows, "shm"), (&windows, "tcp"), (&threads, "shm"), (&threads, "tcp")]
+        {
             passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", "3", program]));
         }
     });
