@@ -288,7 +288,7 @@ impl Strand {
         sink: &mut impl Sink,
     ) -> Result<(), Fault> {
         let timed = self.paths[index].acknowledge(prefix.received, loom.now, loom.absence, |load| match load {
-            Load::Chunk { token, body, .. } => loom.forget_chunk(token, body.len()),
+            Load::Chunk { owner, body, .. } => loom.forget_chunk(owner, body.len()),
             Load::Frames { bytes, .. } => loom.recycle(bytes),
         })?;
         if timed >= crate::path::SHORTEST_TIMED {

@@ -3,6 +3,7 @@
 use crate::gauge::Gauge;
 use crate::intake::Reading;
 use crate::packet::{self, Kind, Malformed, Prefix};
+use crate::tail::Owner;
 use std::{collections::VecDeque, io};
 use tresse_layout::Buffer;
 use tresse_rail::Header;
@@ -17,8 +18,8 @@ const LONGEST_ABSENCE: Seconds = 200e-6;
 pub(crate) enum Load {
     /// The bytes start with room for the prefix.
     Frames { number: u64, bytes: Vec<u8> },
-    /// The body is contiguous. With no token it is a copy, and the sink has been told that it is sent.
-    Chunk { number: u64, header: Header, offset: u64, body: Buffer, token: Option<u32> },
+    /// The body is contiguous.
+    Chunk { number: u64, header: Header, offset: u64, body: Buffer, owner: Owner },
 }
 
 impl Load {
@@ -214,7 +215,7 @@ impl Path {
             if flight.is_prompt {
                 self.prompts_in_flight -= 1;
                 self.gauge.note_round_trip(now - flight.sent_at);
-                let is_copy = matches!(flight.load, Some(Load::Chunk { token: None, .. }));
+                let is_copy = matches!(flight.load, Some(Load::Chunk { owner: Owner::Tail(_), .. }));
                 timed += if is_copy && absence > LONGEST_ABSENCE { 0 } else { flight.len };
             }
             flight.load.map(&mut done);

@@ -6,6 +6,7 @@ use crate::packet::{self, Kind, Malformed};
 use crate::path::{Load, Path, SHORTEST_TIMED};
 use crate::strand::Strand;
 use crate::strategy::{Composed, NOT_WORTH_SPLITTING, Packet, PathView, Room, Spreading};
+use crate::tail::Owner;
 use crate::tie::RouteSet;
 use crate::{LONGEST_COPIED_FRAME, Loom};
 use tresse_rail::wire::{PathId, Seconds, Wire};
@@ -256,7 +257,7 @@ impl Strand {
                 self.outflow.next_chunk += 1;
                 let body = if body.address().is_some() { Ok(body) } else { body.packed() };
                 let body = body.expect("there is memory for a chunk");
-                (path, Load::Chunk { number, header, offset: offset as u64, body, token: Some(token) })
+                (path, Load::Chunk { number, header, offset: offset as u64, body, owner: Owner::Send(token) })
             }
             Composed::Nothing => {
                 loom.spare_packets.push(bytes);

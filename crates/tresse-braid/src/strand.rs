@@ -158,8 +158,8 @@ impl Strand {
         self.routes.cancel_dials(loom);
         // The peer has finished, so it has had every transfer, whatever became of the acknowledgements.
         for load in self.orphans.drain(..) {
-            if let Load::Chunk { token, body, .. } = load {
-                loom.forget_chunk(token, body.len());
+            if let Load::Chunk { owner, body, .. } = load {
+                loom.forget_chunk(owner, body.len());
             }
         }
     }
