@@ -102,7 +102,6 @@ impl Mpi {
         Lock::prepare_for_visits();
         self.engine().rail().network = Some(network);
         self.card.get_or_init(|| card);
-        self.sleeper.note_network();
         let attendant = Attendant::for_network(self, watch, self.settings.background_progress);
         let attendant =
             attendant.map_err(|cause| error!(OTHER, "cannot start a thread: {cause}; is `ulimit -u` low?"))?;

@@ -118,7 +118,7 @@ impl Mpi {
         if self.progress() {
             *idle = Idle::default();
         } else {
-            match self.sleeper.next(idle) {
+            match self.sleeper.next(idle, self.has_network()) {
                 Pause::Spin if !self.has_network() => self.lock.give_way(std::hint::spin_loop),
                 pause => self.pause(pause),
             }

@@ -109,7 +109,6 @@ pub struct Sleeper {
     balance: Option<Balance>,
     rivals: Rivals,
     vain_polls: AtomicU32,
-    has_network: AtomicBool,
 }
 
 impl Sleeper {
@@ -118,13 +117,7 @@ impl Sleeper {
         let (host, mailbox) = (segment.host(), segment.mailbox(me));
         let (record, company) = if crowded { (&host.rivals, segment.ranks()) } else { (&mailbox.rivals, 1) };
         let rivals = Rivals::new(&host.cores, record, company as u32);
-        let (contended, (vain_polls, has_network)) = (crowded.into(), Default::default());
-        Self { segment, mailbox, crowded, contended, balance, rivals, vain_polls, has_network }
-    }
-
-    /// From now on messages also come from peers that cannot wake this rank.
-    pub fn note_network(&self) {
-        self.has_network.store(true, Relaxed);
+        Self { segment, mailbox, crowded, contended: crowded.into(), balance, rivals, vain_polls: 0.into() }
     }
 
     pub fn helper_bed(&self) -> HelperBed {
@@ -142,19 +135,19 @@ impl Sleeper {
         self.contended.load(Relaxed)
     }
 
-    /// Chooses the next pause. The caller must have looked for work since the last one.
+    /// Chooses the next pause. The caller must have looked for work since the last one. Peers on a network cannot wake it.
     #[inline]
-    pub fn next(&self, idle: &mut Idle) -> Pause {
+    pub fn next(&self, idle: &mut Idle, has_network: bool) -> Pause {
         if idle.spins < SPINS && !self.shares_core() {
             idle.spins += 1;
             return Pause::Spin;
         }
-        self.next_long(idle)
+        self.next_long(idle, has_network)
     }
 
-    fn next_long(&self, idle: &mut Idle) -> Pause {
+    fn next_long(&self, idle: &mut Idle, has_network: bool) -> Pause {
         idle.spins = idle.spins.max(SPINS).saturating_add(1);
-        if let Some(pause) = idle.nap.is_none().then(|| self.next_awake(idle)).flatten() {
+        if let Some(pause) = idle.nap.is_none().then(|| self.next_awake(idle, has_network)).flatten() {
             return pause;
         }
         if self.lie_down() {
@@ -169,7 +162,7 @@ impl Sleeper {
     }
 
     /// `None` if it is time for long naps.
-    fn next_awake(&self, idle: &mut Idle) -> Option<Pause> {
+    fn next_awake(&self, idle: &mut Idle, has_network: bool) -> Option<Pause> {
         let has_yielded_enough = idle.spins > SPINS + LEAST_YIELDS;
         let mut has_waited = |time| idle.since.get_or_insert_with(Instant::now).elapsed() >= time;
         if !self.rivals.are_about() {
@@ -180,7 +173,7 @@ impl Sleeper {
             return Some(Pause::Spin);
         }
         // Being woken by the thread that watches the network takes about a millisecond on so busy a core.
-        let dozes = self.has_network.load(Relaxed) && !has_waited(YIELD_TIME);
+        let dozes = has_network && !has_waited(YIELD_TIME);
         dozes.then(|| if self.lie_down() { Pause::LookAgain } else { Pause::Doze })
     }
 

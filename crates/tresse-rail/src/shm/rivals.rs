@@ -45,10 +45,10 @@ thread_local! {
 }
 
 impl Seat {
-    fn leave(&self, now: u64) {
+    fn leave(&self, now: impl FnOnce() -> u64) {
         if let Some(core) = self.0.take() {
             core.at_work.fetch_sub(1, Relaxed);
-            core.last_left.store(now, Relaxed);
+            core.last_left.store(now(), Relaxed);
         }
     }
 }
@@ -144,7 +144,7 @@ impl Rivals {
     pub fn time_yield(&self) -> u64 {
         SEAT.with(|seat| {
             let (start, before) = (now(), sched_getcpu());
-            seat.leave(start);
+            seat.leave(|| start);
             sched_yield();
             let end = now();
             self.come_back(seat, start..end, [before, sched_getcpu()]);
@@ -154,7 +154,7 @@ impl Rivals {
 
     pub fn while_asleep(&self, sleep: impl FnOnce()) {
         SEAT.with(|seat| {
-            seat.leave(now());
+            seat.leave(now);
             sleep();
             if self.record.alert.is_set() {
                 self.take(seat, sched_getcpu());
@@ -210,7 +210,7 @@ mod tests {
 
     /// Yields for a slice, and returns the milliseconds of the spell that is then on.
     fn lose_a_slice(rank @ (rivals, seat): &Rank, now: &mut u64) -> u64 {
-        seat.leave(*now);
+        seat.leave(|| *now);
         rivals.come_back(seat, *now..*now + 4 * MS, [0, 0]);
         *now += 4 * MS;
         spell_at(rank, *now)
@@ -249,7 +249,7 @@ mod tests {
             rivals.come_back(seat, left[index]..now, [0, 0]);
             assert_eq!(spell_at(&ranks[index], now), 0);
             left[index] = now + 2 * MS;
-            seat.leave(left[index]);
+            seat.leave(|| left[index]);
         }
     }
 
