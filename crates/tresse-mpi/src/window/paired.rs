@@ -80,11 +80,14 @@ impl Window {
             let is_out_of_line = state.early_flush.is_some() || !state.remote.is_idle();
             is_out_of_line || self.flavor == Flavor::Dynamic || !self.ends_by_request(*rank)
         };
-        let mut result = self.settle(&ranks.iter().copied().filter(needs_flush).collect::<Ranks>(), None);
-        self.timed(&ranks, || {
-            ranks.iter().for_each(|rank| self.finish_locally(*rank));
-            Ok(())
-        })?;
+        let (flushed, others): (Ranks, Ranks) = ranks.iter().copied().partition(needs_flush);
+        let mut result = self.settle(&flushed, None);
+        if !others.is_empty() {
+            self.timed(&others, || {
+                others.iter().for_each(|rank| self.finish_locally(*rank));
+                Ok(())
+            })?;
+        }
         fence(SeqCst);
         for &rank in &ranks {
             self.targets[rank as usize].state.borrow_mut().flushes_each = false;
