@@ -1,6 +1,7 @@
 //! What MPI means, checked by programs that know the right answers.
 
 use crate::harness::*;
+use rustix::thread::sched_getcpu;
 
 fn passes_in_each_abi(source: &str, sizes: &[usize]) {
     for toolchain in ONE_OF_EACH_ABI {
@@ -37,8 +38,7 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 
 #[test]
 fn ranks_that_share_one_core_meet_and_move_long_data() {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let core = (0..).find(|number| allowed.is_set(*number)).unwrap().to_string();
+    let core = sched_getcpu().to_string();
     for (source, ranks) in [("crowd.c", "3"), ("crowd.c", "5"), ("collectives.c", "5"), ("long_reductions.c", "4")] {
         passes(&mut isolated(&["taskset", "-c", &core, TRESSE, "run", "-n", ranks, &Toolchain::Tresse.build(source)]));
     }
@@ -49,7 +49,7 @@ fn ranks_that_share_one_core_meet_and_move_long_data() {
 fn ranks_are_right_on_a_core_that_another_program_never_gives_up() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let mut only = rustix::thread::CpuSet::new();
-    only.set((0..).find(|number| allowed.is_set(*number)).unwrap());
+    only.set(sched_getcpu());
     let [crowd, windows, threads] = ["crowd.c", "windows.c", "threads.c"].map(|source| Toolchain::Tresse.build(source));
     rustix::thread::sched_setaffinity(None, &only).unwrap();
     let jobs = std::thread::spawn(move || {
@@ -93,7 +93,7 @@ fn windows_of_every_kind_work_and_a_passive_target_needs_no_call() {
 #[test]
 fn a_neighbors_own_memory_is_reached_even_while_it_is_stopped_and_no_lock_starves() {
     let (program, confine) = (Toolchain::Tresse.build("neighbors.c"), Toolchain::Tresse.build("forbid.c"));
-    let core = rustix::thread::sched_getcpu().to_string();
+    let core = sched_getcpu().to_string();
     let on_one_core = |words: &[&str]| isolated(&[&["taskset", "-c", &core, TRESSE, "run", "-n", "4"], words].concat());
     passes(&mut on_one_core(&[&program]));
     passes(&mut on_one_core(&[&confine, "write", &program, "refused"]));

@@ -36,18 +36,28 @@ pub(super) fn even_slice(of: &Buffer, unit: usize, index: u32, count: u32) -> Bu
     of.slice(edge(index), edge(index + 1) - edge(index))
 }
 
-/// The work for each of `starts`, in order. When one is taken, it and so many more have begun, and have posted their messages.
-fn begun_ahead<F: Future>(
+/// Does the `work` of each of `starts`, and hands it to `then`, in order. So many later rounds post their messages `ahead`.
+async fn in_rounds<F: Future<Output = Result<Buffer>>>(
     mut starts: impl Iterator<Item = usize>,
     ahead: usize,
     work: impl Fn(usize) -> F,
-) -> impl Iterator<Item = (usize, impl Future<Output = F::Output>)> {
+    mut then: impl AsyncFnMut(usize, Buffer) -> Result<()>,
+) -> Result<()> {
     let mut under_way = VecDeque::new();
-    std::iter::from_fn(move || {
-        let more = starts.by_ref().take(ahead + 1 - under_way.len());
-        under_way.extend(more.map(|start| (start, task::begun(work(start)))));
-        under_way.pop_front()
-    })
+    loop {
+        if ahead > 0 {
+            let more = starts.by_ref().take(ahead + 1 - under_way.len());
+            under_way.extend(more.map(|start| (start, task::begun(work(start)))));
+        }
+        let (start, done) = match under_way.pop_front() {
+            Some((start, begun)) => (start, begun.await?),
+            None => {
+                let Some(start) = starts.next() else { return Ok(()) };
+                (start, work(start).await?)
+            }
+        };
+        then(start, done).await?;
+    }
 }
 
 impl Call {
@@ -145,8 +155,8 @@ impl Call {
             Result::Ok(place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine))
         };
         let mut trades = VecDeque::new();
-        for (start, reducing) in begun_ahead((0..send.len()).step_by(round), ahead, reduce_own_slice) {
-            let (mine, mut trade) = (reducing.await?, self.batch());
+        let trade_slices = async |start: usize, mine: Buffer| {
+            let mut trade = self.batch();
             for other in self.others() {
                 if gets_result(other) {
                     trade.send(other, &mine)?;
@@ -155,12 +165,17 @@ impl Call {
                     trade.receive(other, slice(result, start, other))?;
                 }
             }
+            if ahead == 0 {
+                return trade.finish().await;
+            }
             trades.push_back(trade);
             let is_full = trades.len() > ahead;
-            if let Some(oldest) = trades.pop_front_if(|_| is_full) {
-                oldest.finish().await?;
+            match trades.pop_front_if(|_| is_full) {
+                Some(oldest) => oldest.finish().await,
+                None => Ok(()),
             }
-        }
+        };
+        in_rounds((0..send.len()).step_by(round), ahead, reduce_own_slice, trade_slices).await?;
         for trade in trades {
             trade.finish().await?;
         }
@@ -209,9 +224,10 @@ impl Call {
             self.deal(|rank| piece(rank).part(start, round), place.as_ref(), reduction).await
         };
         let starts = (0..longest.unwrap_or(0)).step_by(round);
-        for (start, reducing) in begun_ahead(starts, self.rounds_ahead(round), reduce_part) {
-            receive.part(start, round).copy_from(&reducing.await?);
-        }
-        Ok(())
+        let deliver = async |start: usize, part: Buffer| {
+            receive.part(start, round).copy_from(&part);
+            Ok(())
+        };
+        in_rounds(starts, self.rounds_ahead(round), reduce_part, deliver).await
     }
 }
