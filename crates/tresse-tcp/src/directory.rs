@@ -21,6 +21,7 @@ pub(crate) struct Station {
     pub port: u16,
     pub key: [u8; 32],
     pub has_tcp: bool,
+    pub role: Role,
     adapters: Vec<tresse_fabric::Label>,
 }
 
@@ -59,6 +60,10 @@ impl Way {
     fn plain(name: String, station: usize, addresses: Vec<SocketAddr>) -> Self {
         Self { name, station, addresses, adapters: None, is_fabric_optional: false }
     }
+
+    pub fn on_tcp(self) -> Self {
+        Self { adapters: None, ..self }
+    }
 }
 
 pub(crate) fn id_of(key: &[u8; 32]) -> StationId {
@@ -92,7 +97,7 @@ impl Directory {
                 hosts[host].interfaces = interfaces;
             }
             by_id.insert(id_of(&key), index);
-            stations.push(Station { host, port, key, has_tcp, adapters });
+            stations.push(Station { host, port, key, has_tcp, role, adapters });
         }
         let addresses = |host: &Host| host.interfaces.iter().flat_map(|it| it.addresses.clone()).collect::<Vec<_>>();
         let mut owners = FxHashMap::<IpAddr, usize>::default();

@@ -7,7 +7,7 @@ use crate::directory::{Directory, Way};
 use crate::handshake::{MOST_HOPS, OPEN, REACHED, REFUSED};
 use crate::line::Line;
 use crate::switchboard::{Errand, Greeting, Identity, Signal, Switchboard, say};
-use crate::{Post, socket};
+use crate::{Hotline, Post, Role, socket};
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, eventfd};
 use std::os::fd::OwnedFd;
@@ -38,6 +38,7 @@ struct Splicer {
     switchboard: Switchboard,
     ends: FxHashMap<u64, End>,
     bytes: Box<[u8]>,
+    on_call: Box<dyn Fn(Hotline)>,
 }
 
 /// A switchboard that has opened no fabric yet.
@@ -53,12 +54,20 @@ impl Unused {
 }
 
 impl Gateway {
-    /// Serves a station that is not a rank.
-    pub fn start(post: Post, directory: Arc<Directory>) -> io::Result<Self> {
-        Self::spawn(post.identity(directory)?, Some(post.listener))
+    /// Serves a station that is not a rank. `on_call` gets the connections that are for that station itself.
+    pub fn start(
+        post: Post,
+        directory: Arc<Directory>,
+        on_call: impl Fn(Hotline) + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::spawn(post.identity(directory)?, Some(post.listener), on_call)
     }
 
-    pub(crate) fn spawn(identity: Identity, listener: Option<OwnedFd>) -> io::Result<Self> {
+    pub(crate) fn spawn(
+        identity: Identity,
+        listener: Option<OwnedFd>,
+        on_call: impl Fn(Hotline) + Send + 'static,
+    ) -> io::Result<Self> {
         let mut switchboard = Switchboard::new(identity.clone(), listener)?;
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((callers, waiting), bell_token) = (mpsc::channel(), switchboard.adopt(&bell)?);
@@ -68,6 +77,7 @@ impl Gateway {
                 switchboard: switchboard.take(),
                 ends: Default::default(),
                 bytes: vec![0; READ_BYTES].into(),
+                on_call: Box::new(on_call),
             };
             loop {
                 splicer.switchboard.poll(None);
@@ -148,12 +158,17 @@ impl Splicer {
 
     fn forward(&mut self, Greeting { token, line, errand, .. }: Greeting) {
         let Identity { directory, station: me, .. } = &self.switchboard.identity;
-        // One that is for this station itself only asks whether it lives.
-        if errand.destination == *me || errand.hops == MOST_HOPS {
+        if errand.destination == *me {
+            return Hotline::take(&mut self.switchboard, line, errand.origin).into_iter().for_each(&self.on_call);
+        }
+        if errand.hops == MOST_HOPS {
             return self.switchboard.close(&line);
         }
         let detours = directory.detours(*me, errand.destination, false);
-        let ways: Vec<Way> = [directory.leg(*me, errand.destination)].into_iter().chain(detours).collect();
+        let (last_leg, is_hotline) =
+            (directory.leg(*me, errand.destination), directory.station(errand.destination).role != Role::Rank);
+        let ways: Vec<Way> =
+            [if is_hotline { last_leg.on_tcp() } else { last_leg }].into_iter().chain(detours).collect();
         let call = self.switchboard.call(&ways, Errand { hops: errand.hops + 1, ..errand });
         socket::watch_host(&line.socket, Some(CHECK_INTERVAL));
         self.ends.insert(token, End { line: Some(line), other: call, unwritten: Vec::new() });

@@ -90,6 +90,11 @@ impl PairKey {
         Self(blake3::derive_key("Tresse connection 1", secret.diffie_hellman(&PublicKey::from(other)).as_bytes()))
     }
 
+    /// The key for what one of the two says on a hotline.
+    pub fn for_words_of(&self, station: usize) -> [u8; 32] {
+        blake3::derive_key("Tresse hotline 1", &[&self.0[..], &(station as u64).to_le_bytes()].concat())
+    }
+
     /// The proof of the dialler, or of the other end. Hashes are compared in constant time.
     pub fn proof(&self, hello: &Hello, nonce: &[u8], of_dialler: bool) -> blake3::Hash {
         blake3::keyed_hash(&self.0, &[&hello.encode(), nonce, &[of_dialler.into()]].concat())

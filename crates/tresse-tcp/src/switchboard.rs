@@ -11,7 +11,7 @@ use rustix::event::{Timespec, epoll};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, sync::Arc};
 use tresse_layout::Buffer;
 use tresse_rail::wire::Purpose;
@@ -199,7 +199,7 @@ impl Switchboard {
         self.fabrics.close(line);
     }
 
-    fn key(&mut self, station: usize) -> PairKey {
+    pub fn key(&mut self, station: usize) -> PairKey {
         let Identity { directory, secret, .. } = &self.identity;
         *self.keys.entry(station).or_insert_with(|| PairKey::new(secret, directory.station(station).key))
     }
@@ -420,23 +420,4 @@ impl Switchboard {
         *claim = Some(((errand, dialler, hello.hop), key.proof(&hello, &nonce, true)));
         Ok(None)
     }
-}
-
-/// Whether a station answers the one that `gateway` serves, by any way, within `limit`.
-pub fn answers(gateway: &crate::Gateway, station: usize, limit: Duration) -> bool {
-    let Ok(mut switchboard) = Switchboard::new(gateway.identity.clone(), None) else { return false };
-    let Identity { directory, station: me, .. } = &gateway.identity;
-    let detours = directory.detours(*me, station, true).into_iter().map(|way| Way { adapters: None, ..way });
-    let ways: Vec<Way> = directory.direct_ways(*me, station).into_iter().chain(detours).collect();
-    switchboard.call(&ways, Errand { origin: *me, destination: station, purpose: Purpose::Extra, hops: 0 });
-    let start = Instant::now();
-    while let Some(left) = limit.checked_sub(start.elapsed()) {
-        switchboard.poll(Some(left));
-        match switchboard.signals.drain(..).next_back() {
-            Some(Signal::Connected(..)) => return true,
-            Some(Signal::Failed(..)) => break,
-            _ => {}
-        }
-    }
-    false
 }

@@ -194,7 +194,7 @@ impl Tcp {
             {
                 self.switchboard.forget(&greeting.line.socket);
                 if self.gateway.is_none() {
-                    self.gateway = Gateway::spawn(self.switchboard.identity.clone(), None).ok();
+                    self.gateway = Gateway::spawn(self.switchboard.identity.clone(), None, drop).ok();
                 }
                 self.gateway.as_ref()?.take_over(greeting);
                 return None;

@@ -6,7 +6,9 @@
 mod agent;
 mod branch;
 mod census;
+mod cord;
 mod link;
+mod pulse;
 mod tree;
 
 pub use agent::agent;
@@ -180,6 +182,10 @@ impl Conductor {
         self.root.send(&Down { way: None, order });
     }
 
+    fn spans_hosts(&self) -> bool {
+        self.shares.iter().filter(|ranks| !ranks.is_empty()).count() > 1
+    }
+
     fn end(&mut self, failure: Status) {
         self.failure.get_or_insert(failure);
         if self.give_up_at.is_none() {
@@ -236,14 +242,15 @@ impl Conductor {
             return Ok(());
         };
         let directory = env::current_dir().context("cannot find the current directory")?;
-        let spans_hosts = self.running.len() > 1;
+        let spans_hosts = self.spans_hosts();
         for (host, node) in nodes.into_iter().enumerate() {
             let plan = Plan {
                 options: self.options.clone(),
                 directory: directory.clone().into(),
                 ranks: self.shares[host].clone(),
-                station: self.options.size() + host,
+                station: host + if spans_hosts { self.options.size() } else { 0 },
                 is_named_gateway: self.tree.is_gateway(host),
+                has_other_agents: self.shares.len() > 1,
                 spans_hosts,
                 shows_prompts: output::shows_prompts(self.options.size()),
             };
@@ -282,7 +289,12 @@ impl Conductor {
                     self.end(Status(1, message));
                 }
             }
-            News::Card(card) => _ = self.cards.insert(host, card),
+            News::Card(card) => {
+                self.cards.insert(host, card);
+                if self.cards.len() == self.shares.len() && !self.spans_hosts() {
+                    self.tell_all(Order::Cards(self.cards.values().cloned().collect()));
+                }
+            }
             News::Records(records) => _ = self.records.insert(host, records),
             News::Output { rank, stream, text } => {
                 self.unwritten += usize::from(self.outputs.send((node, rank, stream, text)).is_ok());

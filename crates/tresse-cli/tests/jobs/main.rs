@@ -13,6 +13,7 @@ mod harness;
 mod install;
 mod launcher;
 mod limits;
+mod lost_shell;
 mod network;
 mod rust_api;
 mod science;

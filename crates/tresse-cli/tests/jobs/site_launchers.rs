@@ -2,8 +2,8 @@
 
 use crate::applications::{Launch, hpcc, intel_benchmarks, lammps};
 use crate::harness::*;
-use crate::testbed::{RSH, Soak, Testbed, is_root};
-use std::{fs, path::Path, process::Command};
+use crate::testbed::{RSH, Testbed, needs_root, start_sshd};
+use std::{fs, process::Command};
 
 /// The quick checks of a launcher, or else the packaged applications.
 fn check(launch: Launch, is_long: bool) {
@@ -16,26 +16,6 @@ fn check(launch: Launch, is_long: bool) {
     let ended = run(&mut launch(4, &[&Toolchain::Mpich4.build("endings.c"), "abort"]));
     assert!(ended.status != Some(0) && ended.errors.contains("MPI_Abort"), "{}", ended.errors);
     lammps(launch, 4);
-}
-
-fn needs_root() -> bool {
-    assert!(is_root() || std::env::var_os("CI").is_none(), "sshd and Slurm need root");
-    (!is_root()).then(|| eprintln!("skipping a server that needs root")).is_none()
-}
-
-/// Starts sshd on each host, and returns the command that logs in.
-fn start_sshd(testbed: &Testbed, hosts: &[&str], place: &Path) -> String {
-    let place = place.display();
-    testbed.shell("a", &format!("mkdir /run/sshd && ssh-keygen -q -t ed25519 -N '' -f {place}/key"));
-    let server =
-        format!("-o HostKey={place}/key -o AuthorizedKeysFile={place}/key.pub -o StrictModes=no -o PidFile=none");
-    for host in hosts {
-        testbed.shell(
-            host,
-            &format!("/usr/sbin/sshd -f /dev/null {server} && until ss -ltn | grep -q :22; do sleep 0.02; done"),
-        );
-    }
-    format!("ssh -F none -i {place}/key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR")
 }
 
 fn over_sshd(is_long: bool) {
@@ -162,26 +142,4 @@ fn a_rank_is_a_gateway_under_another_launcher() {
     // Hydra's own daemons must reach it, so it runs on the gateway, which the far host knows by another address.
     testbed.shell("b", "ip route add 198.18.0.2 dev eth0");
     passes(&mut testbed.on("g", &line.split_whitespace().collect::<Vec<_>>()));
-}
-
-#[test]
-fn a_host_that_falls_silent_ends_the_job_but_one_lost_rail_does_not() {
-    if !needs_root() {
-        return;
-    }
-    let (testbed, place) = (Testbed::up("two-rails"), directory());
-    let ssh = start_sshd(&testbed, &["b"], place.path());
-    let mut soak =
-        Soak::start(|words| testbed.job("--hosts a,b --network-timeout 3", &[&["--rsh", &ssh], words].concat()));
-    testbed.order("cut b eth0");
-    std::thread::sleep(std::time::Duration::from_secs(5));
-    testbed.order("mend b eth0");
-    soak.go_on(1);
-    soak.stop();
-
-    let sleeper = "echo ready; echo ready; exec sleep 1000";
-    let soak = Soak::start(|_| testbed.job("--hosts b --network-timeout 3", &["--rsh", &ssh, "sh", "-c", sleeper]));
-    ["cut b eth0", "cut b eth1"].into_iter().for_each(|order| testbed.order(order));
-    soak.end().failed_with(1, &["lost the host b", "silent"]);
-    testbed.shell("a", "timeout 30 sh -c 'while pgrep -x sleep; do :; done'");
 }

@@ -128,3 +128,23 @@ impl Soak {
         ended.errors
     }
 }
+
+pub fn needs_root() -> bool {
+    assert!(is_root() || std::env::var_os("CI").is_none(), "sshd and Slurm need root");
+    (!is_root()).then(|| eprintln!("skipping a server that needs root")).is_none()
+}
+
+/// Starts sshd on each host, and returns the command that logs in.
+pub fn start_sshd(testbed: &Testbed, hosts: &[&str], place: &std::path::Path) -> String {
+    let place = place.display();
+    testbed.shell("a", &format!("mkdir /run/sshd && ssh-keygen -q -t ed25519 -N '' -f {place}/key"));
+    let server =
+        format!("-o HostKey={place}/key -o AuthorizedKeysFile={place}/key.pub -o StrictModes=no -o PidFile=none");
+    for host in hosts {
+        testbed.shell(
+            host,
+            &format!("/usr/sbin/sshd -f /dev/null {server} && until ss -ltn | grep -q :22; do sleep 0.02; done"),
+        );
+    }
+    format!("ssh -F none -i {place}/key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR")
+}

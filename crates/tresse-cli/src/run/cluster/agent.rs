@@ -4,7 +4,9 @@
 //! the ranks, when the way to the launcher is gone.
 
 use super::branch::Branch;
-use super::link::{self, Down, News, NodeId, Order, Outlet, Plan, Up};
+use super::cord::Cord;
+use super::link::{self, Down, News, NodeId, Order, Plan, Up};
+use super::pulse::{Neighbor, Pulses};
 use crate::run::signals::{self, Signals};
 use crate::run::{placement::Machine, share::Share, supervise::Coordinator};
 use crate::{Status, runtime::Runtime};
@@ -17,16 +19,15 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 use tresse_config::Settings;
-use tresse_tcp::{Directory, Gateway, Post, Role};
+use tresse_tcp::{Directory, Gateway, Hotline, Post, Role};
 
 /// Ranks wait when the launcher has this much of a host's output still to write.
 const OUTPUT_CREDIT: usize = 1 << 20;
-const LONGEST_BEAT: Duration = Duration::from_secs(1);
 const PARTING_TIME: Duration = Duration::from_secs(1);
 
 /// What the threads share.
 struct Agent {
-    parent: Outlet,
+    parent: Cord,
     must_end: AtomicBool,
     uses_mpi: AtomicBool,
     /// How much output the launcher has not written, and which of its streams are closed.
@@ -40,26 +41,18 @@ enum Event {
     Order(Down),
     /// From the branch of that number.
     News(NodeId, Up),
-    /// Whether a silent neighbour has answered by another way. The parent is `None`.
-    Probed(Option<NodeId>, bool),
+    /// Whether a silent neighbour has answered by another way.
+    Probed(Neighbor, bool),
+    Called(Box<Hotline>),
     Orphaned,
-}
-
-/// How a neighbour in the tree has been heard from.
-struct Pulse {
-    last: Instant,
-    station: Option<usize>,
-    is_probed: bool,
 }
 
 struct Postman {
     agent: Arc<Agent>,
     events: Sender<Event>,
     branches: BTreeMap<NodeId, Branch>,
-    /// Only neighbours on other hosts have one.
-    pulses: BTreeMap<Option<NodeId>, Pulse>,
+    pulses: Pulses,
     station: Option<usize>,
-    timeout: Duration,
     post: Option<Post>,
     plans: Sender<Box<Plan>>,
     records: Sender<Vec<Vec<u8>>>,
@@ -74,6 +67,10 @@ impl Agent {
     fn fail(&self, error: &anyhow::Error) {
         let status = error.downcast_ref().map_or(2, |Status(status, _)| *status);
         self.report(&Status(status, format!("on {}: {error:#}", own_name())), true);
+    }
+
+    fn dial(&self, station: usize, limit: Duration) -> Option<Hotline> {
+        Hotline::dial(self.gateway.get()?, station, limit)
     }
 
     fn send_output(&self, rank: u32, stream: usize, text: &[u8]) -> bool {
@@ -115,34 +112,20 @@ fn own_name() -> String {
 
 pub fn agent() -> Result<u8> {
     let signals = Signals::catch()?;
+    let ((events, inbox), (plans, plan), (records, exchanged), (input, pieces)) =
+        (mpsc::channel(), mpsc::channel(), mpsc::channel(), mpsc::channel());
+    let (orders, ending) = (events.clone(), events.clone());
+    let parent =
+        Cord::new(io::stdout(), |_| Ok(()), move |it| _ = orders.send(it.map_or(Event::Orphaned, Event::Order)));
     let (must_end, uses_mpi, output, output_taken, gateway, lookout) = Default::default();
-    let agent = Arc::new(Agent {
-        parent: Outlet::new(io::stdout()),
-        must_end,
-        uses_mpi,
-        output,
-        output_taken,
-        gateway,
-        lookout,
-    });
+    let agent = Arc::new(Agent { parent: parent.clone(), must_end, uses_mpi, output, output_taken, gateway, lookout });
     let mut networks: Vec<_> = tresse_tcp::networks_of_this_host().into_iter().map(|(_, network)| network).collect();
     networks.sort_unstable();
     agent.tell(News::Here { release: crate::runtime::RELEASE.into(), networks });
 
-    let ((events, inbox), (plans, plan), (records, exchanged), (input, pieces)) =
-        (mpsc::channel(), mpsc::channel(), mpsc::channel(), mpsc::channel());
-    let orders = events.clone();
-    thread::spawn(move || {
-        link::messages(io::stdin(), || ())
-            .map(Event::Order)
-            .chain([Event::Orphaned])
-            .try_for_each(|it| orders.send(it))
-            .is_ok()
-    });
-    let (branches, pulses, station, post) = Default::default();
-    let timeout = Settings::default().network_timeout;
-    let postman =
-        Postman { agent: agent.clone(), events, branches, pulses, station, timeout, post, plans, records, input };
+    thread::spawn(move || parent.listen_to_shell(io::stdin(), || ()) && ending.send(Event::Orphaned).is_ok());
+    let ((branches, station, post), pulses) = (Default::default(), Pulses::new(Settings::default().network_timeout));
+    let postman = Postman { agent: agent.clone(), events, branches, pulses, station, post, plans, records, input };
     let postman = thread::spawn(move || postman.run(&inbox));
     if let Some(plan) = plan.recv().ok().filter(|plan| !plan.ranks.is_empty()) {
         let _ = run_share(&agent, &plan, &signals, exchanged, pieces).inspect_err(|error| agent.fail(error));
@@ -185,18 +168,18 @@ impl Postman {
     fn run(mut self, inbox: &Receiver<Event>) {
         let mut last_beat = Instant::now();
         loop {
-            let interval = LONGEST_BEAT.min(self.timeout / 10);
+            let interval = self.pulses.interval();
             match inbox.recv_timeout(interval) {
                 Ok(Event::Order(message)) => self.pass_down(message),
                 Ok(Event::News(branch, message)) => self.pass_up(branch, message),
                 Ok(Event::Probed(neighbor, answers)) => self.judge(neighbor, answers),
+                Ok(Event::Called(hotline)) => self.answer(*hotline),
                 Ok(Event::Orphaned) => self.leave(),
                 Err(_) => {}
             }
             if last_beat.elapsed() >= interval {
                 if last_beat.elapsed() > 4 * interval {
-                    // This process itself has been stopped, so the silence of others says nothing.
-                    self.pulses.values_mut().for_each(|pulse| pulse.last = Instant::now());
+                    self.pulses.excuse_all();
                 }
                 last_beat = Instant::now();
                 self.beat();
@@ -213,58 +196,47 @@ impl Postman {
         std::process::exit(0)
     }
 
-    fn note_pulse(&mut self, neighbor: Option<NodeId>, station: Option<usize>) {
-        self.pulses.insert(neighbor, Pulse { last: Instant::now(), station, is_probed: false });
-    }
-
-    fn note_word(&mut self, neighbor: Option<NodeId>) {
-        self.pulses.entry(neighbor).and_modify(|pulse| pulse.last = Instant::now());
-    }
-
-    /// The remote shell may have been on a network that has failed, so a silent host is asked by every other way.
     fn beat(&mut self) {
         self.agent.tell(News::Beat(self.station));
         let beat = Down { way: Some(Vec::new()), order: Order::Beat(self.station) };
         self.branches.values().for_each(|branch| branch.send(&beat));
-        let (limit, patience) = (self.timeout * 2 / 5, self.timeout * 2 / 5);
-        for (neighbor, pulse) in &mut self.pulses {
-            if pulse.last.elapsed() > patience && !std::mem::replace(&mut pulse.is_probed, true) {
-                let (agent, events, neighbor, station) =
-                    (self.agent.clone(), self.events.clone(), *neighbor, pulse.station);
-                thread::spawn(move || {
-                    let start = Instant::now();
-                    let answers = agent
-                        .gateway
-                        .get()
-                        .zip(station)
-                        .is_some_and(|(own, other)| tresse_tcp::answers(own, other, limit));
-                    thread::sleep(limit.saturating_sub(start.elapsed()));
-                    events.send(Event::Probed(neighbor, answers)).is_ok()
-                });
-            }
+        if let Some((station, limit)) = self.pulses.due_dial() {
+            let agent = self.agent.clone();
+            thread::spawn(move || agent.dial(station, limit).map(|hotline| agent.parent.resume(hotline)));
+        }
+        for (neighbor, station, limit) in self.pulses.due_probes() {
+            let (agent, events, start) = (self.agent.clone(), self.events.clone(), Instant::now());
+            thread::spawn(move || {
+                let answers = station.and_then(|station| agent.dial(station, limit)).is_some();
+                thread::sleep(limit.saturating_sub(start.elapsed()));
+                events.send(Event::Probed(neighbor, answers)).is_ok()
+            });
         }
     }
 
-    fn judge(&mut self, neighbor: Option<NodeId>, answers: bool) {
-        let Some(pulse) = self.pulses.get(&neighbor) else { return };
-        if answers || pulse.last.elapsed() < self.timeout * 3 / 5 {
-            return self.note_pulse(neighbor, pulse.station);
+    fn answer(&self, hotline: Hotline) {
+        if let Some(Neighbor::Branch(node)) = self.pulses.neighbor_at(hotline.station) {
+            self.branches.get(&node).inspect(|branch| branch.cord.answer(hotline));
         }
-        let Some(node) = neighbor else { self.leave() };
+    }
+
+    fn judge(&mut self, neighbor: Neighbor, answers: bool) {
+        let Some(silence) = self.pulses.judge(neighbor, answers) else { return };
+        let Neighbor::Branch(node) = neighbor else { self.leave() };
         let cause = format!(
             "it has been silent for {:.0} s, and none of its addresses answers; --network-timeout sets the wait",
-            pulse.last.elapsed().as_secs_f64()
+            silence.as_secs_f64()
         );
         self.pass_up(node, Up { node, news: News::Gone(cause) });
     }
 
     fn pass_up(&mut self, branch: NodeId, message: Up) {
-        self.note_word(Some(branch));
+        self.pulses.note_word(Neighbor::Branch(branch));
         match message.news {
             _ if !self.branches.contains_key(&branch) => return,
-            News::Beat(station) => return self.note_pulse(Some(branch), station),
+            News::Beat(station) => return self.pulses.note_beat(Neighbor::Branch(branch), station),
             News::Gone(_) if message.node == branch => {
-                self.pulses.remove(&Some(branch));
+                self.pulses.forget(Neighbor::Branch(branch));
                 self.branches.remove(&branch).into_iter().for_each(|gone| gone.dismiss(Duration::ZERO));
             }
             _ => {}
@@ -273,7 +245,7 @@ impl Postman {
     }
 
     fn pass_down(&mut self, message: Down) {
-        self.note_word(None);
+        self.pulses.note_word(Neighbor::Parent);
         match message.way.as_deref() {
             Some([next, rest @ ..]) => {
                 let onward = Down { way: Some(rest.to_vec()), order: message.order };
@@ -304,14 +276,10 @@ impl Postman {
                 let _ = self.plans.send(plan);
             }
             Order::Records(records) => {
-                if let Some(post) = self.post.take() {
-                    let gateway = Gateway::start(post, Arc::new(Directory::new(&records)?))?;
-                    self.agent.gateway.get_or_init(|| gateway);
-                    // A rail may fail as soon as the ranks start, and the neighbours must know by then whom to ask.
-                    self.beat();
-                }
+                self.start_gateway(&records)?;
                 let _ = self.records.send(records);
             }
+            Order::Cards(cards) => self.start_gateway(&cards)?,
             Order::Input(piece) => _ = self.input.send(piece),
             Order::OutputTaken { len, closed } => {
                 if let Ok(mut output) = self.agent.output.lock() {
@@ -327,18 +295,28 @@ impl Postman {
             }
             Order::End => self.agent.must_end.store(true, Relaxed),
             Order::Leave => self.leave(),
-            Order::Beat(station) => self.note_pulse(None, station),
+            Order::Beat(station) => self.pulses.note_beat(Neighbor::Parent, station),
         }
+        Ok(())
+    }
+
+    fn start_gateway(&mut self, cards: &[Vec<u8>]) -> Result<()> {
+        let (Some(post), events) = (self.post.take(), self.events.clone()) else { return Ok(()) };
+        let on_call = move |hotline| _ = events.send(Event::Called(Box::new(hotline)));
+        let gateway = Gateway::start(post, Arc::new(Directory::new(cards)?), on_call)?;
+        self.agent.gateway.get_or_init(|| gateway);
+        // A rail may fail as soon as the ranks start, and the neighbours must know by then whom to ask.
+        self.beat();
         Ok(())
     }
 
     fn open_post(&mut self, plan: &Plan) -> Result<()> {
         let settings = plan.options.settings()?;
-        (self.station, self.timeout) = (Some(plan.station), settings.network_timeout);
+        (self.station, self.pulses.timeout) = (Some(plan.station), settings.network_timeout);
         let role = if plan.is_named_gateway { Role::NamedGateway } else { Role::Agent };
-        let post = Post::open(&settings, role, plan.spans_hosts).or_else(|cause| {
-            // The launcher's own host need not be on the job's network.
-            let is_bystander = plan.ranks.is_empty() && !plan.is_named_gateway;
+        let post = Post::open(&settings, role, plan.has_other_agents).or_else(|cause| {
+            // The launcher's own host need not be on the job's network, and a job on one host needs none.
+            let is_bystander = !plan.spans_hosts || (plan.ranks.is_empty() && !plan.is_named_gateway);
             if is_bystander { Post::open(&settings, role, false) } else { Err(cause) }
         })?;
         self.agent.tell(News::Card(post.card()));

@@ -1,6 +1,7 @@
 //! An agent as its parent sees it: a process, most often ssh, with messages on its input and output.
 
-use super::link::{self, Down, News, NodeId, Outlet, Up};
+use super::cord::Cord;
+use super::link::{self, Down, News, NodeId, Up};
 use crate::run::{hosts, signals};
 use crate::runtime::RELEASE;
 use anyhow::{Context, Result};
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use std::{env, path::Path, thread};
 
 const OWN_FILE: &str = "/proc/self/exe";
+const CLOSED: &str = "its connection was closed";
 
 /// How agents are started on other hosts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ impl RemoteShell {
 
 pub struct Branch {
     child: Arc<Mutex<Child>>,
-    outlet: Outlet,
+    pub cord: Cord,
 }
 
 impl Branch {
@@ -139,27 +141,33 @@ impl Branch {
             }
             Ok(())
         };
+        let (speaks, relay) = (wants.clone(), hear.clone());
+        let cord = Cord::new(input, prelude, move |message| {
+            let Up { node: named, news } = message.unwrap_or_else(|| Up { node, news: News::Gone(CLOSED.into()) });
+            let _ = speaks.send(false);
+            has_spoken.store(true, Relaxed);
+            relay(Up { node: if named == link::OWN { node } else { named }, news });
+        });
+        let listener = cord.clone();
         thread::spawn(move || {
-            for Up { node: named, news } in link::messages(output, || _ = wants.send(true)) {
-                let _ = wants.send(false);
-                has_spoken.store(true, Relaxed);
-                hear(Up { node: if named == link::OWN { node } else { named }, news });
+            if !listener.listen_to_shell(output, || _ = wants.send(true)) {
+                return;
             }
             let last = std::iter::from_fn(|| last_words.recv_timeout(Duration::from_millis(200)).ok()).last();
             let status = || wait(&process, Duration::from_millis(200)).map(|status| format!("it ended with {status}"));
-            hear(Up { node, news: News::Gone(last.or_else(status).unwrap_or("its connection was closed".into())) });
+            hear(Up { node, news: News::Gone(last.or_else(status).unwrap_or(CLOSED.into())) });
         });
-        Ok(Self { child, outlet: Outlet::after(input, prelude) })
+        Ok(Self { child, cord })
     }
 
     pub fn send(&self, message: &Down) {
-        self.outlet.send(message);
+        self.cord.send(message);
     }
 
     /// Asks the agent to leave, and kills its process if that takes longer than `limit`.
     pub fn dismiss(self, limit: Duration) {
         self.send(&Down { way: None, order: link::Order::Leave });
-        drop(self.outlet);
+        self.cord.close();
         if wait(&self.child, limit).is_none() {
             let _ = self.child.lock().map(|mut child| child.kill().and_then(|()| child.wait()));
         }

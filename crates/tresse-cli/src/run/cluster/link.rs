@@ -1,18 +1,9 @@
-//! What the launcher and its agents say to each other. Each message is one line of text with a mark at its start, so
-//! that it survives any remote shell and can be told from a login's banner.
+//! What the launcher and its agents say to each other.
 
 use super::branch::RemoteShell;
 use crate::run::options::Options;
-use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::sync::mpsc::{self, Sender};
-use std::{ffi::OsString, net::IpAddr, thread};
-
-const MARK: &[u8] = b"@tresse ";
-/// What a host that has no Tresse says; see `arrive.sh`.
-const WANTED: &[u8] = b"@tresse-wanted";
-const LONGEST_LINE: u64 = 1 << 30;
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, net::IpAddr};
 
 /// One attempt to start an agent.
 pub type NodeId = usize;
@@ -25,6 +16,8 @@ pub struct Plan {
     /// The agent's own number in the job's directory.
     pub station: usize,
     pub is_named_gateway: bool,
+    pub has_other_agents: bool,
+    /// Whether the ranks are on several hosts.
     pub spans_hosts: bool,
     pub shows_prompts: bool,
 }
@@ -39,6 +32,8 @@ pub enum Order {
     Start(Box<Plan>),
     /// Those of the ranks, and in the first exchange the agents' cards after them.
     Records(Vec<Vec<u8>>),
+    /// The agents' cards alone, where the ranks are on one host and may never exchange records.
+    Cards(Vec<Vec<u8>>),
     /// An empty piece is the end.
     Input(Vec<u8>),
     OutputTaken {
@@ -103,45 +98,3 @@ pub struct Up {
 }
 
 pub const OWN: NodeId = u32::MAX as NodeId;
-
-/// Sends without ever waiting. The stream is closed when the last clone is dropped.
-#[derive(Clone)]
-pub struct Outlet(Sender<Vec<u8>>);
-
-impl Outlet {
-    pub fn new(stream: impl Write + Send + 'static) -> Self {
-        Self::after(stream, |_| Ok(()))
-    }
-
-    /// Messages wait until `prelude` has had the stream.
-    pub fn after<W: Write + Send + 'static>(
-        mut stream: W,
-        prelude: impl FnOnce(&mut W) -> std::io::Result<()> + Send + 'static,
-    ) -> Self {
-        let (sender, lines) = mpsc::channel::<Vec<u8>>();
-        thread::spawn(move || {
-            prelude(&mut stream)?;
-            lines.iter().try_for_each(|line| stream.write_all(&line).and_then(|()| stream.flush()))
-        });
-        Self(sender)
-    }
-
-    pub fn send(&self, message: &impl Serialize) {
-        let bytes = postcard::to_stdvec(message).expect("a message is plain data");
-        let _ = self.0.send([MARK, BASE64.encode(bytes).as_bytes(), b"\n"].concat());
-    }
-}
-
-/// The messages of a stream, until it ends. `on_wanted` is called if the other end asks for this program.
-pub fn messages<T: DeserializeOwned>(stream: impl Read, on_wanted: impl Fn()) -> impl Iterator<Item = T> {
-    let mut stream = BufReader::new(stream);
-    let lines = std::iter::from_fn(move || {
-        let mut line = Vec::new();
-        (stream.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).ok()? > 0).then_some(line)
-    });
-    lines.filter_map(move |line| {
-        line.trim_ascii().ends_with(WANTED).then(&on_wanted);
-        let start = line.windows(MARK.len()).position(|window| window == MARK)? + MARK.len();
-        postcard::from_bytes(&BASE64.decode(line[start..].trim_ascii()).ok()?).ok()
-    })
-}
