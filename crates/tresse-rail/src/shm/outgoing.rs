@@ -9,6 +9,8 @@ use tresse_layout::Processor;
 /// Fewer frames than this fit in the processor's queue of stores, so their misses overlap anyway.
 const SHORTEST_BURST: u32 = 4;
 const MOST_CLAIMED: u32 = 128;
+/// On Zen 5, asking for the lines of a longer burst slows it by up to a third.
+const MOST_ASKED_FOR: u32 = 96;
 /// A reader that comes to the end of a burst fetches about this many lines beyond it.
 const OVERSHOOT: u32 = 32;
 
@@ -36,6 +38,10 @@ impl Outgoing {
     #[inline(always)]
     pub fn expect_reply(&mut self, warming: &mut Warming) {
         let burst = self.ring.expect_reply();
+        if burst >= SHORTEST_BURST {
+            std::hint::cold_path();
+            warming.bursting = Some(self.to);
+        }
         if !self.claims_cells || burst == 0 {
             return;
         }
@@ -46,14 +52,17 @@ impl Outgoing {
         if burst >= SHORTEST_BURST {
             std::hint::cold_path();
             self.ring.claim(1..burst.min(OVERSHOOT));
-            warming.bursting = Some(self.to);
         }
     }
 
     /// For when the writer is idle: the next burst will likely be as long as the one that has just gone.
     #[inline(never)]
     pub fn expect_burst(&mut self) {
-        self.ring.claim(1..self.ring.unanswered().min(MOST_CLAIMED));
+        match self.ring.unanswered() {
+            burst if self.claims_cells => self.ring.claim(1..burst.min(MOST_CLAIMED)),
+            burst @ ..=MOST_ASKED_FOR => self.ring.expect_frames(1..burst),
+            _ => {}
+        }
     }
 
     #[inline(always)]
@@ -92,7 +101,7 @@ pub(super) struct Warming {
     pub peer: Peer,
     pub done: u32,
     pub wanted: u32,
-    /// A peer that is sent bursts, and whose ring's cells are to be claimed.
+    /// A peer that is sent bursts, and whose ring's cells are to be taken back.
     pub bursting: Option<Peer>,
 }
 

@@ -205,8 +205,8 @@ impl<M: Memory> Producer<M> {
         if burst > 0 {
             self.memory.expect_write(cell, 0);
         }
-        if burst >= WRITE_AHEAD {
-            (1..WRITE_AHEAD).for_each(|ahead| self.memory.expect_write(cell, ahead));
+        if burst > 1 {
+            (1..WRITE_AHEAD.min(burst)).for_each(|ahead| self.memory.expect_write(cell, ahead));
         }
         burst
     }
@@ -215,6 +215,14 @@ impl<M: Memory> Producer<M> {
     #[inline(always)]
     pub fn unanswered(&self) -> u32 {
         self.written.cells.wrapping_sub(self.heard_at)
+    }
+
+    /// Asks for the lines of cells that are `ahead` of the next, if they are free.
+    pub fn expect_frames(&mut self, ahead: std::ops::Range<u32>) {
+        let first = self.written.cells;
+        if self.has_room(Position { cells: first.wrapping_add(ahead.end), ..self.written }, true) {
+            ahead.for_each(|ahead| self.memory.expect_write(first.wrapping_add(ahead), 0));
+        }
     }
 
     /// Takes the lines of cells that are `ahead` of the next, if they are free, where a prefetch would not. One store for
@@ -358,9 +366,9 @@ impl<M: Memory> Run for &mut Consumer<M> {
     #[inline(always)]
     fn offer<T>(self, takers: &[T], mut take: impl FnMut(&T, Header, &[u8]) -> bool) -> usize {
         let (memory, first) = (self.memory.clone(), self.read.cells);
-        if takers.len() >= READ_AHEAD as usize {
-            (1..READ_AHEAD).for_each(|ahead| memory.expect_read(first, ahead));
-        }
+        // A few frames come all at once. A look beyond them would take the lines of the next few from their writer.
+        let reach = if takers.len() > READ_AHEAD as usize { READ_AHEAD } else { 0 };
+        (1..takers.len().min(READ_AHEAD as usize)).for_each(|ahead| memory.expect_read(first, ahead as u32));
         let mut cell = first;
         for taker in takers {
             if memory.load_stamp(cell, Acquire) != cell.wrapping_add(1) {
@@ -371,7 +379,7 @@ impl<M: Memory> Run for &mut Consumer<M> {
             if !body.inline.get(..body.len as usize).is_some_and(|payload| take(taker, body.header, payload)) {
                 break;
             }
-            memory.expect_read(cell, READ_AHEAD);
+            memory.expect_read(cell, reach);
             cell = cell.wrapping_add(1);
         }
         self.read.cells = cell;
