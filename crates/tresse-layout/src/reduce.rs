@@ -71,15 +71,6 @@ impl Kernel {
         unsafe { (self.0)(out, out, next.as_ptr(), next.len()) }
     }
 
-    /// The same, where `next` is a contiguous buffer.
-    #[inline]
-    pub fn accumulate_buffer(self, total: &mut [u8], next: &Buffer) {
-        let (out, next) =
-            (total.as_mut_ptr(), next.address().filter(|_| next.len() == total.len()).expect("a packed operand"));
-        // SAFETY: both are that long.
-        unsafe { (self.0)(out, out, next, total.len()) }
-    }
-
     pub fn for_element(operator: Operator, element: Primitive) -> Option<Self> {
         macro_rules! integer {
             ($int:ty) => {

@@ -17,7 +17,7 @@ mod rivals;
 mod segment;
 
 pub use adopted::{Adopted, Offer};
-pub use board::{BOARD_CAPACITY, Board, BoardId, Boards, STAGE_CAPACITY, Stage};
+pub use board::{BOARD_CAPACITY, Board, BoardId, Boards, Notice, STAGE_CAPACITY, Stage};
 pub use direct::Way;
 pub use huge_pages::{HUGE_PAGE, are_huge_pages_allowed};
 pub use idle::{HelperBed, Idle, LONGEST_NAP, Pause, Sleeper};

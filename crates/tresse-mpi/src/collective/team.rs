@@ -13,12 +13,12 @@ use crate::{Comm, Mpi, Peer, Result};
 use std::cell::Cell;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use tresse_layout::{Buffer, Kernel};
-use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Stage};
+use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Notice, Stage};
 
 /// Where every rank would read more boards than this, or in a reduction more bytes, a tree does better.
 const MOST_BOARDS_READ: usize = 32;
 const MOST_BYTES_READ: usize = 32 << 10;
-/// A poster must first take its board's lines back from their readers. Two ranks spare that by trading shuttles.
+/// Longer data is quicker by shuttles, whose lines the reader does not touch before they are written.
 const LONGEST_BETWEEN_TWO: usize = 512;
 
 /// Which notices of a step a sleeper can go on with. It is woken only when they are there.
@@ -109,9 +109,14 @@ impl Team {
         self.is_ahead.set(false);
     }
 
+    /// Where a member posts in this step. A pair swaps the two notices of one board, so that each overwrites the line that it
+    /// has just fetched. Neither can then read its own.
     #[inline(always)]
-    fn own_board(&self) -> &'static Board {
-        self.members[self.rank].1
+    fn notice_of(&self, member: usize) -> &'static Notice {
+        match *self.members {
+            [(_, board), _] => board.notice(self.step.get() + member as u64),
+            _ => self.members[member].1.notice(self.step.get()),
+        }
     }
 
     /// For a step in which every member needs every notice.
@@ -122,9 +127,9 @@ impl Team {
 
     #[inline(always)]
     fn post_as(&self, label: u32, len: usize, fill: impl FnOnce(&mut [u8]), awaited: Awaited) {
-        let (board, step) = (self.own_board(), self.step.get());
-        board.draft_as(label, step, len, fill);
-        board.publish(step);
+        let notice = self.notice_of(self.rank);
+        notice.draft_as(label, len, fill);
+        notice.publish(self.step.get());
         self.wake(awaited);
     }
 
@@ -137,27 +142,28 @@ impl Team {
 
     #[cold]
     fn wake_sleepers(&self, awaited: Awaited) {
-        let (woken, posters) = match awaited {
-            Awaited::Any => (&self.members[..], &[][..]),
-            Awaited::All => (&self.members[..], &self.members[..]),
-            Awaited::AllByFirst => self.members.split_at(1),
+        let size = self.members.len();
+        let (woken, mut posters) = match awaited {
+            Awaited::Any => (&self.members[..], 0..0),
+            Awaited::All => (&self.members[..], 0..size),
+            Awaited::AllByFirst => (&self.members[..1], 1..size),
         };
         // Of two that post last, one must see the other's notice.
         fence(SeqCst);
-        if posters.iter().all(|(_, board)| board.read(self.step.get()).is_some()) {
+        if posters.all(|member| member == self.rank || self.notice_of(member).read(self.step.get()).is_some()) {
             self.mpi.boards.wake(woken.iter().map(|(peer, _)| *peer));
         }
     }
 
     #[inline(always)]
     fn read(&self, member: usize) -> &'static [u8] {
-        let (board, step) = (self.members[member].1, self.step.get());
-        board.read(step).unwrap_or_else(|| self.wait_for(board, step))
+        let (notice, step) = (self.notice_of(member), self.step.get());
+        notice.read(step).unwrap_or_else(|| self.wait_for(notice, step))
     }
 
     #[inline(never)]
-    fn wait_for(&self, board: &'static Board, step: u64) -> &'static [u8] {
-        self.mpi.wait_until(|| board.read(step))
+    fn wait_for(&self, notice: &'static Notice, step: u64) -> &'static [u8] {
+        self.mpi.wait_until(|| notice.read(step))
     }
 
     /// One record, all of a length, from each member.
@@ -169,7 +175,7 @@ impl Team {
             self.gather_by_tree(mine.len(), fill, |_, run| all.extend(run))?;
         } else {
             self.post(mine.len(), fill);
-            (0..size).for_each(|member| all.extend(self.read(member)));
+            (0..size).for_each(|member| all.extend(if member == self.rank { mine } else { self.read(member) }));
         }
         Ok(all)
     }
@@ -225,7 +231,9 @@ impl Team {
             (1..self.members.len()).for_each(|member| _ = self.read(member));
         }
         self.post_as(0, 0, |_| (), if self.rank == 0 { Awaited::Any } else { Awaited::AllByFirst });
-        self.read(0);
+        if self.rank != 0 {
+            self.read(0);
+        }
     }
 
     /// With no kernel, it is a barrier.
@@ -237,7 +245,13 @@ impl Team {
         }
         self.begin_step();
         Some(match self.members.len() <= MOST_BOARDS_READ {
-            true if len <= 64 => self.all_reduce(send, receive, kernel, &mut [0; 64][..len]),
+            true if len <= 64 => {
+                let (own, total) = (&mut [0; 64][..len], &mut [0; 64][..len]);
+                send.read(0, own);
+                let result = self.all_reduce(own, kernel, total);
+                receive.write(0, total);
+                result
+            }
             _ => self.all_reduce_more(send.clone(), receive.clone(), kernel),
         })
     }
@@ -245,39 +259,32 @@ impl Team {
     #[inline(never)]
     fn all_reduce_more(&self, send: Buffer, receive: Buffer, kernel: Option<Kernel>) -> Result<()> {
         let (size, len) = (self.members.len(), send.len());
-        match size <= MOST_BOARDS_READ && size * len <= MOST_BYTES_READ {
-            true => self.all_reduce(&send, &receive, kernel, &mut [0; BOARD_CAPACITY][..len]),
-            false => self.reduce_by_tree(&send, kernel, &receive, 0),
+        if size > MOST_BOARDS_READ || size * len > MOST_BYTES_READ {
+            return self.reduce_by_tree(&send, kernel, &receive, 0);
         }
+        let total = &mut [0; BOARD_CAPACITY][..len];
+        let result = send.with_bytes(|own| self.all_reduce(own, kernel, total));
+        receive.write(0, total);
+        result
     }
 
-    /// This rank's own part is not read back from its board, whose line a reader may have taken away.
+    /// This rank's own part is not read back from its notice, whose line a reader may have taken away.
     #[inline(always)]
-    fn all_reduce(&self, send: &Buffer, receive: &Buffer, kernel: Option<Kernel>, total: &mut [u8]) -> Result<()> {
+    fn all_reduce(&self, own: &[u8], kernel: Option<Kernel>, total: &mut [u8]) -> Result<()> {
         let (len, mut result) = (total.len(), Ok(()));
         self.post(
             len,
             #[inline(always)]
-            |notice| send.read(0, notice),
+            |notice| tresse_layout::copy_short(own, notice),
         );
-        let own = send.address().map(|_| send);
         for member in 0..self.members.len() {
-            if let Some(own) = own.filter(|_| member == self.rank) {
-                match kernel {
-                    Some(_) if member == 0 => own.read(0, total),
-                    Some(kernel) => kernel.accumulate_buffer(total, own),
-                    None => {}
-                }
-                continue;
-            }
-            match (self.read(member), kernel) {
+            match (if member == self.rank { own } else { self.read(member) }, kernel) {
                 (notice, _) if notice.len() != len => result = Err(mismatch(notice.len(), len)),
                 (notice, Some(_)) if member == 0 => tresse_layout::copy_short(notice, total),
                 (notice, Some(kernel)) => kernel.accumulate(total, notice),
                 (_, None) => {}
             }
         }
-        receive.write(0, total);
         result
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Each member of a group has a board with two notices, used in turn. A member posts for step `n + 2` only after it
 //! has seen proof that all reached step `n + 1`, and so have finished reading step `n`. Keeping to that is the duty of
-//! the algorithm; if it does not, data is wrong but memory stays safe, as any bytes are valid.
+//! the algorithm; if it does not, data is wrong but memory stays safe, as any bytes are valid. A pair may instead
+//! swap the notices of one board: each member then writes what it alone had to read in the step before.
 //!
 //! A notice that is not yet published is a *draft*. It belongs to the board's owner until that arrives at some board, and
 //! then to the member that arrives there last.
@@ -47,57 +48,57 @@ fn is_last(count: &AtomicU32, members: usize) -> bool {
 }
 
 #[repr(C, align(128))]
-struct Notice {
+pub struct Notice {
     step: AtomicU64,
     /// The upper half is the label, so that one store sets both.
     len: AtomicU64,
     data: UnsafeCell<[u8; BOARD_CAPACITY]>,
 }
 
-impl Board {
-    #[inline]
-    fn notice(&self, step: u64) -> &Notice {
-        &self.notices[step as usize % 2]
-    }
-
-    /// Writes `len` bytes for `step`, which counts from 1.
+impl Notice {
     #[inline(always)]
-    pub fn draft(&self, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
-        self.draft_as(0, step, len, fill);
+    pub fn draft(&self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.draft_as(0, len, fill);
     }
 
     /// The same with a label: a word that no data can be taken for.
     #[inline(always)]
-    pub fn draft_as(&self, label: u32, step: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let notice = self.notice(step);
+    pub fn draft_as(&self, label: u32, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: by the rules above, nobody reads this notice now.
-        fill(unsafe { &mut (&mut *notice.data.get())[..len] });
-        notice.len.store(u64::from(label) << 32 | len as u64, Relaxed);
+        fill(unsafe { &mut (&mut *self.data.get())[..len] });
+        self.len.store(u64::from(label) << 32 | len as u64, Relaxed);
     }
 
     /// For whoever the draft belongs to.
     #[inline]
-    pub fn drafted(&self, step: u64) -> &[u8] {
-        let notice = self.notice(step);
+    pub fn drafted(&self) -> &[u8] {
         // SAFETY: by the rules above, nobody writes this notice now.
-        unsafe { &(&*notice.data.get())[..notice.len.load(Relaxed) as u32 as usize] }
+        unsafe { &(&*self.data.get())[..self.len.load(Relaxed) as u32 as usize] }
     }
 
+    /// Steps count from 1.
     #[inline]
     pub fn publish(&self, step: u64) {
-        self.notice(step).step.store(step, Release);
+        self.step.store(step, Release);
     }
 
     /// What was published for `step`, if it has been. It stays until the reader has taken its next step.
     #[inline]
     pub fn read(&self, step: u64) -> Option<&[u8]> {
-        (self.notice(step).step.load(Acquire) == step).then(|| self.drafted(step))
+        (self.step.load(Acquire) == step).then(|| self.drafted())
     }
 
     /// As `read`, for the label, which is 0 unless one was given.
     #[inline]
     pub fn read_label(&self, step: u64) -> Option<u32> {
-        self.read(step).map(|_| (self.notice(step).len.load(Relaxed) >> 32) as u32)
+        self.read(step).map(|_| (self.len.load(Relaxed) >> 32) as u32)
+    }
+}
+
+impl Board {
+    #[inline]
+    pub fn notice(&self, turn: u64) -> &Notice {
+        &self.notices[turn as usize % 2]
     }
 
     /// [`BOARD_CAPACITY`] bytes of a board that serves no group, for any other use. They hold what they last did.

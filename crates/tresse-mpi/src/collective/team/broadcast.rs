@@ -21,7 +21,8 @@ impl Team {
     /// Whether the root's next step is that broadcast, once it has taken one.
     #[inline]
     fn has_staged(&self, root: usize, tag: u32) -> Option<bool> {
-        self.members[root].1.read_label(self.step.get() + 1).map(|found| found == label(tag))
+        let step = self.step.get() + 1;
+        self.members[root].1.notice(step).read_label(step).map(|found| found == label(tag))
     }
 
     /// Waits to see which way the root takes.

@@ -22,7 +22,7 @@ impl Team {
         offset: usize,
     ) -> Result<()> {
         let len = send.len();
-        self.own_board().draft(self.step.get(), len, |notice| send.read(0, notice));
+        self.notice_of(self.rank).draft(len, |notice| send.read(0, notice));
         let merged = self.climb(
             self.members.len(),
             |_| len,
@@ -45,7 +45,7 @@ impl Team {
         while span < size && size.min(span * FAN_IN) * len <= BOARD_CAPACITY {
             span *= FAN_IN;
         }
-        self.own_board().draft(self.step.get(), len, fill);
+        self.notice_of(self.rank).draft(len, fill);
         let join = |run: &mut [u8], place: usize, part: &[u8]| run[place * len..][..part.len()].copy_from_slice(part);
         let mut result = self.climb(span, |members| members * len, join);
         for ranks in runs(0..size, span) {
@@ -63,23 +63,23 @@ impl Team {
         len_for: impl Fn(usize) -> usize,
         merge: impl Fn(&mut [u8], usize, &[u8]),
     ) -> Result<()> {
-        let (step, mut board, mut result) = (self.step.get(), self.own_board(), Ok(()));
+        let (mut merged, mut result) = (self.notice_of(self.rank), Ok(()));
         let spans = std::iter::successors(Some(1), |span| Some(span * FAN_IN)).take_while(|span| *span < top_span);
         for (level, span) in spans.enumerate() {
             let first = self.rank - self.rank % (span * FAN_IN);
             let ranks = first..self.members.len().min(first + span * FAN_IN);
-            board = self.members[first].1;
-            if !board.arrives_last(level, ranks.len().div_ceil(span)) {
+            merged = self.notice_of(first);
+            if !self.members[first].1.arrives_last(level, ranks.len().div_ceil(span)) {
                 return result;
             }
             let whole = &mut [0; BOARD_CAPACITY][..len_for(ranks.len())];
             for part in runs(ranks, span) {
-                let draft = of_length(self.members[part.start].1.drafted(step), len_for(part.len()));
+                let draft = of_length(self.notice_of(part.start).drafted(), len_for(part.len()));
                 result = result.and(draft.map(|draft| merge(whole, part.start - first, draft)));
             }
-            board.draft(step, whole.len(), |notice| notice.copy_from_slice(whole));
+            merged.draft(whole.len(), |notice| notice.copy_from_slice(whole));
         }
-        board.publish(step);
+        merged.publish(self.step.get());
         self.wake(Awaited::Any);
         result
     }
