@@ -7,12 +7,10 @@ use tresse_layout::{Buffer, Processor};
 
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
-    let is_late_zen = Processor::here() == Processor::LateZen;
+    if Processor::here() == Processor::LateZen {
+        return late_zen_frame_len(message_len, offset);
+    }
     let kibibytes = match message_len.div_ceil(1024) {
-        // Frames start on a page, and long blocks from `malloc` just past one. Zen 5 takes a third longer to copy to a target
-        // that is 1 to 63 bytes ahead of its source within a page, so the first frame puts the others out of step.
-        _ if is_late_zen && offset == 0 => 6,
-        _ if is_late_zen => 32,
         ..=48 if offset == 0 => 8,
         ..=48 if Processor::here().is_before_zen_5() => 12,
         ..=48 => 24,
@@ -20,6 +18,20 @@ fn long_frame_len(message_len: usize, offset: usize) -> usize {
         _ => (offset >> 10).clamp(16, 64),
     };
     kibibytes << 10
+}
+
+/// Frames nearly fill their shuttles, since the reader's processor fetches on into any gap.
+///
+/// They start on a page, and long blocks from `malloc` just past one. Zen 5 takes a third longer to copy to a target that is 1 to
+/// 63 bytes ahead of its source within a page, so the first frame is a little short, and the last makes up for it.
+fn late_zen_frame_len(message_len: usize, offset: usize) -> usize {
+    const SHIFT: usize = 128;
+    let usual = if message_len <= 128 << 10 { 16 << 10 } else { 32 << 10 };
+    match offset {
+        0 => FRAME_CAPACITY - SHIFT,
+        _ if message_len - offset <= usual + SHIFT => usual + SHIFT,
+        _ => usual,
+    }
 }
 
 impl SharedMemory {
