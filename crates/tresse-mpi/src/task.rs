@@ -9,7 +9,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 struct Running {
-    work: Pin<Box<dyn Future<Output = ()>>>,
+    work: Pin<Box<dyn Future<Output = Result<()>>>>,
+    task: Task,
     /// It calls a function of the program, which only the program's own threads may.
     calls_out: bool,
 }
@@ -27,6 +28,13 @@ pub struct Task(Rc<OnceCell<Result<()>>>);
 impl Task {
     pub fn result(&self) -> Option<&Result<()>> {
         self.0.get()
+    }
+}
+
+impl Running {
+    /// Returns whether it has ended.
+    fn advance(&mut self) -> bool {
+        poll(self.work.as_mut()).is_some_and(|result| self.task.0.set(result).is_ok())
     }
 }
 
@@ -61,7 +69,7 @@ impl Tasks {
         // They are taken out first, because a task may call the program, and the program may start another.
         let mut polled = self.running.take();
         let before = polled.len();
-        polled.retain_mut(|task| (task.calls_out && !may_call_out) || poll(task.work.as_mut()).is_none());
+        polled.retain_mut(|task| (task.calls_out && !may_call_out) || !task.advance());
         let ended = before - polled.len();
         self.count.set(self.count.get() - ended);
         polled.append(&mut self.running.borrow_mut());
@@ -91,9 +99,8 @@ impl Mpi {
         work: impl Future<Output = Result<()>> + 'static,
     ) -> Task {
         let task = Task(Rc::default());
-        let result = task.0.clone();
-        let mut running = Running { work: Box::pin(async move { drop(result.set(work.await)) }), calls_out };
-        if poll(running.work.as_mut()).is_none() {
+        let mut running = Running { work: Box::pin(work), task: task.clone(), calls_out };
+        if !running.advance() {
             self.expect_absence();
             self.tasks.running.borrow_mut().push(running);
             self.tasks.count.set(self.tasks.count.get() + 1);
