@@ -105,7 +105,7 @@ struct Loom<W> {
     ties: FxHashMap<(Peer, Flow), tie::RouteSet>,
     /// Tokens and lengths that the sink has not been told of.
     sent: Vec<(u32, usize)>,
-    /// The bytes of the chunks that have no token.
+    /// The bytes of the blocks that hold copies of chunks.
     copied_tails: usize,
     spare_packets: Vec<Vec<u8>>,
     /// The names of routes whose loss has been reported.

@@ -39,7 +39,9 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 #[test]
 fn ranks_that_share_one_core_meet_and_move_long_data() {
     let core = sched_getcpu().to_string();
-    for (source, ranks) in [("crowd.c", "3"), ("crowd.c", "5"), ("collectives.c", "5"), ("long_reductions.c", "4")] {
+    for (source, ranks) in
+        [("crowd.c", "3"), ("crowd.c", "5"), ("collectives.c", "2"), ("collectives.c", "5"), ("long_reductions.c", "4")]
+    {
         passes(&mut isolated(&["taskset", "-c", &core, TRESSE, "run", "-n", ranks, &Toolchain::Tresse.build(source)]));
     }
 }

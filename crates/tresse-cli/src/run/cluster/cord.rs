@@ -40,13 +40,16 @@ struct Carrier {
     hotline: Option<Arc<Hotline>>,
 }
 
+/// Takes each message, and `None` if the hotline in use is closed.
+type Delivery = Box<dyn Fn(Option<&[u8]>) + Send>;
+
 struct State {
     /// Only the last is written to. The others stay open until the other end is known to have left them.
     carriers: Vec<Carrier>,
     unconfirmed: VecDeque<Arc<[u8]>>,
     confirmed: u64,
     heard: u64,
-    deliver: Box<dyn Fn(Option<&[u8]>) + Send>,
+    deliver: Delivery,
 }
 
 /// No call but [`Cord::listen_to_shell`] ever waits.
@@ -204,4 +207,26 @@ fn line_of(frame: Frame) -> Vec<u8> {
 fn after_mark(line: &[u8], mark: &[u8]) -> Option<Vec<u8>> {
     let start = line.windows(mark.len()).position(|window| window == mark)? + mark.len();
     BASE64.decode(line[start..].trim_ascii()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_pass_a_banner_in_order_and_are_kept_only_until_confirmed() {
+        let [(from_parent, to_child), (from_child, to_parent)] = [(); 2].map(|()| io::pipe().unwrap());
+        let ((up, news), (down, orders)) = (mpsc::channel(), mpsc::channel());
+        let parent = Cord::new(to_child, |_| Ok(()), move |it: Option<u64>| up.send(it).unwrap());
+        let banner = |shell: &mut io::PipeWriter| shell.write_all(b"Welcome\r\nno line's end");
+        let child = Cord::new(to_parent, banner, move |it: Option<u64>| down.send(it).unwrap());
+        let listeners = [(parent.clone(), from_child), (child.clone(), from_parent)]
+            .map(|(cord, stream)| thread::spawn(move || cord.listen_to_shell(stream, || ())));
+        (0..10 * BATCH + 3).for_each(|number| child.send(&number));
+        assert!((0..10 * BATCH + 3).all(|number| news.recv() == Ok(Some(number))));
+        parent.send(&7_u64);
+        assert_eq!((orders.recv(), child.state().unconfirmed.len()), (Ok(Some(7)), 3));
+        [parent, child].iter().for_each(Cord::close);
+        assert_eq!(listeners.map(|listener| listener.join().unwrap()), [true; 2]);
+    }
 }
