@@ -45,6 +45,12 @@ fn a_random_program_is_right_on_shared_memory() {
     survives(|words| job(4, words), |_| std::thread::sleep(Duration::from_millis(50)));
 }
 
+/// A pair has collectives of its own, and on a small machine only it has a core for each rank.
+#[test]
+fn a_random_program_is_right_between_two_ranks() {
+    survives(|words| job(2, words), |_| std::thread::sleep(Duration::from_millis(50)));
+}
+
 #[test]
 fn a_random_program_is_right_on_tcp_while_links_are_cut() {
     survives_cuts("shm,tcp");
