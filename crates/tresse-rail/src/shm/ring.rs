@@ -217,22 +217,23 @@ impl<M: Memory> Producer<M> {
         self.written.cells.wrapping_sub(self.heard_at)
     }
 
+    /// The cells that are `ahead` of the next, or none unless all of them are free.
+    fn free_cells(&mut self, ahead: std::ops::Range<u32>) -> impl Iterator<Item = u32> + use<M> {
+        let first = self.written.cells;
+        let are_free = self.has_room(Position { cells: first.wrapping_add(ahead.end), ..self.written }, true);
+        (if are_free { ahead } else { 0..0 }).map(move |ahead| first.wrapping_add(ahead))
+    }
+
     /// Asks for the lines of cells that are `ahead` of the next, if they are free.
     pub fn expect_frames(&mut self, ahead: std::ops::Range<u32>) {
-        let first = self.written.cells;
-        if self.has_room(Position { cells: first.wrapping_add(ahead.end), ..self.written }, true) {
-            ahead.for_each(|ahead| self.memory.expect_write(first.wrapping_add(ahead), 0));
-        }
+        self.free_cells(ahead).for_each(|cell| self.memory.expect_write(cell, 0));
     }
 
     /// Takes the lines of cells that are `ahead` of the next, if they are free, where a prefetch would not. One store for
     /// each, with nothing between them, lets all their misses overlap.
     pub fn claim(&mut self, ahead: std::ops::Range<u32>) {
-        let first = self.written.cells;
-        if self.has_room(Position { cells: first.wrapping_add(ahead.end), ..self.written }, true) {
-            // The stamp is one short of the frame's, so the reader still finds none.
-            ahead.map(|ahead| first.wrapping_add(ahead)).for_each(|cell| self.memory.store_stamp(cell, cell, Relaxed));
-        }
+        // The stamp is one short of the frame's, so the reader still finds none.
+        self.free_cells(ahead).for_each(|cell| self.memory.store_stamp(cell, cell, Relaxed));
     }
 
     /// Asks for the lines of some bytes that are `ahead` of the next payload, so that writing them will wait for nothing.
