@@ -43,20 +43,18 @@ async fn in_rounds<F: Future<Output = Result<Buffer>>>(
     work: impl Fn(usize) -> F,
     mut then: impl AsyncFnMut(usize, Buffer) -> Result<()>,
 ) -> Result<()> {
+    if ahead == 0 {
+        for start in starts {
+            then(start, work(start).await?).await?;
+        }
+        return Ok(());
+    }
     let mut under_way = VecDeque::new();
     loop {
-        if ahead > 0 {
-            let more = starts.by_ref().take(ahead + 1 - under_way.len());
-            under_way.extend(more.map(|start| (start, task::begun(work(start)))));
-        }
-        let (start, done) = match under_way.pop_front() {
-            Some((start, begun)) => (start, begun.await?),
-            None => {
-                let Some(start) = starts.next() else { return Ok(()) };
-                (start, work(start).await?)
-            }
-        };
-        then(start, done).await?;
+        let more = starts.by_ref().take(ahead + 1 - under_way.len());
+        under_way.extend(more.map(|start| (start, task::begun(work(start)))));
+        let Some((start, begun)) = under_way.pop_front() else { return Ok(()) };
+        then(start, begun.await?).await?;
     }
 }
 
