@@ -32,8 +32,8 @@ struct Host {
     interfaces: Vec<Interface>,
     /// Those in which it has an address that no other host has.
     networks: Vec<Address>,
-    /// The station that forwards for others, and its role.
-    gateway: (usize, Role),
+    /// The station that forwards for others.
+    gateway: usize,
 }
 
 /// One way from a station to another: the station to dial, and its addresses.
@@ -87,17 +87,17 @@ impl Directory {
         for Card { role, host: name, stack, interfaces, port, key, has_tcp, adapters } in cards {
             let index = stations.len();
             let host = *by_stack.entry(stack).or_insert_with(|| {
-                hosts.push(Host { name, stack, interfaces: Vec::new(), networks: Vec::new(), gateway: (index, role) });
+                hosts.push(Host { name, stack, interfaces: Vec::new(), networks: Vec::new(), gateway: index });
                 hosts.len() - 1
             });
-            if role > hosts[host].gateway.1 {
-                hosts[host].gateway = (index, role);
-            }
             if hosts[host].interfaces.is_empty() {
                 hosts[host].interfaces = interfaces;
             }
             by_id.insert(id_of(&key), index);
             stations.push(Station { host, port, key, has_tcp, role, adapters });
+            if role > stations[hosts[host].gateway].role {
+                hosts[host].gateway = index;
+            }
         }
         let addresses = |host: &Host| host.interfaces.iter().flat_map(|it| it.addresses.clone()).collect::<Vec<_>>();
         let mut owners = FxHashMap::<IpAddr, usize>::default();
@@ -229,12 +229,12 @@ impl Directory {
             others.copied().filter(|host| *host != here).filter(is_of_use).filter(bridges).collect();
         let nearest = hosts.iter().map(|host| distances[*host]).min().flatten();
         hosts.retain(|host| distances[*host] == nearest);
-        let is_named = |host: &usize| self.hosts[*host].gateway.1 == Role::NamedGateway;
+        let is_named = |host: &usize| self.stations[self.hosts[*host].gateway].role == Role::NamedGateway;
         hosts.extend((0..self.hosts.len()).filter(|host| is_first && is_named(host) && ![here, there].contains(host)));
         // Both ends choose alike, and different pairs differently.
         hosts.sort_by_key(|host| (!is_named(host), (host + from + to) % self.hosts.len()));
         hosts.dedup();
-        hosts.into_iter().take(MOST_GATEWAYS).map(|host| self.leg(from, self.hosts[host].gateway.0)).collect()
+        hosts.into_iter().take(MOST_GATEWAYS).map(|host| self.leg(from, self.hosts[host].gateway)).collect()
     }
 }
 
