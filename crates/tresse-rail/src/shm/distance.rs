@@ -28,9 +28,8 @@ const SHUNNED_BYTES: usize = 1 << 30;
 /// For a payload of `len` bytes, `at` this offset of its ring.
 #[inline]
 pub(super) fn is_probe(at: Option<usize>, len: usize) -> bool {
-    // Zen 5 writes its long frames alike at any distance.
-    (len == FRAME_CAPACITY || (len > FRAME_CAPACITY && Processor::here() != Processor::LateZen))
-        && at.is_some_and(|at| at % PROBE_SPACING < len)
+    // Zen 5 writes its frames alike at any distance.
+    len >= FRAME_CAPACITY && Processor::here() != Processor::LateZen && at.is_some_and(|at| at % PROBE_SPACING < len)
 }
 
 /// Loads these bytes, each after the one before it.
@@ -125,15 +124,17 @@ impl Distance {
     }
 }
 
-/// Fills a frame that lies `at` this offset of a far reader's ring, from `start` of `data` on. Unless that is contiguous,
-/// the frame must be of [`FRAME_CAPACITY`].
+/// Fills a frame that lies `at` this offset of a far reader's ring, from `start` of `data` on.
 pub(super) fn write_far(data: &Buffer, start: usize, frame: &mut [u8], at: usize) {
     if data.address().is_some() {
         data.with_bytes(|bytes| write_unfetched(&bytes[start..][..frame.len()], frame));
     } else {
         let mut staging = [0; FRAME_CAPACITY];
-        data.read(start, &mut staging);
-        write_unfetched(&staging, frame);
+        for (piece, start) in frame.chunks_mut(FRAME_CAPACITY).zip((start..).step_by(FRAME_CAPACITY)) {
+            let packed = &mut staging[..piece.len()];
+            data.read(start, packed);
+            write_unfetched(packed, piece);
+        }
     }
     if is_probe(Some(at), frame.len()) {
         TIMED_BYTES.into_iter().for_each(|at| frame[at] = black_box(frame[at]));

@@ -3,7 +3,7 @@
 use super::{FRAME_CAPACITY, SharedMemory, distance, segment::RingMemory};
 use crate::{Header, Peer, Rail};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
-use tresse_layout::{Buffer, Processor};
+use tresse_layout::{Buffer, Processor, is_copied_unfetched};
 
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
@@ -35,15 +35,24 @@ fn late_zen_frame_len(message_len: usize, offset: usize) -> usize {
 }
 
 impl SharedMemory {
+    fn ring_to(&self, to: Peer) -> Option<RingMemory> {
+        self.outgoing[to.index()].as_ref().map(|outgoing| *outgoing.ring.memory())
+    }
+
     pub(super) fn ring_if_far(&self, to: Peer) -> Option<RingMemory> {
-        self.outgoing[to.index()].as_ref().map(|it| *it.ring.memory()).filter(|memory| memory.far().load(Relaxed))
+        self.ring_to(to).filter(|memory| memory.far().load(Relaxed))
     }
 
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
-        let may_be_long = self.segment.has_shuttles() && data.address().is_some() && range.len() > FRAME_CAPACITY;
+        let (is_scattered, is_late_zen) = (data.address().is_none(), Processor::here() == Processor::LateZen);
+        let may_be_long = self.segment.has_shuttles() && (is_late_zen || !is_scattered) && range.len() > FRAME_CAPACITY;
         let long = long_frame_len(data.len(), range.start).min(self.segment.longest_frame());
         let len = range.len().min(if may_be_long { long } else { self.frame_capacity() });
-        let ring_if_far = self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY);
+        let ring_if_far = match is_late_zen {
+            // Packing straight into a far ring takes over twice as long, and the detour costs a near one little.
+            true => self.ring_to(to).filter(|_| is_scattered && is_copied_unfetched(len)),
+            false => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
+        };
         let mut is_past_caches = false;
         let has_gone =
             self.try_send(to, header, len, |payload| match ring_if_far.and_then(|memory| memory.offset_of(payload)) {
