@@ -18,6 +18,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+use tresse_config::Rails;
 use tresse_config::Settings;
 use tresse_tcp::{Directory, Gateway, Hotline, Post, Role};
 
@@ -311,7 +312,11 @@ impl Postman {
     }
 
     fn open_post(&mut self, plan: &Plan) -> Result<()> {
-        let settings = plan.options.settings()?;
+        let mut settings = plan.options.settings()?;
+        if !plan.spans_hosts {
+            // There is nothing to forward, and the search for fabrics would only hold up the start.
+            settings.rails = Rails { verbs: false, ofi: Vec::new(), is_automatic: false, ..settings.rails };
+        }
         (self.station, self.pulses.timeout) = (Some(plan.station), settings.network_timeout);
         let role = if plan.is_named_gateway { Role::NamedGateway } else { Role::Agent };
         let post = Post::open(&settings, role, plan.has_other_agents).or_else(|cause| {
