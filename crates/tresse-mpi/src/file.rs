@@ -4,6 +4,7 @@
 //! anything of the file system.
 
 mod access;
+mod mapped;
 mod runs;
 mod two_phase;
 mod view;
@@ -13,9 +14,10 @@ pub use view::View;
 
 use crate::window::{Access, Flavor, LockKind, Update, Window};
 use crate::{Class, Collective, Comm, Error, Result, require};
+use mapped::LocalFile;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::{fs, io, rc::Rc};
 use tresse_layout::{Buffer, Datatype, Operator, Primitive};
@@ -35,6 +37,8 @@ pub struct File {
     comm: Rc<Comm>,
     path: PathBuf,
     file: fs::File,
+    /// The same file, once there are many short runs to write, if they can go through a mapping.
+    local: OnceCell<Option<LocalFile>>,
     pub mode: OpenMode,
     view: RefCell<Rc<View>>,
     /// Every rank's view, once a collective access has needed them.
@@ -101,9 +105,9 @@ impl File {
         let window = unsafe { Window::create(&comm, Flavor::Allocate, len, 1) }?;
         let (view, counter) =
             (RefCell::new(Rc::new(View::bytes())), Rc::new(Datatype::primitive(Primitive::Signed(8))));
-        let (path, (views, workbench, pointer, is_atomic)) =
+        let (path, (local, views, workbench, pointer, is_atomic)) =
             (std::path::absolute(path).unwrap_or(path.to_owned()), Default::default());
-        let file = Self { comm, path, file, mode, view, views, workbench, pointer, window, counter, is_atomic };
+        let file = Self { comm, path, file, local, mode, view, views, workbench, pointer, window, counter, is_atomic };
         if mode.appends {
             file.pointer.set(file.size()?);
             file.set_shared_pointer(|| file.size())?;

@@ -20,6 +20,13 @@ fn a_job_needs_no_socket_no_network_and_no_room_in_dev_shm() {
 }
 
 #[test]
+fn short_runs_that_fill_a_disk_give_an_error_and_no_signal() {
+    let (place, program) = (directory(), Toolchain::Mpich4.build("files.c"));
+    let container = "mount -t tmpfs -o size=1m tmpfs \"$PWD\" && cd \"$PWD\" && \"$0\" full";
+    passes(job(1, &["unshare", "--map-root-user", "--mount", "sh", "-c", container, &program]).current_dir(&place));
+}
+
+#[test]
 fn a_message_above_four_gibibytes_arrives_whole() {
     let program = Toolchain::Mpich4.build("sizes.c");
     passes(&mut job(2, &[&program, "huge"]));

@@ -31,6 +31,31 @@ static void columns(int gap) {
     MPI_File_close(&file), free(out), free(back);
 }
 
+/* The same with no collective call, while the file grows. */
+static void columns_alone(void) {
+    MPI_File file;
+    uint32_t *out = ints(ROWS, 1);
+    for (int i = 0; i < ROWS; i++) out[i] = mix(rank, i, 2);
+    MPI_File_open(WORLD, "alone", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_set_view(file, 4 * rank, MPI_UNSIGNED, spaced(size), "native", MPI_INFO_NULL);
+    for (int i = 0; i < ROWS; i += 500) CHECK(MPI_File_write(file, out + i, 500, MPI_UNSIGNED, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+    MPI_File_close(&file), MPI_Barrier(WORLD), free(out);
+    FILE *written = fopen("alone", "r");
+    uint32_t word;
+    int count = 0;
+    for (; fread(&word, 4, 1, written); count++) CHECK(word == mix(count % size, count / size, 2));
+    CHECK(count == ROWS * size);
+    fclose(written);
+}
+
+static void short_runs_on_a_full_disk(void) {
+    MPI_File file;
+    MPI_File_open(WORLD, "too-long", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_set_view(file, 0, MPI_UNSIGNED, spaced(4), "native", MPI_INFO_NULL);
+    CHECK(MPI_File_write(file, ints(ROWS, 1), ROWS, MPI_UNSIGNED, MPI_STATUS_IGNORE) == MPI_ERR_NO_SPACE);
+    MPI_File_close(&file);
+}
+
 static void shared_pointer(void) {
     MPI_File file = open_file("ordered");
     MPI_Offset position;
@@ -60,9 +85,10 @@ static void failures(void) {
     MPI_File_close(&file), free(out);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     start();
-    columns(0), columns(1), shared_pointer();
+    if (argc > 1 && !strcmp(argv[1], "full")) return short_runs_on_a_full_disk(), finish();
+    columns(0), columns(1), columns_alone(), shared_pointer();
     if (is_on_tresse()) failures();
     return finish();
 }

@@ -1,6 +1,7 @@
 //! Reading and writing through a view.
 
-use super::{File, View, runs};
+use super::runs::{self, Run};
+use super::{File, LocalFile, View};
 use crate::{LockKind, Result, require};
 use std::os::fd::IntoRawFd;
 use std::{fs, io, rc::Rc};
@@ -12,6 +13,10 @@ pub(super) const PIECE: usize = 4 << 20;
 const SIEVED_GAP: u64 = 16 << 10;
 /// The most that is read so, which stays in the cache until its runs are picked out.
 const SIEVE: u64 = 1 << 20;
+/// Runs are written through a mapping if each starts within this of the last: a page's fault costs as much as a few writes.
+const MAPPED_STEP: u64 = 2 << 10;
+const FEWEST_MAPPED: usize = 32;
+const LONGEST_MAPPING: u64 = 16 << 20;
 
 /// Where an access starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,16 @@ pub(super) fn close_a_copy(file: &fs::File) -> io::Result<()> {
     Ok(unsafe { rustix::io::try_close(file.try_clone()?.into_raw_fd()) }?)
 }
 
+/// Takes the first run, and those after it that ascend, for as long as each `is_close` to the last and all lie within `span`.
+fn take_group<'a>(runs: &mut &'a [Run], span: u64, is_close: impl Fn(Run, u64) -> bool) -> Option<&'a [Run]> {
+    let (start, _) = *runs.first()?;
+    let follows = |[last, (offset, len)]: &&[Run; 2]| {
+        let gap = offset.checked_sub(last.0 + last.1 as u64);
+        gap.is_some_and(|gap| is_close(*last, gap)) && offset + *len as u64 - start <= span
+    };
+    runs.split_off(..=runs.array_windows().take_while(follows).count())
+}
+
 impl File {
     /// Returns how much there was before the end of the file.
     pub(super) fn read_run(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
@@ -44,18 +59,28 @@ impl File {
         runs::write(&self.file, offset, bytes).map_err(|cause| self.fault("write", cause))
     }
 
+    /// Writes runs from their packed `bytes`.
+    pub(super) fn write_runs(&self, mut runs: &[Run], mut bytes: &[u8]) -> Result<()> {
+        let reopen = || self.comm.mpi().allows_single_copy.then(|| LocalFile::reopen(&self.file)).flatten();
+        while let Some(group) = take_group(&mut runs, LONGEST_MAPPING, |(_, len), gap| len as u64 + gap <= MAPPED_STEP)
+        {
+            let mut part = bytes.split_off(..group.iter().map(|(_, len)| len).sum()).unwrap_or_default();
+            let local = (group.len() >= FEWEST_MAPPED).then(|| self.local.get_or_init(reopen).as_ref()).flatten();
+            // Plain writes also find out why the other way has failed.
+            if !local.is_some_and(|local| local.write(group, part)) {
+                for (offset, len) in group {
+                    self.write_run(*offset, part.split_off(..*len).unwrap_or_default())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Returns how many bytes have been read into `bytes`.
-    fn read_runs(&self, mut runs: &[(u64, usize)], bytes: &mut [u8]) -> Result<usize> {
+    fn read_runs(&self, mut runs: &[Run], bytes: &mut [u8]) -> Result<usize> {
         let mut done = 0;
-        while let Some(&(start, first_len)) = runs.first() {
-            let is_close = |pair: &[(u64, usize)]| {
-                pair[1].0.checked_sub(pair[0].0 + pair[0].1 as u64).is_some_and(|gap| gap < SIEVED_GAP)
-            };
-            let near = runs
-                .windows(2)
-                .take_while(|pair| is_close(pair) && pair[1].0 + pair[1].1 as u64 - start <= SIEVE)
-                .count();
-            let group = runs.split_off(..=near).unwrap_or_default();
+        while let Some(group) = take_group(&mut runs, SIEVE, |_, gap| gap < SIEVED_GAP) {
+            let ((start, first_len), near) = (group[0], group.len() - 1);
             if near == 0 {
                 let len = self.read_run(start, &mut bytes[done..][..first_len])?;
                 done += len;
@@ -87,12 +112,7 @@ impl File {
             runs.clear();
             view.for_each_run(from + done, piece.len(), |offset, len| runs.push((offset, len)));
             let moved = if writes {
-                let write = |mut bytes: &[u8]| {
-                    runs.iter().try_for_each(|(offset, len)| {
-                        self.write_run(*offset, bytes.split_off(..*len).unwrap_or_default())
-                    })
-                };
-                piece.with_bytes(write).map(|()| piece.len())?
+                piece.with_bytes(|bytes| self.write_runs(&runs, bytes)).map(|()| piece.len())?
             } else {
                 piece.fill_with(|bytes| self.read_runs(&runs, bytes))?
             };

@@ -8,6 +8,9 @@ const SHORTEST_STAGED: usize = 4 << 10;
 const STAGE: usize = 1 << 20;
 const LINE: u64 = 64;
 
+/// An offset in a file, and a length.
+pub(super) type Run = (u64, usize);
+
 /// Memory that lies in its cache lines as the file's bytes from `offset` on do in theirs.
 fn stage_for(offset: u64, len: usize) -> Option<Buffer> {
     let (skew, len) = ((offset % LINE) as usize, len.min(STAGE));

@@ -5,6 +5,7 @@
 
 use super::{File, View};
 use crate::{Collective, Pieces, Result};
+use memchr::memchr;
 use std::ops::Range;
 use std::rc::Rc;
 use tresse_layout::Buffer;
@@ -102,7 +103,7 @@ impl File {
                         })
                     });
                 }
-                result = result.and_then(|()| self.write_covered(start, &block, &covered));
+                result = result.and_then(|()| self.write_covered(start, &mut block, &covered));
             } else {
                 result = result.and_then(|()| self.read_run(start, &mut block).map(drop));
                 for ((claim, part), piece) in theirs() {
@@ -122,19 +123,18 @@ impl File {
     }
 
     /// Gaps are never written, not even with what they held, since another process may be writing there.
-    fn write_covered(&self, offset: u64, bytes: &[u8], covered: &[u8]) -> Result<()> {
-        if !covered.contains(&0) {
-            return self.write_run(offset, bytes);
-        }
-        let mut at = 0;
-        covered.chunk_by(PartialEq::eq).try_for_each(|run| {
-            at += run.len();
-            if run[0] == 0 {
-                Ok(())
-            } else {
-                self.write_run(offset + (at - run.len()) as u64, &bytes[at - run.len()..at])
+    fn write_covered(&self, offset: u64, bytes: &mut [u8], covered: &[u8]) -> Result<()> {
+        let (mut runs, mut end, mut packed) = (Vec::new(), 0, 0);
+        let find = |mark: u8, from: usize| memchr(mark, &covered[from..]).map(|at| from + at);
+        while let Some(start) = find(1, end) {
+            end = find(0, start).unwrap_or(covered.len());
+            if packed < start {
+                bytes.copy_within(start..end, packed);
             }
-        })
+            runs.push((offset + start as u64, end - start));
+            packed += end - start;
+        }
+        self.write_runs(&runs, &bytes[..packed])
     }
 }
 
