@@ -15,6 +15,7 @@ mod region;
 pub mod ring;
 mod rivals;
 mod segment;
+mod shuttles;
 
 pub use adopted::{Adopted, Offer};
 pub use board::{BOARD_CAPACITY, Board, BoardId, Boards, Notice, STAGE_CAPACITY, Stage};
@@ -57,6 +58,8 @@ pub struct SharedMemory {
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     is_crowded: bool,
+    /// How many messages of several frames have begun since the last poll.
+    burst_len: u32,
     free_tickets: Vec<Tickets>,
 }
 
@@ -77,6 +80,7 @@ impl SharedMemory {
             unwatched: (0..ranks).map(|_| None).collect(),
             direct: Direct::new(segment, me, options),
             is_crowded: options.is_crowded,
+            burst_len: 0,
             free_tickets: (0..TICKET_COUNTERS as u32).rev().map(Tickets).collect(),
         })
     }
@@ -113,6 +117,27 @@ impl SharedMemory {
     pub unsafe fn prepare_for_messages(&mut self, range: std::ops::Range<usize>) {
         // SAFETY: the caller's promise.
         unsafe { self.direct.huge_pages.prepare(range) }
+    }
+
+    /// It rides a shuttle only if it can start in one of `shuttles`.
+    #[inline(always)]
+    fn send_frame(
+        &mut self,
+        to: Peer,
+        header: Header,
+        len: usize,
+        shuttles: u64,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
+        if !outgoing.try_send(header, len, shuttles, fill, &mut self.warming) {
+            return false;
+        }
+        if !outgoing.watched {
+            outgoing.announce(self.segment.index(self.me));
+        }
+        idle::wake(self.segment, outgoing.mailbox);
+        true
     }
 
     fn watched_from(&mut self, from: Peer) -> Option<&mut Incoming> {
@@ -189,15 +214,7 @@ impl Rail for SharedMemory {
 
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
-        if !outgoing.try_send(header, len, fill, &mut self.warming) {
-            return false;
-        }
-        if !outgoing.watched {
-            outgoing.announce(self.segment.index(self.me));
-        }
-        idle::wake(self.segment, outgoing.mailbox);
-        true
+        self.send_frame(to, header, len, shuttles::ANY, fill)
     }
 
     fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
@@ -215,7 +232,7 @@ impl Rail for SharedMemory {
     ) -> bool {
         let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
         let mailbox = outgoing.mailbox;
-        let sent = outgoing.watched && outgoing.try_send(header, len, fill, &mut self.warming);
+        let sent = outgoing.watched && outgoing.try_send(header, len, shuttles::ANY, fill, &mut self.warming);
         if sent {
             idle::wake(self.segment, mailbox);
         }
@@ -280,6 +297,7 @@ impl Rail for SharedMemory {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.burst_len = 0;
         let mut taken = self.mailbox.bell_summary.load(Relaxed) != 0 && self.answer_bells(sink);
         for incoming in &mut self.watched {
             if incoming.take_turn(self.segment, sink).taken {

@@ -2,6 +2,7 @@
 
 use super::ring::{self, Producer};
 use super::segment::{Mailbox, RingMemory, Segment};
+use super::{FRAME_CAPACITY, shuttles};
 use crate::{Header, Peer};
 use std::sync::atomic::{Ordering::*, fence};
 use tresse_layout::Processor;
@@ -18,6 +19,8 @@ pub(super) struct Outgoing {
     pub ring: Producer<RingMemory>,
     pub mailbox: &'static Mailbox,
     pub watched: bool,
+    /// The shuttle that follows those of the last part, until its message ends.
+    next_shuttle: u64,
     to: Peer,
     has_shuttles: bool,
     /// The processor takes a cell's line back from the reader only for a store.
@@ -31,7 +34,16 @@ impl Outgoing {
     pub fn open(segment: Segment, me: Peer, to: Peer) -> Box<Self> {
         let (ring, mailbox) = (Producer::new(segment.ring(me, to)), segment.mailbox(to));
         let (has_shuttles, claims_cells) = (segment.has_shuttles(), Processor::here() == Processor::Zen4);
-        Box::new(Self { ring, mailbox, watched: false, to, has_shuttles, claims_cells, has_sent_long: false })
+        Box::new(Self {
+            ring,
+            mailbox,
+            watched: false,
+            next_shuttle: 0,
+            to,
+            has_shuttles,
+            claims_cells,
+            has_sent_long: false,
+        })
     }
 
     /// For when the reader has been heard from.
@@ -70,12 +82,14 @@ impl Outgoing {
         &mut self,
         header: Header,
         len: usize,
+        shuttles: u64,
         fill: impl FnOnce(&mut [u8]),
         warming: &mut Warming,
     ) -> bool {
         self.has_sent_long |= len > ring::INLINE_CAPACITY;
         let may_shuttle = len > ring::INLINE_CAPACITY && self.has_shuttles;
-        let Err(fill) = (if may_shuttle { self.ring.try_send_shuttle(header, len, fill) } else { Err(fill) }) else {
+        let Err(fill) = (if may_shuttle { self.ring.try_send_shuttle(header, len, shuttles, fill) } else { Err(fill) })
+        else {
             return true;
         };
         let has_gone = self.ring.try_send(header, len, fill);
@@ -83,6 +97,18 @@ impl Outgoing {
             warming.note_sent(self.to, len);
         }
         has_gone
+    }
+
+    /// Where the next `len` bytes of a message had best ride, of which so many are `left`.
+    pub fn shuttle_for_part(&mut self, len: usize, left: usize) -> u64 {
+        let held = self.ring.memory().held_shuttles();
+        let first = match shuttles::starts(held, len) & self.next_shuttle {
+            // One more, since a part need not fill its shuttles.
+            0 => shuttles::best_start(held, left + usize::from(len < left)),
+            next => next,
+        };
+        self.next_shuttle = if len < left { first << len.div_ceil(FRAME_CAPACITY) } else { 0 };
+        first
     }
 
     #[cold]

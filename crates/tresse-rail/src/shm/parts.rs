@@ -1,9 +1,13 @@
 //! Sends the frames of a long message, each in the way that the processor and the reader's distance favour.
 
-use super::{FRAME_CAPACITY, SharedMemory, distance, segment::RingMemory};
+use super::{FRAME_CAPACITY, SharedMemory, distance, segment::RingMemory, shuttles};
 use crate::{Header, Peer, Rail};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 use tresse_layout::{Buffer, Processor, is_copied_unfetched};
+
+/// From this message of a burst on, the reader is still busy with earlier ones, and a short first frame would gain nothing.
+const SHORTEST_BURST: u32 = 3;
+const BURST_FRAME_LEN: usize = 32 << 10;
 
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
@@ -46,22 +50,30 @@ impl SharedMemory {
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
         let (is_scattered, is_late_zen) = (data.address().is_none(), Processor::here() == Processor::LateZen);
         let may_be_long = self.segment.has_shuttles() && (is_late_zen || !is_scattered) && range.len() > FRAME_CAPACITY;
-        let long = long_frame_len(data.len(), range.start).min(self.segment.longest_frame());
-        let len = range.len().min(if may_be_long { long } else { self.frame_capacity() });
+        self.burst_len = self.burst_len.saturating_add(u32::from(may_be_long && range.start == 0));
+        let long = match is_late_zen && self.burst_len >= SHORTEST_BURST {
+            true => BURST_FRAME_LEN,
+            false => long_frame_len(data.len(), range.start),
+        };
+        let len =
+            range.len().min(if may_be_long { long.min(self.segment.longest_frame()) } else { self.frame_capacity() });
+        let outgoing = self.outgoing[to.index()].as_mut().filter(|_| is_late_zen);
+        let shuttles = outgoing.map_or(shuttles::ANY, |outgoing| outgoing.shuttle_for_part(len, range.len()));
         let ring_if_far = match is_late_zen {
             // Packing straight into a far ring takes over twice as long, and the detour costs a near one little.
             true => self.ring_to(to).filter(|_| is_scattered && is_copied_unfetched(len)),
             false => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
         };
         let mut is_past_caches = false;
-        let has_gone =
-            self.try_send(to, header, len, |payload| match ring_if_far.and_then(|memory| memory.offset_of(payload)) {
+        let has_gone = self.send_frame(to, header, len, shuttles, |payload| {
+            match ring_if_far.and_then(|memory| memory.offset_of(payload)) {
                 Some(at) => {
                     distance::write_far(data, range.start, payload, at);
                     is_past_caches = true
                 }
                 None => data.read(range.start, payload),
-            });
+            }
+        });
         if is_past_caches {
             // Fetching the next lines would only bring them into the caches again.
             self.warming.wanted = 0;

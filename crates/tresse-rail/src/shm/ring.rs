@@ -72,7 +72,8 @@ pub trait Memory: Clone {
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8];
 
     /// Gives up adjacent shuttles of the writer's with room for `len` bytes, and returns the first one's number.
-    fn take_shuttle(&self, len: usize) -> Option<u32>;
+    /// That is `among` the set bits.
+    fn take_shuttle(&self, len: usize, among: u64) -> Option<u32>;
 
     /// Adds them to those that the reader holds, for the ring that it writes in the other direction.
     fn keep_shuttle(&self, number: u32, len: usize);
@@ -156,10 +157,16 @@ impl<M: Memory> Producer<M> {
 
     /// Sends a payload by shuttle, if the writer holds enough of them and there is a free cell. Otherwise gives `fill` back.
     #[inline(always)]
-    pub fn try_send_shuttle<F: FnOnce(&mut [u8])>(&mut self, header: Header, len: usize, fill: F) -> Result<(), F> {
+    pub fn try_send_shuttle<F: FnOnce(&mut [u8])>(
+        &mut self,
+        header: Header,
+        len: usize,
+        among: u64,
+        fill: F,
+    ) -> Result<(), F> {
         let has_cell = self.has_room(Position { cells: self.written.cells.wrapping_add(1), ..self.written }, true);
         let (cell, memory) = (self.written.cells, &self.memory);
-        let Some(number) = has_cell.then(|| memory.take_shuttle(len)).flatten() else { return Err(fill) };
+        let Some(number) = has_cell.then(|| memory.take_shuttle(len, among)).flatten() else { return Err(fill) };
         self.written.cells = cell.wrapping_add(1);
         memory.expect_write(cell, WRITE_AHEAD);
         // SAFETY: the shuttle has just been taken, and the cell is free.

@@ -3,7 +3,7 @@
 
 use super::board::{Board, StageMemory};
 use super::rivals::{Cores, Record};
-use super::{FRAME_CAPACITY, balance::Loads, ring};
+use super::{FRAME_CAPACITY, balance::Loads, ring, shuttles};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
@@ -276,6 +276,12 @@ impl RingMemory {
         &self.control.far
     }
 
+    /// By the writer.
+    #[inline]
+    pub fn held_shuttles(&self) -> u64 {
+        self.control.traded.load(Relaxed) ^ self.dealt
+    }
+
     #[inline]
     fn shuttle_at(&self, number: u32, len: usize) -> *mut u8 {
         let exists = number as usize * FRAME_CAPACITY + len <= self.shuttle_bytes as usize;
@@ -288,12 +294,6 @@ impl RingMemory {
         // SAFETY: the mask keeps the index among the ring's cells.
         unsafe { &*self.cells.add((cell & self.cell_mask) as usize) }
     }
-}
-
-/// The set of those that `len` bytes fill, from this number on.
-#[inline]
-fn shuttles_for(number: u32, len: usize) -> u64 {
-    ((1 << len.div_ceil(FRAME_CAPACITY)) - 1) << number
 }
 
 impl ring::Memory for RingMemory {
@@ -371,20 +371,17 @@ impl ring::Memory for RingMemory {
         unsafe { slice::from_raw_parts(self.bytes.add(at as usize), len) }
     }
 
-    /// Both ends take the lowest, so that the same few go to and fro.
     #[inline]
-    fn take_shuttle(&self, len: usize) -> Option<u32> {
-        let traded = self.control.traded.load(Relaxed);
-        let held = traded ^ self.dealt;
-        let starts = (1..len.div_ceil(FRAME_CAPACITY)).fold(held, |starts, next| starts & held >> next);
-        let number = NonZero::new(starts)?.trailing_zeros();
-        self.control.traded.store(traded ^ shuttles_for(number, len), Relaxed);
+    fn take_shuttle(&self, len: usize, among: u64) -> Option<u32> {
+        let held = self.held_shuttles();
+        let number = NonZero::new(shuttles::starts(held, len) & among)?.trailing_zeros();
+        self.control.traded.store(held ^ self.dealt ^ shuttles::filled_by(number, len), Relaxed);
         Some(number)
     }
 
     #[inline]
     fn keep_shuttle(&self, number: u32, len: usize) {
-        self.back.traded.store(self.back.traded.load(Relaxed) ^ shuttles_for(number, len), Relaxed);
+        self.back.traded.store(self.back.traded.load(Relaxed) ^ shuttles::filled_by(number, len), Relaxed);
     }
 
     #[inline]
