@@ -119,18 +119,17 @@ impl SharedMemory {
         unsafe { self.direct.huge_pages.prepare(range) }
     }
 
-    /// It rides a shuttle only if it can start in one of `shuttles`.
     #[inline(always)]
     fn send_frame(
         &mut self,
         to: Peer,
         header: Header,
         len: usize,
-        shuttles: u64,
+        shuttle: Option<u32>,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let outgoing = self.outgoing[to.index()].get_or_insert_with(|| Outgoing::open(self.segment, self.me, to));
-        if !outgoing.try_send(header, len, shuttles, fill, &mut self.warming) {
+        if !outgoing.try_send(header, len, shuttle, fill, &mut self.warming) {
             return false;
         }
         if !outgoing.watched {
@@ -214,7 +213,7 @@ impl Rail for SharedMemory {
 
     #[inline(always)]
     fn try_send(&mut self, to: Peer, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.send_frame(to, header, len, shuttles::ANY, fill)
+        self.send_frame(to, header, len, None, fill)
     }
 
     fn try_send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
@@ -232,7 +231,7 @@ impl Rail for SharedMemory {
     ) -> bool {
         let Some(Some(outgoing)) = self.outgoing.get_mut(to.index()) else { return false };
         let mailbox = outgoing.mailbox;
-        let sent = outgoing.watched && outgoing.try_send(header, len, shuttles::ANY, fill, &mut self.warming);
+        let sent = outgoing.watched && outgoing.try_send(header, len, None, fill, &mut self.warming);
         if sent {
             idle::wake(self.segment, mailbox);
         }

@@ -89,7 +89,7 @@ impl Memory for Model {
         // SAFETY: as in `body`.
         unsafe { &(&*self.0.bytes.get())[at as usize..][..len] }
     }
-    fn take_shuttle(&self, _: usize, _: u64) -> Option<u32> {
+    fn take_shuttle(&self, _: Option<u32>, _: usize) -> Option<u32> {
         // SAFETY: as in `write`.
         self.1.is_held_by[self.2].with_mut(|is_held| unsafe { is_held.replace(false) }).then_some(0)
     }
@@ -168,13 +168,13 @@ fn a_shuttle_goes_to_and_fro_and_stays_put_while_its_frame_is_held() {
     fn play(side: u8, mut producer: Producer<Model>, mut consumer: Consumer<Model>) {
         for turn in 0..3 {
             if turn % 2 == side {
-                assert!(producer.try_send_shuttle([0; 4], 64, 1, |bytes| bytes.fill(turn)).is_ok());
+                assert!(producer.try_send_shuttle([0; 4], 64, None, |bytes| bytes.fill(turn)).is_ok());
                 continue;
             }
             while consumer.receive(|_, _, _| Verdict::Hold).is_none() {
                 loom::thread::yield_now();
             }
-            assert!(producer.try_send_shuttle([0; 4], 64, 1, |_| ()).is_err());
+            assert!(producer.try_send_shuttle([0; 4], 64, None, |_| ()).is_err());
             consumer.receive(|_, _, payload| {
                 assert_eq!(payload, [turn; 64]);
                 Verdict::Next

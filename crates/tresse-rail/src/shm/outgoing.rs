@@ -2,7 +2,7 @@
 
 use super::ring::{self, Producer};
 use super::segment::{Mailbox, RingMemory, Segment};
-use super::{FRAME_CAPACITY, shuttles};
+use super::shuttles;
 use crate::{Header, Peer};
 use std::sync::atomic::{Ordering::*, fence};
 use tresse_layout::Processor;
@@ -20,7 +20,7 @@ pub(super) struct Outgoing {
     pub mailbox: &'static Mailbox,
     pub watched: bool,
     /// The shuttle that follows those of the last part, until its message ends.
-    next_shuttle: u64,
+    next_shuttle: Option<u32>,
     to: Peer,
     has_shuttles: bool,
     /// The processor takes a cell's line back from the reader only for a store.
@@ -38,7 +38,7 @@ impl Outgoing {
             ring,
             mailbox,
             watched: false,
-            next_shuttle: 0,
+            next_shuttle: None,
             to,
             has_shuttles,
             claims_cells,
@@ -77,20 +77,22 @@ impl Outgoing {
         }
     }
 
+    /// A payload of more than one `shuttle` needs the first one's number.
     #[inline(always)]
     pub fn try_send(
         &mut self,
         header: Header,
         len: usize,
-        shuttles: u64,
+        shuttle: Option<u32>,
         fill: impl FnOnce(&mut [u8]),
         warming: &mut Warming,
     ) -> bool {
         self.has_sent_long |= len > ring::INLINE_CAPACITY;
-        let may_shuttle = len > ring::INLINE_CAPACITY && self.has_shuttles;
-        let Err(fill) = (if may_shuttle { self.ring.try_send_shuttle(header, len, shuttles, fill) } else { Err(fill) })
-        else {
-            return true;
+        let fill = if len > ring::INLINE_CAPACITY && self.has_shuttles {
+            let Err(fill) = self.ring.try_send_shuttle(header, len, shuttle, fill) else { return true };
+            fill
+        } else {
+            fill
         };
         let has_gone = self.ring.try_send(header, len, fill);
         if has_gone {
@@ -99,15 +101,13 @@ impl Outgoing {
         has_gone
     }
 
-    /// Where the next `len` bytes of a message had best ride, of which so many are `left`.
-    pub fn shuttle_for_part(&mut self, len: usize, left: usize) -> u64 {
-        let held = self.ring.memory().held_shuttles();
-        let first = match shuttles::starts(held, len) & self.next_shuttle {
-            // One more, since a part need not fill its shuttles.
-            0 => shuttles::best_start(held, left + usize::from(len < left)),
-            next => next,
-        };
-        self.next_shuttle = if len < left { first << len.div_ceil(FRAME_CAPACITY) } else { 0 };
+    /// Where the next `len` bytes of a message had best ride, of which so many are `left`. If its parts follow each other,
+    /// the reader's processor fetches on from one into the next, which saves a sixth of an exchange's time.
+    pub fn shuttle_for_part(&mut self, len: usize, left: usize) -> u32 {
+        let (held, count) = (self.ring.memory().held_shuttles(), shuttles::count_for(len));
+        let first_of_row = || held.best_row(count + shuttles::count_for(left - len));
+        let first = self.next_shuttle.filter(|next| held.has_row(*next, count)).unwrap_or_else(first_of_row);
+        self.next_shuttle = (len < left).then_some(first + count);
         first
     }
 

@@ -1,23 +1,18 @@
 //! Sends the frames of a long message, each in the way that the processor and the reader's distance favour.
 
-use super::{FRAME_CAPACITY, SharedMemory, distance, segment::RingMemory, shuttles};
+use super::{FRAME_CAPACITY, SharedMemory, distance, segment::RingMemory};
 use crate::{Header, Peer, Rail};
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 use tresse_layout::{Buffer, Processor, is_copied_unfetched};
 
 /// From this message of a burst on, the reader is still busy with earlier ones, and a short first frame would gain nothing.
 const SHORTEST_BURST: u32 = 3;
-const BURST_FRAME_LEN: usize = 32 << 10;
 
 /// A long frame is copied faster, but the reader cannot start before the first is written.
 fn long_frame_len(message_len: usize, offset: usize) -> usize {
-    if Processor::here() == Processor::LateZen {
-        return late_zen_frame_len(message_len, offset);
-    }
     let kibibytes = match message_len.div_ceil(1024) {
         ..=48 if offset == 0 => 8,
-        ..=48 if Processor::here().is_before_zen_5() => 12,
-        ..=48 => 24,
+        ..=48 => 12,
         49..=128 => 32,
         _ => (offset >> 10).clamp(16, 64),
     };
@@ -28,12 +23,17 @@ fn long_frame_len(message_len: usize, offset: usize) -> usize {
 ///
 /// They start on a page, and long blocks from `malloc` just past one. Zen 5 takes a third longer to copy to a target that is 1 to
 /// 63 bytes ahead of its source within a page, so the first frame is a little short, and the last makes up for it.
-fn late_zen_frame_len(message_len: usize, offset: usize) -> usize {
+fn late_zen_frame_len(message_len: usize, offset: usize, is_in_burst: bool) -> usize {
     const SHIFT: usize = 128;
-    let usual = if message_len <= 128 << 10 { 16 << 10 } else { 32 << 10 };
+    let usual = match offset {
+        _ if is_in_burst => 32 << 10,
+        0 => return FRAME_CAPACITY - SHIFT,
+        ..0x8000 => 16 << 10,
+        _ => 32 << 10,
+    };
     match offset {
-        0 => FRAME_CAPACITY - SHIFT,
         _ if message_len - offset <= usual + SHIFT => usual + SHIFT,
+        0 => usual - SHIFT,
         _ => usual,
     }
 }
@@ -47,25 +47,29 @@ impl SharedMemory {
         self.ring_to(to).filter(|memory| memory.far().load(Relaxed))
     }
 
-    pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
-        let (is_scattered, is_late_zen) = (data.address().is_none(), Processor::here() == Processor::LateZen);
-        let may_be_long = self.segment.has_shuttles() && (is_late_zen || !is_scattered) && range.len() > FRAME_CAPACITY;
-        self.burst_len = self.burst_len.saturating_add(u32::from(may_be_long && range.start == 0));
-        let long = match is_late_zen && self.burst_len >= SHORTEST_BURST {
-            true => BURST_FRAME_LEN,
-            false => long_frame_len(data.len(), range.start),
+    fn part_len(&mut self, data: &Buffer, range: &Range<usize>) -> usize {
+        let len = match Processor::here() {
+            _ if range.len() <= FRAME_CAPACITY || !self.segment.has_shuttles() => self.frame_capacity(),
+            Processor::LateZen => {
+                self.burst_len = self.burst_len.saturating_add(u32::from(range.start == 0));
+                late_zen_frame_len(data.len(), range.start, self.burst_len >= SHORTEST_BURST)
+            }
+            _ if data.address().is_some() => long_frame_len(data.len(), range.start),
+            _ => FRAME_CAPACITY,
         };
-        let len =
-            range.len().min(if may_be_long { long.min(self.segment.longest_frame()) } else { self.frame_capacity() });
-        let outgoing = self.outgoing[to.index()].as_mut().filter(|_| is_late_zen);
-        let shuttles = outgoing.map_or(shuttles::ANY, |outgoing| outgoing.shuttle_for_part(len, range.len()));
-        let ring_if_far = match is_late_zen {
+        len.min(self.segment.longest_frame()).min(range.len())
+    }
+
+    pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
+        let len = self.part_len(data, &range);
+        let shuttle = self.outgoing[to.index()].as_mut().map(|outgoing| outgoing.shuttle_for_part(len, range.len()));
+        let ring_if_far = match Processor::here() {
             // Packing straight into a far ring takes over twice as long, and the detour costs a near one little.
-            true => self.ring_to(to).filter(|_| is_scattered && is_copied_unfetched(len)),
-            false => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
+            Processor::LateZen => self.ring_to(to).filter(|_| data.address().is_none() && is_copied_unfetched(len)),
+            _ => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
         };
         let mut is_past_caches = false;
-        let has_gone = self.send_frame(to, header, len, shuttles, |payload| {
+        let has_gone = self.send_frame(to, header, len, shuttle, |payload| {
             match ring_if_far.and_then(|memory| memory.offset_of(payload)) {
                 Some(at) => {
                     distance::write_far(data, range.start, payload, at);

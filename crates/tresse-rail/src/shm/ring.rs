@@ -72,8 +72,8 @@ pub trait Memory: Clone {
     unsafe fn payload(&self, at: u32, len: usize) -> &[u8];
 
     /// Gives up adjacent shuttles of the writer's with room for `len` bytes, and returns the first one's number.
-    /// That is `among` the set bits.
-    fn take_shuttle(&self, len: usize, among: u64) -> Option<u32>;
+    /// Unless it is told the `first`, it takes just one.
+    fn take_shuttle(&self, first: Option<u32>, len: usize) -> Option<u32>;
 
     /// Adds them to those that the reader holds, for the ring that it writes in the other direction.
     fn keep_shuttle(&self, number: u32, len: usize);
@@ -161,12 +161,12 @@ impl<M: Memory> Producer<M> {
         &mut self,
         header: Header,
         len: usize,
-        among: u64,
+        first: Option<u32>,
         fill: F,
     ) -> Result<(), F> {
         let has_cell = self.has_room(Position { cells: self.written.cells.wrapping_add(1), ..self.written }, true);
         let (cell, memory) = (self.written.cells, &self.memory);
-        let Some(number) = has_cell.then(|| memory.take_shuttle(len, among)).flatten() else { return Err(fill) };
+        let Some(number) = has_cell.then(|| memory.take_shuttle(first, len)).flatten() else { return Err(fill) };
         self.written.cells = cell.wrapping_add(1);
         memory.expect_write(cell, WRITE_AHEAD);
         // SAFETY: the shuttle has just been taken, and the cell is free.

@@ -6,8 +6,8 @@ use super::rivals::{Cores, Record};
 use super::{FRAME_CAPACITY, balance::Loads, ring, shuttles};
 use crate::Peer;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::Relaxed, Ordering::SeqCst};
-use std::{io, num::NonZero, os::fd::BorrowedFd, ptr, slice};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, Ordering::SeqCst};
+use std::{io, os::fd::BorrowedFd, ptr, slice};
 use tresse_layout::{Processor, prefetch_for_reading, prefetch_for_writing};
 
 pub(super) const TICKET_COUNTERS: usize = 256;
@@ -17,8 +17,6 @@ pub(super) const MAX_RANKS: usize = 64 * 64;
 /// What the rings to one rank may take together, if every peer writes to it.
 const RING_BUDGET: usize = 8 << 20;
 const LONGEST_RING: usize = 1 << 20;
-/// The most that a pair of ranks has. Each starts with half of them.
-const SHUTTLES: usize = 64;
 
 /// Keeps what is written often away from its neighbours. Processors fetch lines in pairs.
 #[derive(Default)]
@@ -81,8 +79,8 @@ struct RingControl {
     returned: Apart<AtomicU64>,
     watched: Apart<AtomicBool>,
     far: Apart<AtomicBool>,
-    /// How the set of shuttles that the writer holds differs from what it was dealt. Only its process touches this.
-    traded: Apart<AtomicU64>,
+    /// Of the writer.
+    trades: Apart<shuttles::Trades>,
 }
 
 /// The mapping is never undone: peers may write to it for as long as they live.
@@ -119,7 +117,7 @@ impl Geometry {
 
     /// A pair's hold no more than its two rings, and lie after the bytes of the first.
     fn shuttles(&self) -> usize {
-        if self.frame_capacity == FRAME_CAPACITY { SHUTTLES.min(2 * self.ring_bytes / FRAME_CAPACITY) } else { 0 }
+        if self.frame_capacity == FRAME_CAPACITY { shuttles::MOST.min(2 * self.ring_bytes / FRAME_CAPACITY) } else { 0 }
     }
 
     /// The control lines and the cells. The bytes start on a page, as copies are quickest so.
@@ -226,7 +224,7 @@ impl Segment {
         let map = self.0;
         let place = |from, to| map.rings() + (self.index(to) * map.ranks + self.index(from)) * map.ring_size();
         let (offset, back) = (place(from, to), place(to, from));
-        let half = map.shuttles() / 2;
+        let half = map.shuttles() as u32 / 2;
         let cells = ptr::with_exposed_provenance::<Cell>(map.base + offset + size_of::<RingControl>());
         RingMemory {
             // SAFETY: a ring starts with its control lines.
@@ -235,7 +233,7 @@ impl Segment {
             back: unsafe { self.at(back) },
             shuttles: ptr::with_exposed_provenance_mut(map.base + offset.min(back) + map.ring_head() + map.ring_bytes),
             shuttle_bytes: (map.shuttles() * FRAME_CAPACITY) as u32,
-            dealt: ((1 << half) - 1) << if offset > back { half } else { 0 },
+            dealt: shuttles::Set::row(if offset > back { half } else { 0 }, half),
             cells,
             bytes: ptr::with_exposed_provenance_mut(map.base + offset + map.ring_head()),
             cell_count: map.ring_cells as u32,
@@ -251,7 +249,7 @@ pub(super) struct RingMemory {
     back: &'static RingControl,
     shuttles: *mut u8,
     shuttle_bytes: u32,
-    dealt: u64,
+    dealt: shuttles::Set,
     cells: *const Cell,
     bytes: *mut u8,
     cell_count: u32,
@@ -278,8 +276,8 @@ impl RingMemory {
 
     /// By the writer.
     #[inline]
-    pub fn held_shuttles(&self) -> u64 {
-        self.control.traded.load(Relaxed) ^ self.dealt
+    pub fn held_shuttles(&self) -> shuttles::Set {
+        self.control.trades.applied_to(self.dealt)
     }
 
     #[inline]
@@ -372,16 +370,19 @@ impl ring::Memory for RingMemory {
     }
 
     #[inline]
-    fn take_shuttle(&self, len: usize, among: u64) -> Option<u32> {
+    fn take_shuttle(&self, first: Option<u32>, len: usize) -> Option<u32> {
         let held = self.held_shuttles();
-        let number = NonZero::new(shuttles::starts(held, len) & among)?.trailing_zeros();
-        self.control.traded.store(held ^ self.dealt ^ shuttles::filled_by(number, len), Relaxed);
+        let number = match first {
+            Some(first) => held.has_row(first, shuttles::count_for(len)).then_some(first),
+            None => held.lowest().filter(|_| len <= FRAME_CAPACITY),
+        }?;
+        self.control.trades.add(number, len);
         Some(number)
     }
 
     #[inline]
     fn keep_shuttle(&self, number: u32, len: usize) {
-        self.back.traded.store(self.back.traded.load(Relaxed) ^ shuttles::filled_by(number, len), Relaxed);
+        self.back.trades.add(number, len);
     }
 
     #[inline]
