@@ -145,12 +145,7 @@ impl Call {
         let slice = |of: &Buffer, start, rank| even_slice(&of.part(start, round), unit, rank, self.size());
         let reduce_own_slice = async |start: usize| {
             let place = gets_result(self.rank).then(|| slice(result, start, self.rank));
-            // The others have copied from there before. A kernel's stores would fetch each line back from them, which this
-            // processor's string copy does not.
-            let is_copied = root.is_none() && start + round <= send.len() && Processor::here() == Processor::LateZen;
-            let out = place.as_ref().filter(|_| !is_copied);
-            let mine = self.deal(|rank| slice(send, start, rank), out, reduction).await?;
-            Result::Ok(place.inspect(|place| place.copy_from(&mine)).unwrap_or(mine))
+            self.deal(|rank| slice(send, start, rank), place.as_ref(), reduction).await
         };
         let mut trades = VecDeque::new();
         let trade_slices = async |start: usize, mine: Buffer| {
