@@ -58,7 +58,7 @@ pub struct SharedMemory {
     unwatched: Vec<Option<Box<Incoming>>>,
     direct: Direct,
     is_crowded: bool,
-    /// How many messages of several frames have begun since the last poll.
+    /// How many messages of several frames have begun since this rank last polled, or waited in vain for one frame.
     burst_len: u32,
     free_tickets: Vec<Tickets>,
 }
@@ -271,6 +271,7 @@ impl Rail for SharedMemory {
                 break incoming;
             }
             if index == first {
+                self.burst_len = 0;
                 self.use_idle_time();
                 return None;
             }

@@ -28,7 +28,7 @@ fn late_zen_frame_len(message_len: usize, offset: usize, is_in_burst: bool) -> u
     let usual = match offset {
         _ if is_in_burst => 32 << 10,
         0 => return FRAME_CAPACITY - SHIFT,
-        ..0x8000 => 16 << 10,
+        1..0x10000 => 16 << 10,
         _ => 32 << 10,
     };
     match offset {
