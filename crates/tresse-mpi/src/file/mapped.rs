@@ -6,6 +6,7 @@ use super::runs::{self, Run};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use std::{fs, os::fd::AsRawFd, ptr};
 
+const LOCAL_KINDS: [&str; 5] = ["ext4", "xfs", "btrfs", "tmpfs", "overlay"];
 /// The most pieces that a system call takes.
 const RUNS_AT_ONCE: usize = libc::UIO_MAXIOV as usize;
 
@@ -15,10 +16,10 @@ pub(super) struct LocalFile(fs::File);
 impl LocalFile {
     /// A mapping needs a descriptor that may read too.
     pub fn reopen(file: &fs::File) -> Option<Self> {
-        use libc::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
-        let local_kinds = [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC];
-        (local_kinds.contains(&rustix::fs::fstatfs(file).ok()?.f_type) && file.metadata().ok()?.is_file())
-            .then_some(())?;
+        let read =
+            |name: &str| Some(String::from_utf8_lossy(&fs::read(format!("/proc/self/{name}")).ok()?).into_owned());
+        let is_local = is_on_local_mount(&read(&format!("fdinfo/{}", file.as_raw_fd()))?, &read("mountinfo")?)?;
+        (is_local && file.metadata().ok()?.is_file()).then_some(())?;
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         fs::File::options().read(true).write(true).open(path).ok().map(Self)
     }
@@ -51,6 +52,13 @@ impl LocalFile {
         let _ = unsafe { mm::munmap(base, len) };
         is_written
     }
+}
+
+/// `statfs` would be simpler, but over 9P it names the file system of the server.
+fn is_on_local_mount(descriptor_info: &str, mounts: &str) -> Option<bool> {
+    let id = descriptor_info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
+    let mount = mounts.lines().find(|mount| mount.split(' ').next() == Some(id))?;
+    Some(LOCAL_KINDS.contains(&mount.split_once(" - ")?.1.split(' ').next()?))
 }
 
 /// # Safety
@@ -88,6 +96,15 @@ mod tests {
             }
         }
         assert!(fs::read(&named).unwrap() == expected);
+    }
+
+    #[test]
+    fn only_a_mount_of_a_known_local_kind_is_mapped() {
+        let mounts = "310 1 0:51 / /home\\040-\\040ext4 rw shared:2 - 9p ext4 rw,cache=mmap\n\
+                      31 1 8:2 / / rw,relatime shared:1 - ext4 /dev/sda2 rw\n\
+                      32 31 0:52 / /scratch rw - nfs4 server:/scratch rw\n";
+        let verdicts = [31, 310, 32, 3].map(|id| is_on_local_mount(&format!("pos:\t0\nmnt_id:\t{id}\n"), mounts));
+        assert_eq!(verdicts, [Some(true), Some(false), Some(false), None]);
     }
 
     #[test]
