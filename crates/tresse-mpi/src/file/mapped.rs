@@ -82,6 +82,10 @@ mod tests {
         let runs_of =
             |writer: u8| Vec::from_iter((0..3000).map(|index| (4090 + index * 11 + u64::from(writer) * 4, 3)));
         let bytes_of = |writer: u8| Vec::from_iter((0..9000).map(|at| (at % 101) as u8 + 100 * writer + 10));
+        // SAFETY: there is no place. Nothing to copy is a success, unless the call is missing, as under qemu-user.
+        if !unsafe { scatter(&[], &[]) } {
+            return assert!(!LocalFile::reopen(&write_only).unwrap().write(&runs_of(0), &bytes_of(0)));
+        }
         std::thread::scope(|scope| {
             for writer in 0..2 {
                 let file = LocalFile::reopen(&write_only).unwrap();
