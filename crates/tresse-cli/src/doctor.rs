@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::{fmt::Write, sync::Arc};
 use tresse_boot::{Membership, Stage};
 use tresse_config::Settings;
-use tresse_tcp::{Directory, Post, Role, Tcp};
+use tresse_tcp::{Directory, Post, Reach, Role, Tcp};
 
 /// Up to this many hosts, every pair is measured. Beyond it, each host with the first and with the next.
 const ALL_PAIRS: u32 = 8;
@@ -36,7 +36,7 @@ pub fn examine(arguments: &[OsString]) -> Result<u8> {
     let member = Membership::join()?;
     let (me, size) = (member.rank, member.size);
 
-    let post = Post::open(&Settings::from_environment()?, Role::Rank, true)?;
+    let post = Post::open(&Settings::from_environment()?, Role::Rank, Reach::Hosts)?;
     let directory = Arc::new(Directory::new(&member.all_gather(&post.card())?)?);
     let mut prober = Prober::new(Tcp::new(post, directory.clone(), size as usize)?, directory.clone(), me)?;
     let pairs = (0..size).flat_map(|from| (from + 1..size).map(move |to| (from, to)));

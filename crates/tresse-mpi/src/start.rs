@@ -7,7 +7,7 @@ use std::{io, sync::Arc};
 use tresse_braid::{Braid, Options, Report, strategy, strategy::Strategy};
 use tresse_config::Settings;
 use tresse_rail::shm::{self, SharedMemory};
-use tresse_tcp::{Directory, Post, Role, Tcp, Watch};
+use tresse_tcp::{Directory, Post, Reach, Role, Tcp, Watch};
 
 /// Gives the launcher a record, and returns those of all ranks.
 pub type AllGather<'a> = &'a dyn Fn(&[u8]) -> io::Result<Vec<Vec<u8>>>;
@@ -96,7 +96,8 @@ impl Connected {
         fail: fn(Error) -> !,
     ) -> Result<Self> {
         let open = || -> io::Result<_> {
-            let post = Post::open_in_seat(settings, Role::Rank, spans_hosts, job.map_or(0, |(_, seat, _)| seat))?;
+            let reach = if spans_hosts { Reach::Hosts } else { Reach::OwnHost };
+            let post = Post::open_in_seat(settings, Role::Rank, reach, job.map_or(0, |(_, seat, _)| seat))?;
             let (card, ranks) = (post.card(), job.map_or(0, |(size, ..)| size as usize));
             let cards = job.map_or(Ok(vec![card.clone()]), |(.., all_gather)| all_gather(&card))?;
             let directory = Arc::new(Directory::new(&cards)?);

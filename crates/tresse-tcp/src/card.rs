@@ -19,6 +19,16 @@ pub enum Role {
     NamedGateway,
 }
 
+/// Who must be able to call a station.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Only loopback is listened on.
+    OwnHost,
+    /// Other hosts do, but none of them has a message to pass, so no fabric is looked for.
+    Agents,
+    Hosts,
+}
+
 /// An address, and the length of its network's prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Address(pub IpAddr, pub u8);
@@ -116,13 +126,13 @@ pub struct Post {
 }
 
 impl Post {
-    /// Unless the job `spans_hosts`, only loopback is listened on.
-    pub fn open(settings: &Settings, role: Role, spans_hosts: bool) -> io::Result<Self> {
-        Self::open_in_seat(settings, role, spans_hosts, 0)
+    pub fn open(settings: &Settings, role: Role, reach: Reach) -> io::Result<Self> {
+        Self::open_in_seat(settings, role, reach, 0)
     }
 
     /// `seat` is a rank's place on its host. The first says which fabrics cannot be used.
-    pub fn open_in_seat(settings: &Settings, role: Role, spans_hosts: bool, seat: usize) -> io::Result<Self> {
+    pub fn open_in_seat(settings: &Settings, role: Role, reach: Reach, seat: usize) -> io::Result<Self> {
+        let spans_hosts = reach != Reach::OwnHost;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let interfaces = if spans_hosts { interfaces(&settings.interfaces)? } else { Vec::new() };
         if spans_hosts && interfaces.is_empty() && !settings.interfaces.is_empty() {
@@ -135,6 +145,7 @@ impl Post {
             Role::Rank => survey_fabrics(settings, spans_hosts)
                 .map_err(|cause| io::Error::other(format!("on {host}, {cause}")))?,
             // An agent only forwards, with whatever it has.
+            _ if reach != Reach::Hosts => Survey::default(),
             Role::Agent if interfaces.len() < 2 => Survey::default(),
             Role::Agent | Role::NamedGateway => survey_fabrics(settings, spans_hosts).unwrap_or_default(),
         };

@@ -17,7 +17,7 @@ mod socket;
 mod switchboard;
 mod wire;
 
-pub use card::{Post, Role, networks_of_this_host, survey_fabrics};
+pub use card::{Post, Reach, Role, networks_of_this_host, survey_fabrics};
 pub use directory::Directory;
 pub use gateway::Gateway;
 pub use hotline::Hotline;

@@ -36,6 +36,8 @@ static void columns_alone(void) {
     MPI_File file;
     uint32_t *out = ints(ROWS, 1);
     for (int i = 0; i < ROWS; i++) out[i] = mix(rank, i, 2);
+    if (rank == 0) remove("alone");
+    MPI_Barrier(WORLD);
     MPI_File_open(WORLD, "alone", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     MPI_File_set_view(file, 4 * rank, MPI_UNSIGNED, spaced(size), "native", MPI_INFO_NULL);
     for (int i = 0; i < ROWS; i += 500) CHECK(MPI_File_write(file, out + i, 500, MPI_UNSIGNED, MPI_STATUS_IGNORE) == MPI_SUCCESS);

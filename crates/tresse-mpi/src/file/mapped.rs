@@ -16,6 +16,7 @@ pub(super) struct LocalFile(fs::File);
 impl LocalFile {
     /// A mapping needs a descriptor that may read too.
     pub fn reopen(file: &fs::File) -> Option<Self> {
+        can_scatter().then_some(())?;
         let read =
             |name: &str| Some(String::from_utf8_lossy(&fs::read(format!("/proc/self/{name}")).ok()?).into_owned());
         let is_local = is_on_local_mount(&read(&format!("fdinfo/{}", file.as_raw_fd()))?, &read("mountinfo")?)?;
@@ -61,6 +62,12 @@ fn is_on_local_mount(descriptor_info: &str, mounts: &str) -> Option<bool> {
     Some(LOCAL_KINDS.contains(&mount.split_once(" - ")?.1.split(' ').next()?))
 }
 
+/// Some containers refuse the system call, and qemu-user lacks it.
+fn can_scatter() -> bool {
+    // SAFETY: there is no place.
+    unsafe { scatter(&[], &[]) }
+}
+
 /// # Safety
 /// The places must be free to be overwritten.
 unsafe fn scatter(bytes: &[u8], places: &[libc::iovec]) -> bool {
@@ -82,9 +89,8 @@ mod tests {
         let runs_of =
             |writer: u8| Vec::from_iter((0..3000).map(|index| (4090 + index * 11 + u64::from(writer) * 4, 3)));
         let bytes_of = |writer: u8| Vec::from_iter((0..9000).map(|at| (at % 101) as u8 + 100 * writer + 10));
-        // SAFETY: there is no place. Nothing to copy is a success, unless the call is missing, as under qemu-user.
-        if !unsafe { scatter(&[], &[]) } {
-            return assert!(!LocalFile::reopen(&write_only).unwrap().write(&runs_of(0), &bytes_of(0)));
+        if !can_scatter() {
+            return assert!(LocalFile::reopen(&write_only).is_none());
         }
         std::thread::scope(|scope| {
             for writer in 0..2 {

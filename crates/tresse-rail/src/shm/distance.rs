@@ -124,8 +124,8 @@ impl Distance {
     }
 }
 
-/// Fills a frame that lies `at` this offset of a far reader's ring, from `start` of `data` on.
-pub(super) fn write_far(data: &Buffer, start: usize, frame: &mut [u8], at: usize) {
+/// Fills a frame `at` this offset of a ring, from `start` of `data` on, without fetching its lines from the reader.
+pub(super) fn fill_unfetched(data: &Buffer, start: usize, frame: &mut [u8], at: usize) {
     if data.address().is_some() {
         data.with_bytes(|bytes| write_unfetched(&bytes[start..][..frame.len()], frame));
     } else {

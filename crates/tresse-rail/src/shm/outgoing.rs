@@ -103,12 +103,13 @@ impl Outgoing {
 
     /// Where the next `len` bytes of a message had best ride, of which so many are `left`. If its parts follow each other,
     /// the reader's processor fetches on from one into the next, which saves a sixth of an exchange's time.
-    pub fn shuttle_for_part(&mut self, len: usize, left: usize) -> u32 {
+    pub fn shuttle_for_part(&mut self, len: usize, left: usize) -> Option<u32> {
+        self.has_shuttles.then_some(())?;
         let (held, count) = (self.ring.memory().held_shuttles(), shuttles::count_for(len));
         let first_of_row = || held.best_row(count + shuttles::count_for(left - len));
         let first = self.next_shuttle.filter(|next| held.has_row(*next, count)).unwrap_or_else(first_of_row);
         self.next_shuttle = (len < left).then_some(first + count);
-        first
+        Some(first)
     }
 
     #[cold]

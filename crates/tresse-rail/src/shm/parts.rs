@@ -47,6 +47,15 @@ impl SharedMemory {
         self.ring_to(to).filter(|memory| memory.far().load(Relaxed))
     }
 
+    /// The ring, if a payload of `len` bytes that lands in it is best written without fetching its lines.
+    fn ring_to_leave_unfetched(&self, to: Peer, data: &Buffer, len: usize) -> Option<RingMemory> {
+        match Processor::here() {
+            // Packing straight into a far ring takes over twice as long, and the detour costs a near one little.
+            Processor::LateZen => self.ring_to(to).filter(|_| data.address().is_none() && is_copied_unfetched(len)),
+            _ => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
+        }
+    }
+
     fn part_len(&mut self, data: &Buffer, range: &Range<usize>) -> usize {
         let len = match Processor::here() {
             _ if range.len() <= FRAME_CAPACITY || !self.segment.has_shuttles() => self.frame_capacity(),
@@ -62,17 +71,13 @@ impl SharedMemory {
 
     pub(super) fn send_part(&mut self, to: Peer, header: Header, data: &Buffer, range: Range<usize>) -> Option<usize> {
         let len = self.part_len(data, &range);
-        let shuttle = self.outgoing[to.index()].as_mut().map(|outgoing| outgoing.shuttle_for_part(len, range.len()));
-        let ring_if_far = match Processor::here() {
-            // Packing straight into a far ring takes over twice as long, and the detour costs a near one little.
-            Processor::LateZen => self.ring_to(to).filter(|_| data.address().is_none() && is_copied_unfetched(len)),
-            _ => self.ring_if_far(to).filter(|_| len >= FRAME_CAPACITY),
-        };
+        let shuttle = self.outgoing[to.index()].as_mut().and_then(|it| it.shuttle_for_part(len, range.len()));
+        let unfetched_ring = self.ring_to_leave_unfetched(to, data, len);
         let mut is_past_caches = false;
         let has_gone = self.send_frame(to, header, len, shuttle, |payload| {
-            match ring_if_far.and_then(|memory| memory.offset_of(payload)) {
+            match unfetched_ring.and_then(|memory| memory.offset_of(payload)) {
                 Some(at) => {
-                    distance::write_far(data, range.start, payload, at);
+                    distance::fill_unfetched(data, range.start, payload, at);
                     is_past_caches = true
                 }
                 None => data.read(range.start, payload),

@@ -18,9 +18,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
-use tresse_config::Rails;
 use tresse_config::Settings;
-use tresse_tcp::{Directory, Gateway, Hotline, Post, Role};
+use tresse_tcp::{Directory, Gateway, Hotline, Post, Reach, Role};
 
 /// Ranks wait when the launcher has this much of a host's output still to write.
 const OUTPUT_CREDIT: usize = 1 << 20;
@@ -312,17 +311,18 @@ impl Postman {
     }
 
     fn open_post(&mut self, plan: &Plan) -> Result<()> {
-        let mut settings = plan.options.settings()?;
-        if !plan.spans_hosts {
-            // There is nothing to forward, and the search for fabrics would only hold up the start.
-            settings.rails = Rails { verbs: false, ofi: Vec::new(), is_automatic: false, ..settings.rails };
-        }
+        let settings = plan.options.settings()?;
+        let reach = match (plan.spans_hosts, plan.has_other_agents) {
+            (_, false) => Reach::OwnHost,
+            (false, true) => Reach::Agents,
+            (true, true) => Reach::Hosts,
+        };
         (self.station, self.pulses.timeout) = (Some(plan.station), settings.network_timeout);
         let role = if plan.is_named_gateway { Role::NamedGateway } else { Role::Agent };
-        let post = Post::open(&settings, role, plan.has_other_agents).or_else(|cause| {
+        let post = Post::open(&settings, role, reach).or_else(|cause| {
             // The launcher's own host need not be on the job's network, and a job on one host needs none.
             let is_bystander = !plan.spans_hosts || (plan.ranks.is_empty() && !plan.is_named_gateway);
-            if is_bystander { Post::open(&settings, role, false) } else { Err(cause) }
+            if is_bystander { Post::open(&settings, role, Reach::OwnHost) } else { Err(cause) }
         })?;
         self.agent.tell(News::Card(post.card()));
         self.post = Some(post);
