@@ -22,7 +22,14 @@ pub struct Buffer {
 struct Backing {
     /// `None` if the stream is simply the bytes at the address. Otherwise also where in the stream this view starts.
     form: Option<(Form, usize)>,
-    memory: Option<Rc<Memory>>,
+    owner: Owner,
+}
+
+/// What keeps the memory of a view.
+enum Owner {
+    Program,
+    Itself(#[expect(dead_code, reason = "it is only freed")] Memory),
+    Other(Shared<Backing>),
 }
 
 #[derive(Clone)]
@@ -38,7 +45,8 @@ struct Combination {
 }
 
 const LINE: usize = 64;
-const BOUNCE_BYTES: usize = 8 << 10;
+const SHORT_BOUNCE: usize = 512;
+const LONG_BOUNCE: usize = 8 << 10;
 /// Up to this length, Zen 5 unpacks another core's frames soonest if it asks for all their lines at once.
 const LONGEST_FETCHED: usize = 64 << 10;
 
@@ -60,7 +68,7 @@ impl Buffer {
         match datatype.contiguous_offset(count) {
             Some(offset) => Self { address: address.wrapping_offset(offset), len, backing: None },
             None => {
-                let backing = Backing { form: Some((Form::Scattered(datatype.clone()), 0)), memory: None };
+                let backing = Backing { form: Some((Form::Scattered(datatype.clone()), 0)), owner: Owner::Program };
                 Self { address, len, backing: Some(Shared::new(backing)) }
             }
         }
@@ -68,10 +76,13 @@ impl Buffer {
 
     /// Contiguous memory of its own, which holds nothing of meaning until it is written.
     pub fn scratch(len: usize) -> Result<Self, OutOfMemory> {
+        if len == 0 {
+            return Ok(Self::EMPTY);
+        }
         // Aligned here, since the C library keeps no aligned blocks at hand and takes several times as long for one.
         let mut memory = Memory::new(len.saturating_add(LINE - 1)).map_err(|_| OutOfMemory(len))?;
         let address = memory.start().map_addr(|start| start.next_multiple_of(LINE));
-        Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, memory: Some(Rc::new(memory)) })) })
+        Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, owner: Owner::Itself(memory) })) })
     }
 
     /// Memory of its own, laid out as `count` copies of `datatype`, and the address that those start from.
@@ -84,9 +95,11 @@ impl Buffer {
         let misalignment = lowest.rem_euclid(16) as usize;
         let room = Self::scratch(span.saturating_add(margin.saturating_mul(2)).saturating_add(misalignment))?;
         let address = room.address.wrapping_add(margin + misalignment).wrapping_offset(lowest.wrapping_neg());
-        let memory = room.backing.and_then(|backing| backing.memory.clone());
         let form = (len > 0).then(|| (Form::Scattered(datatype.clone()), 0));
-        Ok((Self { address, len, backing: Some(Shared::new(Backing { form, memory })) }, address))
+        Ok((
+            Self { address, len, backing: Some(Shared::new(Backing { form, owner: room.owner_for_a_view() })) },
+            address,
+        ))
     }
 
     /// A view through which a write stores what `kernel` makes of the bytes and of `operand` at the same offset. Each write
@@ -98,8 +111,16 @@ impl Buffer {
     }
 
     fn with_form(&self, form: Form, start: usize, len: usize) -> Self {
-        let memory = self.backing.as_ref().and_then(|backing| backing.memory.clone());
-        Self { address: self.address, len, backing: Some(Shared::new(Backing { form: Some((form, start)), memory })) }
+        let backing = Backing { form: Some((form, start)), owner: self.owner_for_a_view() };
+        Self { address: self.address, len, backing: Some(Shared::new(backing)) }
+    }
+
+    fn owner_for_a_view(&self) -> Owner {
+        self.backing.as_ref().map_or(Owner::Program, |backing| match &backing.owner {
+            Owner::Program => Owner::Program,
+            Owner::Itself(_) => Owner::Other(backing.clone()),
+            Owner::Other(owner) => Owner::Other(owner.clone()),
+        })
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, OutOfMemory> {
@@ -158,6 +179,7 @@ impl Buffer {
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
         match self.form() {
+            Some(_) if len == self.len => self.clone(),
             None => Self { address: self.address.wrapping_add(offset), len, backing: self.backing.clone() },
             Some((form, start)) => self.with_form(form.clone(), start + offset, len),
         }
@@ -236,14 +258,19 @@ impl Buffer {
                 // SAFETY: this buffer is valid for that length, as just checked.
                 unsafe { source.transfer::<true>(0, to, source.len) }
             }
-            (None, None) => {
-                let mut bounce = [0; BOUNCE_BYTES];
-                for offset in (0..source.len).step_by(BOUNCE_BYTES) {
-                    let piece = &mut bounce[..BOUNCE_BYTES.min(source.len - offset)];
-                    source.read(offset, piece);
-                    self.write(offset, piece);
-                }
-            }
+            // Clearing the longer space would take most of the time.
+            (None, None) if source.len <= SHORT_BOUNCE => self.copy_by_way_of::<SHORT_BOUNCE>(source),
+            (None, None) => self.copy_by_way_of::<LONG_BOUNCE>(source),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_by_way_of<const LEN: usize>(&self, source: &Self) {
+        let mut bounce = [0; LEN];
+        for offset in (0..source.len).step_by(LEN) {
+            let piece = &mut bounce[..LEN.min(source.len - offset)];
+            source.read(offset, piece);
+            self.write(offset, piece);
         }
     }
 

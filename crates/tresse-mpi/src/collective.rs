@@ -271,6 +271,7 @@ impl Comm {
         Ok(Rc::new(Plan { comm: self.clone(), call: Call::next(self)?, collective }))
     }
 
+    /// Larger bodies are boxed, here and below: the C library takes several times as long over a task of more than 1 KiB.
     async fn execute(&self, call: &Call, collective: &Collective<'_>) -> Result<()> {
         use Collective::*;
         match collective {
@@ -288,7 +289,7 @@ impl Comm {
             }
             AllReduce { send, receive, reduction } => call.all_reduce(send, receive, reduction).await,
             ReduceScatter { send, receive, lens, reduction } => {
-                call.reduce_scatter(send, receive, lens, reduction).await
+                Box::pin(call.reduce_scatter(send, receive, lens, reduction)).await
             }
             Scan { send, receive, reduction, inclusive } => call.scan(send, receive, reduction, *inclusive).await,
         }?;

@@ -21,7 +21,7 @@ impl Call {
         }
         let (send, result) = (packed(send)?, room_for(receive)?);
         if self.is_worth_slicing(send.len(), reduction) {
-            self.reduce_in_slices(&send, &result, reduction, None).await?;
+            Box::pin(self.reduce_in_slices(&send, &result, reduction, None)).await?;
         } else if self.is_a_crowd() {
             Box::pin(self.reduce(&send, &result, reduction, 0)).await?;
             Box::pin(self.broadcast(&result, 0)).await?;

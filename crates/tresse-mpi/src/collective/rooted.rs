@@ -73,7 +73,7 @@ impl Call {
         let has_use_for_slices =
             || self.size() > 2 || (self.shares_memory() && reduction.kernel_for_frames().is_none());
         if len > SHORTEST_SLICED && self.is_worth_slicing(len, reduction) && has_use_for_slices() {
-            self.reduce_in_slices(&partial, &result, reduction, Some(root)).await?;
+            Box::pin(self.reduce_in_slices(&partial, &result, reduction, Some(root))).await?;
             partial = result;
         } else {
             let tree = Tree::new(self, root, len);
