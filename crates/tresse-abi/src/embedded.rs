@@ -36,17 +36,6 @@ pub fn with<T>(work: impl FnOnce(Engine) -> T) -> T {
 
 /// Starts the engine unless it runs, and returns a new communicator of all ranks. The job's strategy becomes `own[0]`.
 pub fn join(own: Vec<Box<dyn Strategy>>) -> Result<Handle> {
-    if !LOCK.is_needed() {
-        let is_main = with(|engine| engine.0.threads.get().is_some_and(|(_, main)| main == rustix::thread::gettid()));
-        require!(
-            is_main,
-            OTHER,
-            "MPI was initialized without threads; start Tresse on that thread, or before MPI_Init"
-        );
-        with(|Engine(library)| (library.is_unguarded.set(false), library.recent_comm.set(None)));
-        LOCK.restore();
-    }
-    LOCK.favour_this_thread();
     with(|engine| {
         let library = engine.0;
         require!(
@@ -54,6 +43,7 @@ pub fn join(own: Vec<Box<dyn Strategy>>) -> Result<Handle> {
             OTHER,
             "strategies must be given before MPI_Init or another start"
         );
+        LOCK.expect_threads();
         library.predefine();
         library.own_strategies.replace(own);
         crate::life::retain(library)?;

@@ -11,8 +11,7 @@ pub(crate) static LOCK: Lock = Lock::new();
 
 struct Guarded(Library);
 
-// SAFETY: it is reached only through `with_library`, under the lock. Where the lock is waived, the program has promised
-// to keep to one thread at a time.
+// SAFETY: it is reached only through `with_library`, and `Favour`, under the lock, and through `query`, which only reads.
 unsafe impl Sync for Guarded {}
 
 static LIBRARY: Guarded = Guarded(Library::new());
@@ -32,17 +31,24 @@ pub(crate) type Call = (&'static str, Owner);
 pub(crate) const NO_CALL: Call = ("", (Kind::Comm, standard::COMM_NULL));
 
 thread_local! {
+    /// That of a thread that is not favoured.
     static CALL: Cell<Call> = const { Cell::new(NO_CALL) };
+}
+
+pub(crate) fn favour_this_thread() {
+    LOCK.favour_this_thread();
+    CALL.set(NO_CALL);
 }
 
 /// Notes a call that may wait.
 #[inline(always)]
 pub(crate) fn note_call(library: &Library, call: Call) {
-    if library.is_unguarded.get() { library.call.set(call) } else { CALL.set(call) }
+    if LOCK.is_held_by_favour() { library.call.set(call) } else { CALL.set(call) }
 }
 
 pub(crate) fn current_call(library: &Library) -> Call {
-    if library.is_unguarded.get() { library.call.get() } else { CALL.get() }
+    // The favour may have ended during the call.
+    if LOCK.is_held_by_favour() || CALL.get() == NO_CALL { library.call.get() } else { CALL.get() }
 }
 
 /// For the layer below, which holds the lock.
@@ -72,7 +78,7 @@ pub(crate) fn enter(
 }
 
 /// As `enter`, for a call that only reads what no helper thread changes. Programs make such calls from any thread,
-/// whatever they have promised, so it must leave no trace in a lock that is waived.
+/// whatever they have promised, so it leaves no trace in the lock unless that expects threads.
 #[inline(always)]
 pub(crate) fn query(
     name: &'static str,
@@ -80,28 +86,45 @@ pub(crate) fn query(
     anytime: bool,
     body: impl FnOnce(&'static Library) -> Result<()>,
 ) -> c_int {
-    match unguarded() {
-        Some(library) => conclude(name, owner, body(library)),
-        None => enter(name, owner, anytime, body),
+    match LIBRARY.0.phase.get() == Phase::Running && !LOCK.expects_threads() {
+        true => conclude(name, owner, body(&LIBRARY.0)),
+        false => enter(name, owner, anytime, body),
     }
 }
 
-/// The library, if it is running and the program's threads need no lock.
-#[inline(always)]
-pub(crate) fn unguarded() -> Option<&'static Library> {
-    LIBRARY.0.is_unguarded.get().then_some(&LIBRARY.0)
-}
+/// A shortcut's hold on the library.
+pub(crate) struct Favour(#[expect(dead_code, reason = "it is only let go")] tresse_mpi::Held<'static>);
 
-/// Keeps helper threads out during a shortcut, which has found the library unguarded. `None` if one is in.
-#[inline(always)]
-pub(crate) fn keep_helpers_out() -> Option<tresse_mpi::Held<'static>> {
-    LOCK.try_hold_waived()
-}
+impl Favour {
+    /// `None` if the lock would take more than a store.
+    #[inline(always)]
+    pub fn take() -> Option<Self> {
+        LOCK.hold_by_favour().map(Self)
+    }
 
-/// The communicator of the last shortcut, if it is this one. Only an unguarded library remembers any.
-#[inline(always)]
-pub(crate) fn recent_comm(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
-    LIBRARY.0.recent_comm.get().filter(|(known, _)| *known == handle).map(|(_, comm)| comm)
+    /// If it is running.
+    #[inline(always)]
+    pub fn library(&self) -> Option<&Library> {
+        (LIBRARY.0.phase.get() == Phase::Running).then_some(&LIBRARY.0)
+    }
+
+    /// It lasts for the shortcut: no other thread may free a communicator during a collective, and nothing else waits.
+    #[inline(always)]
+    pub fn comm(&self, handle: Handle) -> Option<&'static tresse_mpi::Comm> {
+        let recent = LIBRARY.0.recent_comm.get().filter(|(known, _)| *known == handle);
+        recent.map(|(_, comm)| comm).or_else(|| {
+            std::hint::cold_path();
+            self.library()?;
+            let comm: &tresse_mpi::Comm = &LIBRARY.0.comms.peek(handle)?.inner;
+            LIBRARY.0.recent_comm.set(Some((handle, comm)));
+            Some(comm)
+        })
+    }
+
+    #[inline(always)]
+    pub fn note_call(&self, call: Call) {
+        LIBRARY.0.call.set(call);
+    }
 }
 
 #[inline(always)]

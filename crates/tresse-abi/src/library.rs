@@ -23,13 +23,11 @@ pub(crate) enum Phase {
 
 pub(crate) struct Library {
     pub phase: Cell<Phase>,
-    /// Running, with the lock waived.
-    pub is_unguarded: Cell<bool>,
     /// The predefined operation and datatype that a reduction last used, and their kernel.
     last_kernel: Cell<Option<(Handle, Handle, Kernel)>>,
     /// Forgotten whenever a communicator is freed.
     pub recent_comm: Cell<Option<(Handle, &'static tresse_mpi::Comm)>>,
-    /// The call that the program is in, unless it has threads, and what its last blocking probe asked for.
+    /// The call that the favoured thread is in, and what the last blocking probe asked for.
     pub call: Cell<crate::entry::Call>,
     pub probed: Cell<Option<(ContextId, tresse_mpi::Selector)>>,
     pub mpi: Cell<Option<&'static Mpi>>,
@@ -76,7 +74,6 @@ impl Library {
     pub const fn new() -> Self {
         Self {
             phase: Cell::new(Phase::Untouched),
-            is_unguarded: Cell::new(false),
             last_kernel: Cell::new(None),
             recent_comm: Cell::new(None),
             call: Cell::new(crate::entry::NO_CALL),

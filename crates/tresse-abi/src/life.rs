@@ -54,6 +54,7 @@ pub(crate) fn retain(library: &Library) -> Result<bool> {
         "MPI_Finalize has closed the network; open a session before it, not after"
     );
     if is_new {
+        entry::favour_this_thread();
         start(library)?;
     }
     library.membership.get().inspect(|member| member.report(Stage::Running { process: std::process::id() }));
@@ -69,7 +70,6 @@ pub(crate) fn release(library: &Library, is_world: bool) -> Result<()> {
         return Ok(());
     }
     library.phase.set(Phase::Finalized);
-    library.is_unguarded.set(false);
     library.recent_comm.set(None);
     let (mpi, Some(member)) = (library.mpi(), library.membership.get()) else { return Ok(()) };
     crate::calls::name::unpublish_all(library);

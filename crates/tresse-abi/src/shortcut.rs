@@ -1,6 +1,6 @@
 //! The commonest calls, with the commonest arguments, in as few instructions as can be.
 //!
-//! An entry point tries its shortcut first. One that finds anything unusual, such as threads, a derived datatype or a
+//! An entry point tries its shortcut first. One that finds anything unusual, such as a second thread, a derived datatype or a
 //! bad argument, returns `None` having done nothing, and the call's body then does it all.
 #![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
 
@@ -11,25 +11,13 @@ pub use collective::*;
 pub use one_sided::*;
 
 use crate::argument::plain_buffer;
-use crate::entry::{self, keep_helpers_out, unguarded};
+use crate::entry::Favour;
 use crate::prelude::*;
 use crate::requests;
 use std::ffi::{c_int, c_void};
 use tresse_mpi::{ANY, Selector};
 
 const ANY_LENGTH: usize = isize::MAX as usize;
-
-/// The communicator, where no lock is needed.
-#[inline(always)]
-fn recent(handle: Handle) -> Option<&'static tresse_mpi::Comm> {
-    entry::recent_comm(handle).or_else(|| {
-        std::hint::cold_path();
-        let library = unguarded()?;
-        let comm: &tresse_mpi::Comm = &library.comms.peek(handle)?.inner;
-        library.recent_comm.set(Some((handle, comm)));
-        Some(comm)
-    })
-}
 
 /// The shortcuts of a blocking and an immediate send, for a message of at most so many bytes.
 macro_rules! sends {
@@ -43,11 +31,9 @@ macro_rules! sends {
             tag: c_int,
             comm: Handle,
         ) -> Option<c_int> {
-            let comm = recent(comm)?;
             // SAFETY: the program's own arguments.
             let buffer = unsafe { plain_buffer(address, count, datatype, tresse_mpi::$most) }?;
-            let _held = keep_helpers_out()?;
-            (tag >= 0 && comm.$attempt(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
+            (tag >= 0 && Favour::take()?.comm(comm)?.$attempt(dest as u32, tag as u32, &buffer)).then_some(standard::SUCCESS)
         }
 
         #[inline(always)]
@@ -99,9 +85,10 @@ pub unsafe fn irecv(
     request: *mut Handle,
 ) -> Option<c_int> {
     // SAFETY: the program's own arguments.
-    let (request, comm, buffer) =
-        unsafe { (request.as_mut()?, recent(comm)?, plain_buffer(address, count, datatype, tresse_mpi::EAGER_LIMIT)?) };
-    let _held = keep_helpers_out()?;
+    let (request, buffer) =
+        unsafe { (request.as_mut()?, plain_buffer(address, count, datatype, tresse_mpi::EAGER_LIMIT)?) };
+    let favour = Favour::take()?;
+    let comm = favour.comm(comm)?;
     *request = requests::of_transfer(Some(comm.try_post(selector(source, tag, comm)?, buffer)?));
     Some(standard::SUCCESS)
 }
@@ -117,9 +104,9 @@ pub unsafe fn recv(
     status: *mut Status,
 ) -> Option<c_int> {
     // SAFETY: the program's own arguments.
-    let (comm, buffer, status) =
-        unsafe { (recent(comm)?, plain_buffer(address, count, datatype, ANY_LENGTH)?, status.as_mut()) };
-    let _held = keep_helpers_out()?;
+    let (buffer, status) = unsafe { (plain_buffer(address, count, datatype, ANY_LENGTH)?, status.as_mut()) };
+    let favour = Favour::take()?;
+    let comm = favour.comm(comm)?;
     let (Selector { source, tag }, len) = comm.try_receive(selector(source, tag, comm)?, &buffer)?;
     requests::describe(status, source as i32, tag as i32, len);
     Some(standard::SUCCESS)
@@ -130,8 +117,7 @@ pub unsafe fn recv(
 pub unsafe fn test(request: *mut Handle, flag: *mut c_int, _: *mut Status) -> Option<c_int> {
     // SAFETY: the program's own arguments.
     let (transfer, flag) = unsafe { (requests::as_transfer(*request.as_ref()?)?, flag.as_mut()?) };
-    let (library, _held) = (unguarded()?, keep_helpers_out()?);
-    library.mpi().would_test_in_vain(transfer).then(|| *flag = 0)?;
+    Favour::take()?.library()?.mpi().would_test_in_vain(transfer).then(|| *flag = 0)?;
     Some(standard::SUCCESS)
 }
 
@@ -173,7 +159,7 @@ pub unsafe fn pack(
     position: *mut c_int,
     comm: Handle,
 ) -> Option<c_int> {
-    recent(comm)?;
+    Favour::take()?.comm(comm)?;
     // SAFETY: the program's own arguments.
     unsafe {
         let data = plain_buffer(address, count, datatype, ANY_LENGTH)?;
@@ -192,7 +178,7 @@ pub unsafe fn unpack(
     datatype: Handle,
     comm: Handle,
 ) -> Option<c_int> {
-    recent(comm)?;
+    Favour::take()?.comm(comm)?;
     // SAFETY: the program's own arguments.
     unsafe {
         let data = plain_buffer(address, count, datatype, ANY_LENGTH)?;

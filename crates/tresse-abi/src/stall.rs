@@ -61,7 +61,7 @@ fn describe(library: &Library) -> Wait {
     let hope = if mpi.knows_other_jobs() || is(&["accept", "connect", "Comm_join", "spawn"]) {
         Some("it may wait for another job")
     } else {
-        (LOCK.is_needed() && has_other_threads()).then_some("it has other threads")
+        (LOCK.expects_threads() && has_other_threads()).then_some("it has other threads")
     };
     let envelopes = |loose: Vec<Loose>| loose.into_iter().filter_map(|loose| envelope(library, loose)).collect();
     Wait {

@@ -163,7 +163,7 @@ impl<T> Table<T> {
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> Result<Ref<T>> {
         let Some(object) = self.shared(handle) else { return Err(refuse(self.kind, handle)) };
-        let counted = LOCK.is_needed();
+        let counted = LOCK.expects_threads();
         // SAFETY: the uncounted copy is never dropped, and the table holds the object for as long as `Ref` requires.
         let uncounted = || unsafe { std::ptr::read(object) };
         Ok(Ref { object: ManuallyDrop::new(if counted { object.clone() } else { uncounted() }), counted })

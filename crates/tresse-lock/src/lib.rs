@@ -1,14 +1,13 @@
-//! The lock that makes a rank's state safe for threads, and costs next to nothing in a program that has none in MPI.
+//! The lock that makes a rank's state safe for threads, and costs next to nothing while only one of them takes it.
 //!
-//! Such a program only stores where it is and loads one flag. The library's own threads pay for both sides: they set
-//! that flag, have the kernel put a barrier in every other thread (membarrier(2)), and then look where the program is.
-//!
-//! A program that may have threads there, but has none yet, can have one thread *favoured*. That one enters in the same
-//! way, until the first other thread comes and ends the favour for good.
+//! That thread is *favoured*: it only stores where it is, and checks that it still has the favour. Whoever else comes pays
+//! for both sides. It withdraws the favour, has the kernel put a barrier in every other thread (membarrier(2)), and then looks
+//! where the favoured one is. A helper of the library's gives the favour back. Another thread of the program ends it for good.
+
+mod barrier;
 
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
-use rustix::thread::{MembarrierCommand, membarrier};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::*, compiler_fence};
 use std::{cell::RefCell, marker::PhantomData};
 
@@ -24,15 +23,16 @@ mod presence {
 
 pub struct Lock {
     mutex: RawMutex,
-    needed: AtomicBool,
     presence: AtomicU8,
-    has_guest: AtomicBool,
-    /// [`this_thread`] of the favoured one, or 0. It changes only under the mutex.
+    /// The [`Lock::caller`] that is favoured, or 0. Only a holder of the lock or of the mutex changes it.
     favoured: AtomicUsize,
+    /// All ones while every thread passes for the same.
+    blur: AtomicUsize,
     /// There is no second favour, since a thread that had the first may still write `presence`.
     has_favoured: AtomicBool,
     /// The program's thread that is in has come by the mutex.
     is_mutex_taken: AtomicBool,
+    expects_threads: AtomicBool,
 }
 
 /// A number other than 0 that no other living thread has.
@@ -55,7 +55,7 @@ pub struct Guarded<T> {
     value: RefCell<T>,
 }
 
-// SAFETY: the value is reached only with the lock held, and nothing can waive this lock.
+// SAFETY: the value is reached only with the lock held, and nothing can blur this lock.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
@@ -64,14 +64,13 @@ impl<T> Guarded<T> {
     }
 
     pub fn favour_this_thread(&self) {
-        self.lock.favour_this_thread();
+        self.with(|_| self.lock.favour_this_thread());
     }
 
     /// `work` must not come here again.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        self.lock.take(true);
-        let _held = Held { lock: &self.lock, is_locked: true, _stays_on_its_thread: PhantomData };
+        let _held = self.lock.hold();
         work(&mut self.value.borrow_mut())
     }
 }
@@ -79,7 +78,6 @@ impl<T> Guarded<T> {
 /// Proof that this thread may touch the rank's state.
 pub struct Held<'a> {
     lock: &'a Lock,
-    is_locked: bool,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -94,91 +92,120 @@ pub enum Found {
 
 impl Lock {
     pub const fn new() -> Self {
-        let (presence, has_guest) = (AtomicU8::new(presence::OUTSIDE), AtomicBool::new(false));
-        let (favoured, has_favoured) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let (needed, is_mutex_taken) = (AtomicBool::new(true), AtomicBool::new(false));
-        Self { mutex: RawMutex::INIT, needed, presence, has_guest, favoured, has_favoured, is_mutex_taken }
-    }
-
-    /// Spares this thread the mutex until another wants it. The caller does not hold the lock.
-    pub fn favour_this_thread(&self) {
-        if self.is_needed() && !self.has_favoured.swap(true, Relaxed) && Self::prepare_for_visits() {
-            self.take_mutex();
-            self.favoured.store(this_thread(), Relaxed);
-            self.leave(true, presence::OUTSIDE);
+        Self {
+            mutex: RawMutex::INIT,
+            presence: AtomicU8::new(presence::OUTSIDE),
+            favoured: AtomicUsize::new(0),
+            blur: AtomicUsize::new(0),
+            has_favoured: AtomicBool::new(false),
+            is_mutex_taken: AtomicBool::new(false),
+            expects_threads: AtomicBool::new(true),
         }
     }
 
-    /// Stops the program's threads from locking.
+    /// Spares this thread the mutex until another wants it, if the kernel allows. The caller holds the lock.
+    pub fn favour_this_thread(&self) {
+        if !self.has_favoured.swap(true, Relaxed) && barrier::is_available() {
+            self.favoured.store(self.caller(), Relaxed);
+        }
+    }
+
+    /// Notes the program's word that only the favoured thread will come, until another does. The caller holds the lock.
+    pub fn expect_one_thread(&self) {
+        self.expects_threads.store(self.favoured.load(Relaxed) == 0, Relaxed);
+    }
+
+    /// Has every thread pass for the favoured one.
     ///
     /// # Safety
     /// From now on no two of them may use what the lock guards at the same time. The caller holds the lock.
-    pub unsafe fn waive(&self) {
-        self.needed.store(false, Relaxed);
+    pub unsafe fn favour_all_threads(&self) {
+        self.expect_one_thread();
+        self.set_blur(usize::MAX);
     }
 
-    /// Undoes [`Lock::waive`]. For the program's one thread, while it does not hold the lock.
-    pub fn restore(&self) {
-        self.needed.store(true, SeqCst);
+    /// Undoes both of those. The caller holds the lock.
+    pub fn expect_threads(&self) {
+        self.expects_threads.store(true, Relaxed);
+        self.set_blur(0);
     }
 
-    #[inline]
-    pub fn is_needed(&self) -> bool {
-        self.needed.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn hold(&self) -> Held<'_> {
-        let is_locked = self.is_needed();
-        self.take(is_locked);
-        Held { lock: self, is_locked, _stays_on_its_thread: PhantomData }
-    }
-
-    /// For a lock that is waived. `None` if a helper is in; [`Lock::hold`] must then follow.
-    #[inline(always)]
-    pub fn try_hold_waived(&self) -> Option<Held<'_>> {
-        self.announce().then(|| Held { lock: self, is_locked: false, _stays_on_its_thread: PhantomData })
-    }
-
-    /// Returns whether no helper is in.
-    #[inline(always)]
-    fn announce(&self) -> bool {
-        self.presence.store(presence::INSIDE, Relaxed);
-        compiler_fence(SeqCst);
-        !self.has_guest.load(Acquire)
-    }
-
-    #[inline(always)]
-    fn take(&self, is_locked: bool) {
-        if is_locked {
-            if !self.enter_by_favour() {
-                self.take_mutex();
+    fn set_blur(&self, blur: usize) {
+        self.let_go(false, || {
+            self.mutex.lock();
+            self.blur.store(blur, Relaxed);
+            if self.favoured.load(Relaxed) != 0 {
+                self.favoured.store(self.caller(), Relaxed);
             }
-        } else if !self.announce() {
-            self.wait_for_guest();
+            self.unlock();
+        });
+    }
+
+    /// Whether two threads of the program may be in calls at once.
+    #[inline]
+    pub fn expects_threads(&self) -> bool {
+        self.expects_threads.load(Relaxed)
+    }
+
+    /// For the holder.
+    #[inline(always)]
+    pub fn is_held_by_favour(&self) -> bool {
+        !self.is_mutex_taken.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn caller(&self) -> usize {
+        this_thread() | self.blur.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn hold(&self) -> Held<'_> {
+        self.take();
+        Held { lock: self, _stays_on_its_thread: PhantomData }
+    }
+
+    /// `None` unless this thread is favoured and no helper is in.
+    #[inline(always)]
+    pub fn hold_by_favour(&self) -> Option<Held<'_>> {
+        self.enter_by_favour().then(|| Held { lock: self, _stays_on_its_thread: PhantomData })
+    }
+
+    #[inline(always)]
+    fn take(&self) {
+        if !self.enter_by_favour() {
+            self.enter_by_mutex();
         }
     }
 
     #[inline(always)]
     fn enter_by_favour(&self) -> bool {
-        let favoured = self.favoured.load(Relaxed);
-        if favoured != this_thread() {
+        let caller = self.caller();
+        if self.favoured.load(Relaxed) != caller {
+            std::hint::cold_path();
             return false;
         }
-        if self.announce() && self.favoured.load(Acquire) == favoured {
-            return true;
+        self.presence.store(presence::INSIDE, Relaxed);
+        compiler_fence(SeqCst);
+        if self.favoured.load(Acquire) != caller {
+            std::hint::cold_path();
+            // Whoever ends the favour waits for this, with the mutex held.
+            self.presence.store(presence::OUTSIDE, Release);
+            return false;
         }
-        // Whoever ends the favour waits for this, with the mutex held.
-        self.presence.store(presence::OUTSIDE, Release);
-        false
+        true
     }
 
     #[inline(never)]
-    fn take_mutex(&self) {
+    fn enter_by_mutex(&self) {
         self.mutex.lock();
-        let favoured = self.favoured.load(Relaxed);
-        if favoured != 0 && favoured != this_thread() {
-            self.end_favour();
+        match self.favoured.load(Relaxed) {
+            0 => {}
+            favoured if favoured == self.caller() => {
+                // It has only waited for a helper.
+                self.presence.store(presence::INSIDE, Relaxed);
+                return self.unlock();
+            }
+            _ => self.end_favour(),
         }
         self.is_mutex_taken.store(true, Relaxed);
     }
@@ -186,25 +213,22 @@ impl Lock {
     #[cold]
     fn end_favour(&self) {
         self.favoured.store(0, SeqCst);
-        // A child of fork has lost the registration, and may make it anew.
-        let barrier = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
-        assert!(barrier() || Self::prepare_for_visits() && barrier(), "the kernel has allowed membarrier before");
+        if !barrier::in_all_threads() {
+            // A filter on system calls has come since. No store stays unseen for this long.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
         while self.presence.load(Acquire) == presence::INSIDE {
             std::thread::yield_now();
         }
-    }
-
-    #[inline(never)]
-    fn wait_for_guest(&self) {
-        self.mutex.lock();
-        self.unlock();
+        self.expects_threads.store(true, Relaxed);
     }
 
     #[inline(always)]
-    fn leave(&self, is_locked: bool, presence: u8) {
-        let unlocks = is_locked && self.is_mutex_taken.load(Relaxed);
+    fn leave(&self, presence: u8) {
+        let unlocks = self.is_mutex_taken.load(Relaxed);
         self.presence.store(presence, Release);
         if unlocks {
+            std::hint::cold_path();
             self.is_mutex_taken.store(false, Relaxed);
             self.unlock();
         }
@@ -220,22 +244,22 @@ impl Lock {
     /// Naps and the program's own callbacks run so, which also lets a callback call MPI.
     #[inline]
     pub fn let_go<T>(&self, is_nap: bool, pause: impl FnOnce() -> T) -> T {
-        let is_locked = self.is_needed();
-        self.leave(is_locked, if is_nap { presence::NAPPING } else { presence::OUTSIDE });
+        self.leave(if is_nap { presence::NAPPING } else { presence::OUTSIDE });
         let result = pause();
-        self.take(is_locked);
+        self.take();
         result
     }
 
     /// Lets the program's other threads in, if it has any in MPI.
     #[inline]
     pub fn give_way(&self, pause: impl FnOnce()) {
-        if self.is_needed() { self.let_go(false, pause) } else { pause() }
+        let is_alone = self.favoured.load(Relaxed) != 0 && self.is_held_by_favour();
+        if is_alone { pause() } else { self.let_go(false, pause) }
     }
 
-    /// Returns whether helpers can visit a lock that is waived. The first call may take milliseconds.
-    pub fn prepare_for_visits() -> bool {
-        membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
+    /// For a helper that has just started. It may take milliseconds, which its first visit would make the program wait.
+    pub fn prepare_for_visits() {
+        barrier::register();
     }
 
     /// For a helper: does `work` with the lock held, unless the program is in MPI.
@@ -243,9 +267,8 @@ impl Lock {
         if self.presence.load(Relaxed) == presence::INSIDE || !self.mutex.try_lock() {
             return None;
         }
-        self.has_guest.store(true, SeqCst);
-        let is_excluded = self.is_needed() && self.favoured.load(Relaxed) == 0;
-        let is_safe = is_excluded || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        let favoured = self.favoured.swap(0, SeqCst);
+        let is_safe = favoured == 0 || barrier::in_all_threads();
         let found = match self.presence.compare_exchange(presence::OUTSIDE, presence::AWAY, AcqRel, Acquire) {
             Ok(_) => Some(Found::Active),
             Err(presence::AWAY) => Some(Found::Away),
@@ -253,7 +276,7 @@ impl Lock {
             Err(_) => None,
         };
         let result = found.filter(|_| is_safe).map(work);
-        self.has_guest.store(false, Release);
+        self.favoured.store(favoured, Release);
         self.unlock();
         result
     }
@@ -268,13 +291,48 @@ impl Default for Lock {
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.leave(self.is_locked, presence::OUTSIDE);
+        self.lock.leave(presence::OUTSIDE);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn with_lock(lock: &Lock, work: impl FnOnce(&Lock)) {
+        let _held = lock.hold();
+        work(lock);
+    }
+
+    fn is_favoured_elsewhere(lock: &Lock) -> bool {
+        std::thread::scope(|scope| scope.spawn(|| lock.hold_by_favour().is_some()).join().unwrap())
+    }
+
+    #[test]
+    fn a_newcomer_gets_in_while_the_favoured_thread_waits_for_it_whatever_was_promised() {
+        let (lock, has_come) = (Lock::new(), AtomicBool::new(false));
+        with_lock(&lock, |lock| (lock.favour_this_thread(), lock.expect_one_thread()).1);
+        assert!(!is_favoured_elsewhere(&lock) && !lock.expects_threads());
+        let held = lock.hold_by_favour().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| with_lock(&lock, |_| has_come.store(true, Relaxed)));
+            while !has_come.load(Relaxed) {
+                lock.give_way(std::thread::yield_now);
+            }
+        });
+        drop(held);
+        assert!(lock.expects_threads() && lock.hold_by_favour().is_none() && !lock.mutex.is_locked());
+    }
+
+    #[test]
+    fn threads_that_take_turns_share_the_favour_until_that_is_undone() {
+        let lock = Lock::new();
+        // SAFETY: the lock guards nothing.
+        with_lock(&lock, |lock| (lock.favour_this_thread(), unsafe { lock.favour_all_threads() }).1);
+        assert!(is_favoured_elsewhere(&lock) && !lock.expects_threads());
+        with_lock(&lock, Lock::expect_threads);
+        assert!(!is_favoured_elsewhere(&lock) && lock.hold_by_favour().is_some());
+    }
 
     #[test]
     fn a_favoured_thread_a_newcomer_and_a_helper_exclude_each_other() {
@@ -289,7 +347,7 @@ mod tests {
                     add();
                 }
             };
-            lock.favour_this_thread();
+            with_lock(&lock, Lock::favour_this_thread);
             std::thread::scope(|scope| {
                 scope.spawn(|| visits.store((0..50).filter_map(|_| lock.visit(|_| add())).count(), Relaxed));
                 scope.spawn(work);

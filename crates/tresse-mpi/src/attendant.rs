@@ -65,7 +65,11 @@ impl Attendant {
             bell,
         }));
         let guarded = Guarded(mpi, mpi.lock);
-        tresse_rail::spawn_helper(name, move || work(attendant, guarded)).map(|()| attendant)
+        let attend = move || {
+            Lock::prepare_for_visits();
+            work(attendant, guarded)
+        };
+        tresse_rail::spawn_helper(name, attend).map(|()| attendant)
     }
 
     pub fn set_on_call(&self, is_on_call: bool) {
@@ -151,7 +155,6 @@ impl Attendant {
     pub fn for_shared_memory(mpi: &'static Mpi) -> io::Result<&'static Self> {
         let bed = mpi.sleeper.helper_bed();
         Self::start("tresse-progress", mpi, affordable_pause(mpi), move |attendant, rank| {
-            Lock::prepare_for_visits();
             let (mut pause, mut nap) = (Some(attendant.summoned_pause), FIRST_NAP);
             loop {
                 if pause != Some(Duration::ZERO) {

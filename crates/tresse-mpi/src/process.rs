@@ -98,8 +98,6 @@ impl Mpi {
 
     fn adopt_network(&'static self, Connected { mut network, watch, card, .. }: Connected) -> Result<()> {
         network.braid.add_strategies(self.own_strategies.take());
-        // It is quick only while the process has one thread.
-        Lock::prepare_for_visits();
         self.engine().rail().network = Some(network);
         self.card.get_or_init(|| card);
         let attendant = Attendant::for_network(self, watch, self.settings.background_progress);
@@ -171,11 +169,6 @@ impl Mpi {
     #[inline]
     pub(crate) fn with_wire<T>(&self, work: impl FnOnce(&mut Tcp) -> T) -> Option<T> {
         self.engine().rail().network.as_mut().map(|network| network.drive(|braid| work(braid.wire())))
-    }
-
-    /// Whether a program that keeps to one thread may do without the lock. The network needs its attendant.
-    pub fn can_waive_lock(&self) -> bool {
-        !self.has_network() || Lock::prepare_for_visits()
     }
 
     /// Waits until the other hosts have all that this rank has sent. It must need nothing more from them.

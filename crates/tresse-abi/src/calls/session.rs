@@ -30,7 +30,7 @@ pub fn session_finalize(library: &Library, handle: &mut Handle) -> Result<()> {
 }
 
 pub fn session_get_info(_: &Library, _: Session) -> Result<Hints> {
-    let level = if LOCK.is_needed() { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SERIALIZED" };
+    let level = if LOCK.expects_threads() { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SERIALIZED" };
     Ok(Hints::of([("thread_level", level.into()), ("mpi_memory_alloc_kinds", "mpi,system".into())]))
 }
 

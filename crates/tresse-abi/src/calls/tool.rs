@@ -54,7 +54,10 @@ fn put_text(mut place: Text, mut len: Array<i32>, text: &str) -> Result<()> {
 
 pub fn t_init_thread(library: &Library, required: i32, provided: Array<i32>) -> Result<()> {
     library.tools().users.set(library.tools().users.get() + 1);
-    put(provided, if crate::entry::LOCK.is_needed() { required } else { required.min(standard::THREAD_SERIALIZED) })
+    put(
+        provided,
+        if crate::entry::LOCK.expects_threads() { required } else { required.min(standard::THREAD_SERIALIZED) },
+    )
 }
 
 pub fn t_finalize(library: &Library) -> Result<()> {

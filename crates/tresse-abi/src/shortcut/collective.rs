@@ -1,15 +1,16 @@
 //! Blocking collectives of predefined datatypes. Their bodies would describe them alike, but through memory, which takes
 //! some tens of nanoseconds.
 
-use super::{ANY_LENGTH, recent};
+use super::ANY_LENGTH;
 use crate::argument::plain_buffer;
-use crate::entry::{self, keep_helpers_out, unguarded};
+use crate::entry::{self, Favour};
 use crate::predefined::element_size;
 use crate::prelude::{Buffer, Handle, standard};
 use crate::table::Kind;
 use smallvec::SmallVec;
 use std::ffi::{c_int, c_void};
 use std::{borrow::Cow, mem::ManuallyDrop, slice};
+use tresse_layout::Kernel;
 use tresse_mpi::{Collective, Comm, Pieces, Reduction, Root};
 
 #[inline(always)]
@@ -26,7 +27,8 @@ pub unsafe fn allreduce(
     op: Handle,
     comm: Handle,
 ) -> Option<c_int> {
-    let (call, kernel) = (Call::on(comm, "MPI_Allreduce")?, unguarded()?.kernel(op, datatype)?);
+    let call = Call::on(comm, "MPI_Allreduce")?;
+    let kernel = call.kernel(op, datatype)?;
     let send = Side(if send == standard::IN_PLACE { receive } else { send }, count, datatype).buffer()?;
     let receive = Side(receive, count, datatype).buffer()?;
     call.attempt(
@@ -82,33 +84,39 @@ fn for_each_rank<'call>(numbers: *const c_int, comm: &Comm) -> Option<&'call [c_
 }
 
 /// A call on an intracommunicator.
-#[derive(Clone, Copy)]
 struct Call {
     name: &'static str,
     handle: Handle,
     comm: &'static Comm,
+    favour: Favour,
 }
 
 impl Call {
     #[inline(always)]
     fn on(handle: Handle, name: &'static str) -> Option<Self> {
-        recent(handle).filter(|comm| comm.remote_group().is_none()).map(|comm| Self { name, handle, comm })
+        let favour = Favour::take()?;
+        let comm = favour.comm(handle).filter(|comm| comm.remote_group().is_none())?;
+        Some(Self { name, handle, comm, favour })
+    }
+
+    #[inline(always)]
+    fn kernel(&self, op: Handle, datatype: Handle) -> Option<Kernel> {
+        self.favour.library()?.kernel(op, datatype)
     }
 
     /// The root, and whether it is this rank.
     #[inline(always)]
-    fn root(self, root: c_int) -> Option<(Root, bool)> {
+    fn root(&self, root: c_int) -> Option<(Root, bool)> {
         let root = root as u32;
         ((root as usize) < self.comm.target_count()).then(|| (Root::Rank(root), root == self.comm.rank()))
     }
 
     #[inline(always)]
     fn attempt(self, work: impl FnOnce(&Comm) -> Option<tresse_mpi::Result<()>>) -> Option<c_int> {
-        let Self { name, handle, comm } = self;
-        let (library, held) = (unguarded()?, keep_helpers_out()?);
-        library.call.set((name, (Kind::Comm, handle)));
+        let Self { name, handle, comm, favour } = self;
+        favour.note_call((name, (Kind::Comm, handle)));
         let result = work(comm)?;
-        drop(held);
+        drop(favour);
         Some(entry::conclude(name, (Kind::Comm, handle), result))
     }
 
@@ -130,7 +138,7 @@ impl Call {
         datatype: Handle,
         op: Handle,
     ) -> Option<c_int> {
-        let (kernel, counts) = (unguarded()?.kernel(op, datatype)?, (0..self.comm.target_count()).map(&count_of));
+        let (kernel, counts) = (self.kernel(op, datatype)?, (0..self.comm.target_count()).map(&count_of));
         let total =
             counts.clone().try_fold(0, |total: c_int, count| total.checked_add(count).filter(|_| count >= 0))?;
         let send = Side(send, total, datatype).buffer()?;
@@ -148,7 +156,8 @@ impl Call {
 #[inline(always)]
 pub unsafe fn bcast(address: *mut c_void, count: c_int, datatype: Handle, root: c_int, comm: Handle) -> Option<c_int> {
     let call = Call::on(comm, "MPI_Bcast")?;
-    call.run(Collective::Broadcast { root: call.root(root)?.0, data: Side(address, count, datatype).buffer()? })
+    let (root, _) = call.root(root)?;
+    call.run(Collective::Broadcast { root, data: Side(address, count, datatype).buffer()? })
 }
 
 #[inline(always)]
@@ -161,8 +170,8 @@ pub unsafe fn reduce(
     root: c_int,
     comm: Handle,
 ) -> Option<c_int> {
-    let (call, kernel) = (Call::on(comm, "MPI_Reduce")?, unguarded()?.kernel(op, datatype)?);
-    let (root, is_root) = call.root(root)?;
+    let call = Call::on(comm, "MPI_Reduce")?;
+    let (kernel, (root, is_root)) = (call.kernel(op, datatype)?, call.root(root)?);
     let receive = if is_root { receive } else { send };
     let send = Side(if send == standard::IN_PLACE { receive } else { send }, count, datatype).buffer()?;
     let reduction = Reduction::Builtin { kernel, unit: element_size(datatype) };
@@ -279,7 +288,7 @@ pub unsafe fn reduce_local(
     datatype: Handle,
     op: Handle,
 ) -> Option<c_int> {
-    let kernel = unguarded()?.kernel(op, datatype)?;
+    let kernel = Favour::take()?.library()?.kernel(op, datatype)?;
     let (first, second) = (Side(first, count, datatype).buffer()?, Side(second, count, datatype).buffer()?);
     kernel.combine(&second, &first, &second);
     Some(standard::SUCCESS)
@@ -308,22 +317,26 @@ macro_rules! with_two_sides {
 with_two_sides! {
     gather "MPI_Gather" |call, send, receive, root| {
         let ((root, is_root), send) = (call.root(root)?, Some(send.buffer()?));
-        match is_root {
-            true => call.run(Collective::Gather { send, receive: Some(receive.pieces(call.comm)?), root }),
-            false => call.run(Collective::Gather { send, receive: None, root }),
+        if !is_root {
+            return call.run(Collective::Gather { send, receive: None, root });
         }
+        let receive = Some(receive.pieces(call.comm)?);
+        call.run(Collective::Gather { send, receive, root })
     }
     scatter "MPI_Scatter" |call, send, receive, root| {
         let ((root, is_root), receive) = (call.root(root)?, Some(receive.buffer()?));
-        match is_root {
-            true => call.run(Collective::Scatter { send: Some(send.pieces(call.comm)?), receive, root }),
-            false => call.run(Collective::Scatter { send: None, receive, root }),
+        if !is_root {
+            return call.run(Collective::Scatter { send: None, receive, root });
         }
+        let send = Some(send.pieces(call.comm)?);
+        call.run(Collective::Scatter { send, receive, root })
     }
     allgather "MPI_Allgather" |call, send, receive| {
-        call.run(Collective::AllGather { send: Some(send.buffer()?), receive: receive.pieces(call.comm)? })
+        let (send, receive) = (Some(send.buffer()?), receive.pieces(call.comm)?);
+        call.run(Collective::AllGather { send, receive })
     }
     alltoall "MPI_Alltoall" |call, send, receive| {
-        call.run(Collective::AllToAll { send: Some(send.pieces(call.comm)?), receive: receive.pieces(call.comm)? })
+        let (send, receive) = (Some(send.pieces(call.comm)?), receive.pieces(call.comm)?);
+        call.run(Collective::AllToAll { send, receive })
     }
 }

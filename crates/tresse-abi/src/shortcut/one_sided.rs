@@ -2,7 +2,7 @@
 
 use super::ANY_LENGTH;
 use crate::argument::plain_buffer;
-use crate::entry::{keep_helpers_out, unguarded};
+use crate::entry::Favour;
 use crate::prelude::{Handle, standard};
 use crate::requests;
 use std::ffi::{c_int, c_void};
@@ -24,7 +24,8 @@ macro_rules! copies {
             ((count, datatype) == (target_count, target_datatype)).then_some(())?;
             // SAFETY: the program's own arguments.
             let $origin = unsafe { plain_buffer(address, count, datatype, ANY_LENGTH) }?;
-            let (win, _held) = (unguarded()?.windows.peek(win)?, keep_helpers_out()?);
+            let favour = Favour::take()?;
+            let win = favour.library()?.windows.peek(win)?;
             let $target = win.window.try_reach(rank as u32, displacement, $origin.len())?;
             $copy;
             Some(standard::SUCCESS)
@@ -59,8 +60,7 @@ copies! {
 
 #[inline(always)]
 pub unsafe fn win_flush(rank: c_int, win: Handle) -> Option<c_int> {
-    let (win, _held) = (unguarded()?.windows.peek(win)?, keep_helpers_out()?);
-    win.window.try_flush(rank as u32).then_some(standard::SUCCESS)
+    Favour::take()?.library()?.windows.peek(win)?.window.try_flush(rank as u32).then_some(standard::SUCCESS)
 }
 
 pub use win_flush as win_flush_local;

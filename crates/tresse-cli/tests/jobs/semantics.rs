@@ -151,6 +151,15 @@ fn threads_communicate_at_once() {
     passes_in_each_abi("threads.c", &[1, 3]);
 }
 
+/// PT-Scotch 7 has such threads under programs that only call `MPI_Init`.
+#[test]
+fn threads_that_were_never_announced_communicate_at_once_too() {
+    let program = Toolchain::OpenMpi4.build("threads.c");
+    for (ranks, rails) in [("1", "shm"), ("2", "shm"), ("5", "shm"), ("2", "tcp")] {
+        passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", ranks, &program, "unannounced"]));
+    }
+}
+
 #[test]
 fn a_bad_argument_gets_its_class_and_words_that_name_it() {
     passes_in_each_abi("bad_arguments.c", &[2]);

@@ -1,4 +1,4 @@
-/* Threads that send, receive, reduce and make communicators at the same time. */
+/* Threads that send, receive, reduce and make communicators at the same time. If they are "unannounced", MPI is not told of them. */
 #include "check.h"
 #include <pthread.h>
 
@@ -26,9 +26,29 @@ static void *work(void *argument) {
     return NULL;
 }
 
-int main(void) {
+static void *come_late(void *unused) {
+    usleep(rank % 4 ? 20000 : 200);
+    MPI_Send(&rank, 1, MPI_INT, (rank + 1) % size, THREADS, WORLD);
+    return unused;
+}
+
+/* The first call of a second thread finds the main one waiting for it, in a barrier or in a receive. */
+static void second_thread_comes(void) {
+    pthread_t thread;
+    int left;
+    MPI_Barrier(WORLD);
+    pthread_create(&thread, NULL, come_late, NULL);
+    if (rank % 2 == 0) MPI_Barrier(WORLD);
+    MPI_Recv(&left, 1, MPI_INT, (rank + size - 1) % size, THREADS, WORLD, MPI_STATUS_IGNORE);
+    if (rank % 2 == 1) MPI_Barrier(WORLD);
+    CHECK(left == (rank + size - 1) % size);
+    pthread_join(thread, NULL);
+}
+
+int main(int argc, char **argv) {
     pthread_t threads[THREADS];
-    start_at(MPI_THREAD_MULTIPLE);
+    start_at(argc > 1 && !strcmp(argv[1], "unannounced") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
+    second_thread_comes();
     /* The peers, which the adapter runs this on, crawl with more threads than cores. */
     rounds = is_on_tresse() ? 150 : 11;
     /* MPICH 4.0 by itself often never wakes threads that wait for their own rank. */
