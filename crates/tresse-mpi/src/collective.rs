@@ -29,6 +29,9 @@ use flat::{FEW_RANKS, Flat};
 use std::{borrow::Cow, pin::pin, rc::Rc};
 use tresse_layout::{Buffer, Kernel};
 
+/// Beyond all that [`Comm::count_collective`] gives.
+const UNCOUNTED_TAG: u32 = 1 << 31;
+
 /// A buffer for each rank.
 #[derive(Clone)]
 pub enum Pieces<'a> {
@@ -64,13 +67,18 @@ impl Pieces<'_> {
     }
 
     #[inline(always)]
-    fn longest(&self) -> usize {
+    pub fn longest(&self) -> usize {
         match self {
             Self::Regular { each, .. } => *each,
             Self::Counted { counts, unit, .. } => counts.iter().fold(0, |most, count| most.max(*count)) as usize * unit,
             Self::Listed(pieces) => pieces.iter().map(Buffer::len).max().unwrap_or(0),
             Self::Same(buffer) => buffer.len(),
         }
+    }
+
+    /// As pieces that may be of any length.
+    pub fn listed(&self, count: usize) -> Pieces<'static> {
+        Pieces::Listed(self.iter(count).collect())
     }
 
     /// The first `count` pieces.
@@ -225,7 +233,7 @@ impl Comm {
             return Ok(());
         }
         if collective.leaves_out_this_rank() {
-            self.count_collective();
+            self.take_tag(collective);
             return Ok(());
         }
         let routes = self.routes()?;
@@ -237,6 +245,22 @@ impl Comm {
             team.run(self, collective).or_else(|| is_few.then(|| Flat::run(self, team, &routes.targets, collective))?)
         });
         quickly.unwrap_or_else(|| self.run_with_messages(collective))
+    }
+
+    /// For a blocking call. Against the standard, programs skip a gather, a scatter or an `Alltoallv` on a rank whose pieces are
+    /// all empty. So those are not counted, and only their order tells their messages apart.
+    #[inline(always)]
+    fn take_tag(&self, collective: &Collective) -> u32 {
+        let may_be_skipped = match collective {
+            Collective::Gather { .. } | Collective::Scatter { .. } => true,
+            Collective::AllToAll { receive, .. } => !matches!(receive, Pieces::Regular { .. }),
+            _ => false,
+        };
+        if may_be_skipped && self.routes().is_ok_and(|routes| routes.is_one_job) {
+            UNCOUNTED_TAG
+        } else {
+            self.count_collective()
+        }
     }
 
     /// A barrier of an intracommunicator, if it needs no message.
@@ -258,7 +282,8 @@ impl Comm {
 
     #[inline(never)]
     fn run_with_messages(&self, collective: &Collective) -> Result<()> {
-        let (tag, call) = (self.next_collective_tag(), Call::next(self)?);
+        let tag = self.take_tag(collective);
+        let call = Call::tagged(self, tag)?;
         let (Collective::Broadcast { data, root: Root::Rank(root) }, Some(team)) = (collective, self.team()) else {
             return self.mpi.block_on(self.execute(&call, collective));
         };

@@ -46,6 +46,8 @@ pub(crate) struct Routes {
     pub team: Option<Team>,
     /// How the local group divides between hosts.
     pub sites: Option<Rc<Sites>>,
+    /// Otherwise a member may be of an older release. All members find the same.
+    pub is_one_job: bool,
 }
 
 impl Comm {
@@ -231,7 +233,9 @@ impl Comm {
         if !synchronous && engine.try_send(to, selector, buffer) {
             return Ok(None);
         }
-        Ok(Some(engine.send(to, selector, buffer.clone(), synchronous)?))
+        // Programs that wait twice for a short send work with other libraries, whose request for it stands for nothing.
+        let send = engine.send(to, selector, buffer.clone(), synchronous)?;
+        Ok((!engine.take_if(send, |_| true)).then_some(send))
     }
 
     /// Sends what `buffer` holds now. The caller may change it at once, and need not wait for anything.

@@ -59,7 +59,7 @@ impl Address {
     #[inline(never)]
     fn typed_with_care(self, offset: isize, count: usize, datatype: &TypeObject) -> Result<Buffer> {
         let (Self { pointer, name }, layout) = (self, &datatype.layout);
-        require!(datatype.committed.get(), TYPE, "the datatype of {name} has not been committed");
+        require!(datatype.committed.get() || count == 0, TYPE, "the datatype of {name} has not been committed");
         if layout.bytes(count)? == 0 {
             return Ok(Buffer::EMPTY);
         }

@@ -106,7 +106,15 @@ fn all_to_all<S: Spread>(library: &Library, send: S, receive: S, comm: &Comm) ->
 }
 
 pub fn alltoall(library: &Library, send: Data, receive: Data, comm: &Comm) -> Result<Collective<'static>> {
-    all_to_all(library, send, receive, comm)
+    let mut work = all_to_all(library, send, receive, comm)?;
+    // Against the standard, programs give more room than is sent. The algorithms for equal pieces would misplace the data.
+    if let Collective::AllToAll { send: Some(send), receive } = &mut work
+        && comm.remote_group().is_none()
+        && (1..receive.longest()).contains(&send.longest())
+    {
+        *receive = receive.listed(comm.target_count());
+    }
+    Ok(work)
 }
 
 pub fn alltoallv(library: &Library, send: Varied, receive: Varied, comm: &Comm) -> Result<Collective<'static>> {

@@ -143,19 +143,20 @@ pub fn type_create_struct(
 }
 
 pub fn type_create_resized(_: &Library, old: Type, lower: Numbers, extent: Numbers) -> Made {
-    made(
-        old.layout.resized(lower.first() as isize, extent.first() as isize)?,
-        COMBINER_RESIZED,
-        &[&lower, &extent],
-        &old,
-    )
+    let layout = old.layout.resized(lower.first() as isize, extent.first() as isize)?;
+    // Open MPI needs no further commit here, and its programs count on that.
+    made(layout, COMBINER_RESIZED, &[&lower, &extent], &old).inspect(|resized| commit_like(resized, &old))
+}
+
+fn commit_like(new: &TypeObject, old: &TypeObject) {
+    if old.committed.get() {
+        new.commit();
+    }
 }
 
 pub fn type_dup(library: &Library, old: Type) -> Made {
     let (copy, old) = (made((*old.layout).clone(), COMBINER_DUP, &[], &old)?, old.keep());
-    if old.committed.get() {
-        copy.commit();
-    }
+    commit_like(&copy, &old);
     old.attributes.copy_to(library, old.handle(), &copy.attributes).map(|()| copy)
 }
 

@@ -336,7 +336,8 @@ with_two_sides! {
         call.run(Collective::AllGather { send, receive })
     }
     alltoall "MPI_Alltoall" |call, send, receive| {
-        let (send, receive) = (Some(send.pieces(call.comm)?), receive.pieces(call.comm)?);
-        call.run(Collective::AllToAll { send, receive })
+        let (send, receive) = (send.pieces(call.comm)?, receive.pieces(call.comm)?);
+        (send.longest() == receive.longest()).then_some(())?;
+        call.run(Collective::AllToAll { send: Some(send), receive })
     }
 }

@@ -37,6 +37,14 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 }
 
 #[test]
+fn liberties_that_the_peers_allow_do_what_they_mean() {
+    let program = Toolchain::Tresse.build("liberties.c");
+    for (ranks, rails) in [("2", "shm"), ("5", "shm"), ("35", "shm"), ("4", "tcp")] {
+        passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", ranks, &program]));
+    }
+}
+
+#[test]
 fn ranks_that_share_one_core_meet_and_move_long_data() {
     let core = sched_getcpu().to_string();
     for (source, ranks) in

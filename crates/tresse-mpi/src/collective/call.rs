@@ -37,7 +37,11 @@ pub(super) struct Batch<'a> {
 impl Call {
     /// The next collective of a communicator.
     pub fn next(comm: &Comm) -> Result<Self> {
-        let (routes, tag) = (comm.routes()?, comm.count_collective());
+        Self::tagged(comm, comm.count_collective())
+    }
+
+    pub(super) fn tagged(comm: &Comm, tag: u32) -> Result<Self> {
+        let routes = comm.routes()?;
         let local = comm.remote_group().map(|_| routes.local.clone());
         let (sites, local_sites) =
             if local.is_some() { (None, routes.sites.clone()) } else { (routes.sites.clone(), None) };

@@ -41,7 +41,7 @@ impl<'a> Flat<'a> {
         let longest_moved = if size == 2 { EAGER_LIMIT } else { LONGEST };
         let are_short = |pieces: &Pieces| pieces.longest() <= longest_moved;
         let begin =
-            || Self { comm, team, targets, rank, tag: comm.count_collective(), sends: SmallVec::new(), fault: None };
+            || Self { comm, team, targets, rank, tag: comm.take_tag(collective), sends: SmallVec::new(), fault: None };
         Some(match collective {
             Broadcast { data, root: Root::Rank(root) } if data.len() <= longest_moved => {
                 begin().with(|flat| match *root as usize {

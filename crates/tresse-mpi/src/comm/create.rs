@@ -153,7 +153,9 @@ impl Comm {
         let members = local.iter().map(|card| (card.peer(self.mpi), BoardId(card.board)));
         let (team, local) = (has_team.then(|| Team::new(self.mpi, self.rank, members)), routes(local));
         let sites = Sites::of(self.mpi, &local, self.rank);
-        self.routes.get_or_init(|| Routes { targets: remote.map_or(local.clone(), routes), local, team, sites });
+        let targets = remote.map_or(local.clone(), routes);
+        let is_one_job = local.iter().chain(&*targets).all(|member| self.mpi.peers.is_own(member.peer));
+        self.routes.get_or_init(|| Routes { targets, local, team, sites, is_one_job });
         self.service.get().inspect(|_| self.tell_service());
     }
 
