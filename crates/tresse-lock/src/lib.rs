@@ -24,10 +24,8 @@ mod presence {
 pub struct Lock {
     mutex: RawMutex,
     presence: AtomicU8,
-    /// The [`Lock::caller`] that is favoured, or 0. Only a holder of the lock or of the mutex changes it.
+    /// [`this_thread`] of the favoured one, or 0. It changes only under the mutex.
     favoured: AtomicUsize,
-    /// All ones while every thread passes for the same.
-    blur: AtomicUsize,
     /// There is no second favour, since a thread that had the first may still write `presence`.
     has_favoured: AtomicBool,
     /// The program's thread that is in has come by the mutex.
@@ -55,7 +53,7 @@ pub struct Guarded<T> {
     value: RefCell<T>,
 }
 
-// SAFETY: the value is reached only with the lock held, and nothing can blur this lock.
+// SAFETY: the value is reached only with the lock held.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
@@ -96,7 +94,6 @@ impl Lock {
             mutex: RawMutex::INIT,
             presence: AtomicU8::new(presence::OUTSIDE),
             favoured: AtomicUsize::new(0),
-            blur: AtomicUsize::new(0),
             has_favoured: AtomicBool::new(false),
             is_mutex_taken: AtomicBool::new(false),
             expects_threads: AtomicBool::new(true),
@@ -106,7 +103,7 @@ impl Lock {
     /// Spares this thread the mutex until another wants it, if the kernel allows. The caller holds the lock.
     pub fn favour_this_thread(&self) {
         if !self.has_favoured.swap(true, Relaxed) && barrier::is_available() {
-            self.favoured.store(self.caller(), Relaxed);
+            self.favoured.store(this_thread(), Relaxed);
         }
     }
 
@@ -115,30 +112,9 @@ impl Lock {
         self.expects_threads.store(self.favoured.load(Relaxed) == 0, Relaxed);
     }
 
-    /// Has every thread pass for the favoured one.
-    ///
-    /// # Safety
-    /// From now on no two of them may use what the lock guards at the same time. The caller holds the lock.
-    pub unsafe fn favour_all_threads(&self) {
-        self.expect_one_thread();
-        self.set_blur(usize::MAX);
-    }
-
-    /// Undoes both of those. The caller holds the lock.
+    /// Undoes that. The caller holds the lock.
     pub fn expect_threads(&self) {
         self.expects_threads.store(true, Relaxed);
-        self.set_blur(0);
-    }
-
-    fn set_blur(&self, blur: usize) {
-        self.let_go(false, || {
-            self.mutex.lock();
-            self.blur.store(blur, Relaxed);
-            if self.favoured.load(Relaxed) != 0 {
-                self.favoured.store(self.caller(), Relaxed);
-            }
-            self.unlock();
-        });
     }
 
     /// Whether two threads of the program may be in calls at once.
@@ -151,11 +127,6 @@ impl Lock {
     #[inline(always)]
     pub fn is_held_by_favour(&self) -> bool {
         !self.is_mutex_taken.load(Relaxed)
-    }
-
-    #[inline(always)]
-    fn caller(&self) -> usize {
-        this_thread() | self.blur.load(Relaxed)
     }
 
     #[inline(always)]
@@ -179,7 +150,7 @@ impl Lock {
 
     #[inline(always)]
     fn enter_by_favour(&self) -> bool {
-        let caller = self.caller();
+        let caller = this_thread();
         if self.favoured.load(Relaxed) != caller {
             std::hint::cold_path();
             return false;
@@ -200,7 +171,7 @@ impl Lock {
         self.mutex.lock();
         match self.favoured.load(Relaxed) {
             0 => {}
-            favoured if favoured == self.caller() => {
+            favoured if favoured == this_thread() => {
                 // It has only waited for a helper.
                 self.presence.store(presence::INSIDE, Relaxed);
                 return self.unlock();
@@ -304,17 +275,14 @@ mod tests {
         work(lock);
     }
 
-    fn is_favoured_elsewhere(lock: &Lock) -> bool {
-        std::thread::scope(|scope| scope.spawn(|| lock.hold_by_favour().is_some()).join().unwrap())
-    }
-
     #[test]
     fn a_newcomer_gets_in_while_the_favoured_thread_waits_for_it_whatever_was_promised() {
         let (lock, has_come) = (Lock::new(), AtomicBool::new(false));
         with_lock(&lock, |lock| (lock.favour_this_thread(), lock.expect_one_thread()).1);
-        assert!(!is_favoured_elsewhere(&lock) && !lock.expects_threads());
+        assert!(!lock.expects_threads());
         let held = lock.hold_by_favour().unwrap();
         std::thread::scope(|scope| {
+            scope.spawn(|| assert!(lock.hold_by_favour().is_none()));
             scope.spawn(|| with_lock(&lock, |_| has_come.store(true, Relaxed)));
             while !has_come.load(Relaxed) {
                 lock.give_way(std::thread::yield_now);
@@ -322,16 +290,6 @@ mod tests {
         });
         drop(held);
         assert!(lock.expects_threads() && lock.hold_by_favour().is_none() && !lock.mutex.is_locked());
-    }
-
-    #[test]
-    fn threads_that_take_turns_share_the_favour_until_that_is_undone() {
-        let lock = Lock::new();
-        // SAFETY: the lock guards nothing.
-        with_lock(&lock, |lock| (lock.favour_this_thread(), unsafe { lock.favour_all_threads() }).1);
-        assert!(is_favoured_elsewhere(&lock) && !lock.expects_threads());
-        with_lock(&lock, Lock::expect_threads);
-        assert!(!is_favoured_elsewhere(&lock) && lock.hold_by_favour().is_some());
     }
 
     #[test]

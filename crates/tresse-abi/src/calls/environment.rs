@@ -18,11 +18,8 @@ pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i3
     let is_alone = crate::life::retain(library)?;
     library.threads.set(Some((level, rustix::thread::gettid())));
     super::process::join_parent(library)?;
-    match level {
-        standard::THREAD_SINGLE | standard::THREAD_FUNNELED if is_alone => LOCK.expect_one_thread(),
-        // SAFETY: at that level, the standard has the program keep to one thread at a time in MPI.
-        standard::THREAD_SERIALIZED if is_alone => unsafe { LOCK.favour_all_threads() },
-        _ => {}
+    if level != standard::THREAD_MULTIPLE && is_alone {
+        LOCK.expect_one_thread();
     }
     Ok(level)
 }
