@@ -3,11 +3,14 @@
 //! On one host this process does all of that. Across hosts it leaves each host's share to an agent; see `cluster`.
 
 mod adapt;
+mod app_file;
 mod cluster;
 mod hosts;
+mod listing;
 mod options;
 mod output;
 mod placement;
+mod rank_files;
 mod share;
 mod signals;
 mod spawn;
@@ -103,6 +106,7 @@ fn start(mut options: Options, machine: &placement::Machine) -> Result<u8> {
 
 fn run_here(options: &Options, machine: &placement::Machine, signals: &signals::Signals) -> Result<Option<Status>> {
     let ranks: Vec<u32> = (0..options.size() as u32).collect();
+    let mut writer = output::Writer::new(options)?;
     let mut share =
         Share::start(options, &ranks, machine, &Runtime::locate_with(&|name| options.variable(name))?, None)?;
     let watch = Watch::start(share.job.lookout()?, options.settings()?.deadlock, options.title());
@@ -110,7 +114,6 @@ fn run_here(options: &Options, machine: &placement::Machine, signals: &signals::
     if let Some(input) = share.take_input() {
         output::forward_terminal_input(input);
     }
-    let mut writer = output::Writer::new(options.tag_output);
     let write = move |rank, stream, text: &[u8]| writer.write(rank, stream, text);
     share.follow(signals, &alone, output::shows_prompts(ranks.len()), write)
 }

@@ -109,6 +109,7 @@ pub fn conduct(
     }
     let (events, inbox) = mpsc::channel();
     let shell = RemoteShell::choose(settings.rsh.as_deref(), settings.network_timeout)?;
+    let writer = output::Writer::new(&options)?;
     let sender = events.clone();
     let root = Branch::start(tree::ROOT, hosts::HERE, None, move |news| _ = sender.send(Event::News(news)));
     let sender = events.clone();
@@ -129,7 +130,7 @@ pub fn conduct(
         tree: Tree::new(names, &options.gateways, shell, settings.network_timeout),
         root: root.context("cannot start the launcher's agent")?,
         running: (0..shares.len()).filter(|host| !shares[*host].is_empty()).collect(),
-        outputs: write_output(options.tag_output, events.clone()),
+        outputs: write_output(writer, events.clone()),
         input_taken: read_input(options.input_rank.is_some(), events),
         options,
         shares,
@@ -147,10 +148,9 @@ pub fn conduct(
 }
 
 /// On a thread of its own, so that a slow reader holds up only the ranks that write.
-fn write_output(tag: bool, events: Sender<Event>) -> Sender<(NodeId, u32, usize, Vec<u8>)> {
+fn write_output(mut writer: output::Writer, events: Sender<Event>) -> Sender<(NodeId, u32, usize, Vec<u8>)> {
     let (outputs, waiting) = mpsc::channel::<(NodeId, u32, usize, Vec<u8>)>();
     thread::spawn(move || {
-        let mut writer = output::Writer::new(tag);
         for (node, rank, stream, text) in waiting {
             let closed = (!writer.write(rank, stream, &text)).then_some(stream);
             let _ = events.send(Event::Written(node, text.len(), closed));

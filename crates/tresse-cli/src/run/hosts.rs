@@ -3,12 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::io::Read;
-use std::{env, fs, net::IpAddr, path::Path};
+use std::{env, net::IpAddr, path::Path};
 
 /// Stands for every name of the launcher's own host.
 pub const HERE: &str = "localhost";
-const LONGEST_FILE: u64 = 64 << 20;
 const MOST_SLOTS: usize = 1 << 24;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,22 +68,16 @@ fn parse_line(line: &str) -> Result<Option<Host>> {
     Ok(Some(Host { slots: host.slots.or(most), ..host }))
 }
 
-fn parse_file(bytes: &[u8]) -> Result<Vec<Host>> {
-    // Files that have been joined may have a byte order mark in the middle.
-    let text = tresse_config::decode(bytes).replace('\u{feff}', "").replace("\r\n", "\n");
-    let parse = |(line, number): (&str, usize)| parse_line(line).with_context(|| format!("line {number}")).transpose();
-    let hosts: Vec<Host> = text.split(['\n', '\r']).zip(1..).filter_map(parse).collect::<Result<_>>()?;
+fn parse_lines(lines: &[String]) -> Result<Vec<Host>> {
+    let parse =
+        |(line, number): (&String, usize)| parse_line(line).with_context(|| format!("line {number}")).transpose();
+    let hosts: Vec<Host> = lines.iter().zip(1..).filter_map(parse).collect::<Result<_>>()?;
     ensure!(!hosts.is_empty(), "it names no host");
     Ok(hosts)
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Host>> {
-    let read = || {
-        let mut bytes = Vec::new();
-        fs::File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= LONGEST_FILE, "it is longer than {} MiB", LONGEST_FILE >> 20);
-        parse_file(&bytes)
-    };
+    let read = || parse_lines(&super::listing::read(path)?);
     read().with_context(|| format!("cannot use the host file {}", path.display()))
 }
 
@@ -167,6 +159,10 @@ pub fn assign(hosts: &[Host], ranks: usize, deals_in_turn: bool) -> Vec<Vec<u32>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse_file(bytes: &[u8]) -> Result<Vec<Host>> {
+        parse_lines(&crate::run::listing::lines_of(bytes))
+    }
 
     fn spelt(hosts: &[Host]) -> String {
         let one =

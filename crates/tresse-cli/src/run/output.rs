@@ -1,5 +1,6 @@
 //! Carries the ranks' output to the launcher's own, a whole line at a time, and a terminal's input to one rank.
 
+use super::{options::Options, rank_files::RankFiles};
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -30,9 +31,11 @@ pub trait Sink: FnMut(u32, usize, &[u8]) -> bool + Send + 'static {}
 
 impl<F: FnMut(u32, usize, &[u8]) -> bool + Send + 'static> Sink for F {}
 
-/// Writes to the launcher's own streams.
+/// Writes to the launcher's own streams, and to the files of ranks.
 pub struct Writer {
+    files: RankFiles,
     tag: bool,
+    sends_errors_to_output: bool,
     /// For each stream, the rank whose line has been begun there but not ended.
     open_line: [Option<u32>; 2],
     /// Both streams go to the same place.
@@ -124,12 +127,22 @@ fn relay(mut sources: Vec<Source>, mut sink: impl Sink, stop: &PipeReader, shows
 }
 
 impl Writer {
-    pub fn new(tag: bool) -> Self {
+    pub fn new(options: &Options) -> Result<Self> {
         let identity = |stream: BorrowedFd| rustix::fs::fstat(stream).map(|status| (status.st_dev, status.st_ino));
-        Self { tag, open_line: [None; 2], merged: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()) }
+        Ok(Self {
+            files: RankFiles::create(&options.rank_files, options.size() as u32)?,
+            tag: options.tag_output,
+            sends_errors_to_output: options.sends_errors_to_output,
+            open_line: [None; 2],
+            merged: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
+        })
     }
 
     pub fn write(&mut self, rank: u32, stream: usize, text: &[u8]) -> bool {
+        let stream = if self.sends_errors_to_output { 0 } else { stream };
+        if self.files.take(rank, stream, text) {
+            return true;
+        }
         let open_line = &mut self.open_line[if self.merged { 0 } else { stream }];
         let mut out = Vec::with_capacity(text.len());
         for line in text.split_inclusive(|byte| *byte == b'\n') {

@@ -4,9 +4,10 @@
 //! every job spans the same processors evenly, two jobs never crowd some while others idle.
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fs};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
@@ -22,6 +23,8 @@ pub struct Binding {
     pub unit: Option<Unit>,
     /// How many units each rank gets.
     pub per_rank: Option<usize>,
+    /// The only processors for the job, on each host.
+    pub allowed: Option<Vec<usize>>,
 }
 
 /// The processors of a rank, or `None` if it is not bound.
@@ -40,6 +43,17 @@ impl Unit {
     }
 }
 
+/// Reads such as `0,2,8-11`.
+pub fn parse_processors(list: &str) -> Option<Vec<usize>> {
+    let number = |text: &str| text.trim().parse::<usize>().ok().filter(|number| *number < CpuSet::MAX_CPU);
+    let mut numbers = BTreeSet::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        numbers.extend(Some(number(first)?..=number(last)?).filter(|range| !range.is_empty())?);
+    }
+    Some(numbers.into_iter().collect())
+}
+
 #[derive(Clone, Copy)]
 struct Processor {
     number: usize,
@@ -54,7 +68,7 @@ pub struct Machine {
     /// As many, or fewer under a cgroup's quota.
     pub usable_cores: usize,
     /// The NUMA nodes that have a fabric's adapter.
-    attached: std::collections::BTreeSet<usize>,
+    attached: BTreeSet<usize>,
 }
 
 impl Processor {
@@ -85,6 +99,21 @@ impl Machine {
             attached: tresse_fabric::adapter_nodes(),
             processors,
         })
+    }
+
+    /// Keeps this thread, and so the ranks that it starts, to those processors.
+    pub fn confine_to(&self, allowed: &[usize]) -> Result<Self> {
+        let (present, mut mask) = (Vec::from_iter(self.processors.iter().map(|it| it.number)), CpuSet::new());
+        for number in allowed {
+            ensure!(
+                present.contains(number),
+                "--cpu-set names processor {number}, but the job may use only {}",
+                list(&present)
+            );
+            mask.set(*number);
+        }
+        sched_setaffinity(None, &mask).context("cannot set the affinity mask")?;
+        Self::inspect()
     }
 
     /// The processors of each such unit, with near ones next to each other, and those beside an adapter first.
@@ -176,13 +205,19 @@ mod tests {
     #[test]
     fn ranks_that_do_not_fill_the_machine_start_beside_its_adapter() {
         let machine = Machine { attached: [1].into(), ..machine(8) };
-        let places = machine.place(2, &Binding { unit: Some(Unit::Core), per_rank: None }).unwrap();
+        let places = machine.place(2, &Binding { unit: Some(Unit::Core), ..Binding::default() }).unwrap();
         assert_eq!(places, [Some(vec![2, 6]), Some(vec![3, 7])]);
     }
 
     #[test]
+    fn a_list_of_processors_has_numbers_and_rising_ranges() {
+        assert_eq!(parse_processors("8-10, 2,9"), Some(vec![2, 8, 9, 10]));
+        assert!(["", "3-1", "1,", "-1", "0-99999999", "one"].into_iter().all(|list| parse_processors(list).is_none()));
+    }
+
+    #[test]
     fn a_rank_gets_the_cores_that_it_asks_for() {
-        let places = machine(8).place(2, &Binding { unit: None, per_rank: Some(1) }).unwrap();
+        let places = machine(8).place(2, &Binding { per_rank: Some(1), ..Binding::default() }).unwrap();
         assert_eq!(places, [Some(vec![0, 4]), Some(vec![1, 5])]);
     }
 }

@@ -28,6 +28,8 @@ impl Share {
     ) -> Result<Self> {
         let seats: Vec<Seat> =
             ranks.iter().map(|rank| Seat { rank: *rank, application: options.program_of(*rank) }).collect();
+        let confined = options.binding.allowed.as_ref().map(|allowed| machine.confine_to(allowed)).transpose()?;
+        let machine = confined.as_ref().unwrap_or(machine);
         let places = machine.place(seats.len(), &options.binding)?;
         let job = Job::create(&seats, options.size() as u32, machine.usable_cores as u32, options.job);
         let job = job.context("cannot make the job's shared memory")?;

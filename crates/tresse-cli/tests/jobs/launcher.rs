@@ -32,6 +32,34 @@ fn flags_of_both_families_set_variables_and_directories_for_each_program() {
 }
 
 #[test]
+fn a_file_lists_programs_however_it_was_saved() {
+    let place = directory();
+    let lines = "\u{feff}# Two programs\r\n-np 2 sh -c 'echo $TRESSE_RANK $A' :\r\n\r\n  -n 1 -wdir /usr pwd # last\r\n-n 1 pwd";
+    fs::write(place.path().join("programs"), lines).unwrap();
+    for flag in ["--app", "-configfile"] {
+        let output =
+            succeed(tresse(&["run", flag, "programs", "-genv", "A", "a b", "-gwdir", "/"]).current_dir(&place));
+        assert_eq!(sorted_lines(&output), ["/", "/usr", "0 a b", "1 a b"]);
+    }
+    fs::write(place.path().join("programs"), "--app programs").unwrap();
+    run(tresse(&["run", "--app", "programs"]).current_dir(&place)).failed_with(2, &["only once"]);
+}
+
+#[test]
+fn each_ranks_output_goes_to_files_of_its_own() {
+    let (place, line) = (directory(), "echo out $TRESSE_RANK; echo error >&2");
+    let output = |ranks, flags: &[&str]| succeed(shell(ranks, flags, line).current_dir(&place));
+    let text = |name| fs::read_to_string(place.path().join(name)).unwrap();
+    for rails in ["shm", "tcp"] {
+        assert_eq!(output(2, &["--rails", rails, "-outfile-pattern", "o/%r%%", "-errfile-pattern", "errors"]), "");
+        assert_eq!(["o/0%", "o/1%", "errors"].map(text), ["out 0\n", "out 1\n", "error\nerror\n"]);
+    }
+    assert_eq!(output(11, &["--output-filename", "copy"]).lines().count(), 11);
+    assert_eq!(["copy/1/rank.03/stdout", "copy/1/rank.10/stderr"].map(text), ["out 3\n", "error\n"]);
+    assert_eq!(sorted_lines(&output(1, &["--merge-stderr-to-stdout"])), ["error", "out 0"]);
+}
+
+#[test]
 fn a_peers_tuning_flags_are_ignored_with_one_line() {
     run(&mut job(2, &["--mca", "btl", "self,vader", "-mca", "pml", "ob1", "true"]))
         .failed_with(0, &["ignoring", "btl self,vader", "pml ob1"]);
@@ -39,7 +67,14 @@ fn a_peers_tuning_flags_are_ignored_with_one_line() {
 
 #[test]
 fn a_mistake_on_the_command_line_gets_one_clear_line() {
-    let cases: [(&[&str], i32, &str); 10] = [
+    let cases: [(&[&str], i32, &str); 17] = [
+        (&["--app", "/dev/null", "true"], 2, "none may follow it"),
+        (&["--cpu-set", "first", "true"], 2, "must list processors"),
+        (&["--cpu-set", "1023", "true"], 2, "names processor 1023"),
+        (&["-outfile-pattern", "out.%q", "true"], 2, "only %r"),
+        (&["--output-filename", "/proc/none", "true"], 2, "cannot make /proc/none/1/rank."),
+        (&["--app", "/no/such"], 2, "cannot use the file of programs /no/such"),
+        (&["--app", "/dev/null"], 2, "it names no program"),
         (&["--map-by", "ppr:few:node", "true"], 2, "a number from 1 up after ppr:"),
         (&["-n", "0", "true"], 2, "-n is \"0\""),
         (&["-n", "two", "true"], 2, "whole number"),
@@ -84,6 +119,8 @@ fn ranks_divide_the_affinity_mask_unless_told_otherwise() {
     assert_eq!(masks(&mut job(cores + 1, &["nproc"])), vec![cores; cores + 1]);
     assert_eq!(masks(&mut job(2, &["--bind-to", "none", "nproc"])), [cores; 2]);
     let last = (cores - 1).to_string();
+    let mask = succeed(&mut tresse(&["run", "--cpu-set", &last, "grep", "Cpus_allowed_list", "/proc/self/status"]));
+    assert_eq!(mask.trim(), format!("Cpus_allowed_list:\t{last}"));
     let confined = succeed(&mut job(
         1,
         &["taskset", "-c", &last, TRESSE, "run", "-n", "2", "grep", "Cpus_allowed_list", "/proc/self/status"],
