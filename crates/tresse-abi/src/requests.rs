@@ -280,6 +280,8 @@ pub(crate) fn free(library: &Library, handle: &mut Handle) -> Result<()> {
 pub(crate) fn cancel(library: &Library, handle: Handle) -> Result<()> {
     state(library, handle)?;
     if let Some(id) = as_transfer(handle) {
+        // A message that has come should not be lost to a program that never asks whether it was cancelled.
+        library.mpi().deliver_arrivals();
         library.mpi().cancel(id);
     } else if !is_finished(handle) {
         match &**library.requests.get(handle)?.keep() {

@@ -30,6 +30,8 @@ pub fn draw_job() -> u32 {
 pub const LAUNCHER_VARIABLE: &str = "TRESSE_LAUNCHER";
 /// For a job that a rank has started, the name of the port where that waits.
 pub const PARENT_VARIABLE: &str = "TRESSE_PARENT_PORT";
+/// The second of the host's monotonic clock in which the job was started.
+pub const START_VARIABLE: &str = "TRESSE_JOB_START";
 pub const JOB_VARIABLE: &str = "TRESSE_JOB";
 pub const RANK_VARIABLE: &str = "TRESSE_RANK";
 pub const SIZE_VARIABLE: &str = "TRESSE_SIZE";

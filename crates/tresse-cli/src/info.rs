@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use tresse_config::{Given, Origin, SETTINGS, Setting, Settings};
 
 /// Variables that are not settings.
-const OTHERS: [&str; 7] = [
+const OTHERS: [&str; 8] = [
     tresse_config::CONFIG_VARIABLE,
     tresse_boot::JOB_VARIABLE,
+    tresse_boot::START_VARIABLE,
     tresse_boot::RANK_VARIABLE,
     tresse_boot::SIZE_VARIABLE,
     tresse_boot::LAUNCHER_VARIABLE,

@@ -45,6 +45,11 @@ impl<R: Rail> Engine<R> {
         queues.unexpected.is_empty() && queues.posted.is_empty() && self.is_quiet()
     }
 
+    #[inline(always)]
+    pub fn has_posted(&mut self, context: ContextId) -> bool {
+        !self.state.contexts.own(context).posted.is_empty()
+    }
+
     /// Whether a receive into `buffer` will likely take several frames, as one has since this was last asked.
     #[inline(always)]
     pub fn expects_frames(&mut self, buffer: &Buffer) -> bool {

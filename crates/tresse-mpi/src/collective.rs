@@ -263,6 +263,15 @@ impl Comm {
         }
     }
 
+    /// For the end of a program's blocking call. A barrier of messages also delivers those that were sent before it, and programs
+    /// that leave out a wait or a flush count on that. A team's would not.
+    #[inline(always)]
+    pub fn catch_up(&self) {
+        if self.mpi.awaits_messages(self.context()) && self.team().is_some() {
+            self.mpi.deliver_arrivals();
+        }
+    }
+
     /// A barrier of an intracommunicator, if it needs no message.
     #[inline(always)]
     pub fn try_barrier(&self) -> Option<Result<()>> {

@@ -3,8 +3,14 @@
 use crate::entry::{self, LOCK};
 use crate::prelude::*;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+use std::sync::LazyLock;
 use tresse_boot::{Membership, Stage};
 use tresse_mpi::Collective;
+
+/// `MPI_Wtime` counts from here. Open MPI's starts near 0 too, and so its programs keep times in single precision.
+static START_SECOND: LazyLock<i64> = LazyLock::new(|| {
+    std::env::var(tresse_boot::START_VARIABLE).ok().and_then(|text| text.parse::<u32>().ok()).unwrap_or(0).into()
+});
 
 pub fn init(library: &Library, argc: Opaque, argv: Opaque) -> Result<()> {
     init_thread(library, argc, argv, standard::THREAD_SINGLE).map(drop)
@@ -12,6 +18,7 @@ pub fn init(library: &Library, argc: Opaque, argv: Opaque) -> Result<()> {
 
 pub fn init_thread(library: &Library, _argc: Opaque, _argv: Opaque, required: i32) -> Result<i32> {
     require!(library.threads.get().is_none(), OTHER, "MPI can be initialized only once in a process");
+    LazyLock::force(&START_SECOND);
     let levels = [standard::THREAD_SINGLE, standard::THREAD_FUNNELED, standard::THREAD_SERIALIZED];
     let level = if levels.contains(&required) { required } else { standard::THREAD_MULTIPLE };
     // A session may have promised threads already.
@@ -104,7 +111,8 @@ fn seconds(time: Timespec) -> f64 {
 }
 
 pub fn wtime() -> f64 {
-    seconds(clock_gettime(ClockId::Monotonic))
+    let now = clock_gettime(ClockId::Monotonic);
+    seconds(Timespec { tv_sec: now.tv_sec - *START_SECOND, ..now })
 }
 
 pub fn wtick() -> f64 {

@@ -116,6 +116,7 @@ impl Call {
         let Self { name, handle, comm, favour } = self;
         favour.note_call((name, (Kind::Comm, handle)));
         let result = work(comm)?;
+        comm.catch_up();
         drop(favour);
         Some(entry::conclude(name, (Kind::Comm, handle), result))
     }

@@ -6,6 +6,7 @@ use crate::{Status, runtime::Runtime};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
@@ -30,6 +31,7 @@ pub struct Spawner<'a> {
     redirector: PathBuf,
     /// As it was before the launcher raised it for its pipes.
     descriptor_limit: Rlimit,
+    start_second: i64,
 }
 
 /// The value that a program's ranks will have for a variable.
@@ -82,7 +84,8 @@ impl<'a> Spawner<'a> {
         let descriptor_limit = process::getrlimit(Resource::Nofile);
         // If it cannot be raised, running out is reported when a rank is started.
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
-        Ok(Self { options, seats, executables, pipes_input, redirector: runtime.redirector(), descriptor_limit })
+        let (redirector, start_second) = (runtime.redirector(), clock_gettime(ClockId::Monotonic).tv_sec);
+        Ok(Self { options, seats, executables, pipes_input, redirector, descriptor_limit, start_second })
     }
 
     /// The first rank founds the process `group` that the others join.
@@ -111,6 +114,7 @@ impl<'a> Spawner<'a> {
             .envs(FAMILIAR_VARIABLES.iter().flat_map(|names| names.iter().zip(&numbers)))
             .envs(self.options.variables.iter().chain(&program.variables).cloned())
             .envs(job.variables(seat))
+            .env(tresse_boot::START_VARIABLE, self.start_second.to_string())
             .env(tresse_boot::LAUNCHER_VARIABLE, env::current_exe()?)
             .env("LD_AUDIT", audit_list(self.options, program, &self.redirector)?)
             .env("VALGRIND_OPTS", valgrind_flags(self.options, program))

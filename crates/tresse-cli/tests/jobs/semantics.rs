@@ -40,7 +40,7 @@ fn collectives_agree_with_a_reference_for_any_number_of_ranks() {
 fn liberties_that_the_peers_allow_do_what_they_mean() {
     let program = Toolchain::Tresse.build("liberties.c");
     for (ranks, rails) in [("2", "shm"), ("5", "shm"), ("35", "shm"), ("4", "tcp")] {
-        passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", ranks, &program]));
+        passes(&mut isolated(&[TRESSE, "run", "--rails", rails, "-n", ranks, &program, rails]));
     }
 }
 

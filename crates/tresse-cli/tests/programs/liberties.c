@@ -42,6 +42,29 @@ static void receivers_have_room_to_spare(int count) {
     free(out), free(in);
 }
 
+static void barriers_stand_in_for_waits(void) {
+    static volatile int word;
+    int right = (rank + 1) % size, left = (rank + size - 1) % size, sum, is_cancelled;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Win window;
+    for (int round = 1; round < 200; round++) {
+        MPI_Irecv((int *)&word, 1, MPI_INT, left, 0, WORLD, &request);
+        MPI_Send(&round, 1, MPI_INT, right, 0, WORLD);
+        round % 2 ? MPI_Barrier(WORLD) : MPI_Allreduce(&round, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+        CHECK(word == round);
+        MPI_Cancel(&request), MPI_Wait(&request, &status), MPI_Test_cancelled(&status, &is_cancelled);
+        CHECK(!is_cancelled);
+    }
+    MPI_Win_create((int *)&word, sizeof word, 1, MPI_INFO_NULL, WORLD, &window), MPI_Win_lock_all(0, window);
+    for (int round = 1; round < 200; round++) {
+        MPI_Put(&round, 1, MPI_INT, right, 0, 1, MPI_INT, window), MPI_Barrier(WORLD);
+        CHECK(word == round);
+        MPI_Barrier(WORLD);
+    }
+    MPI_Win_unlock_all(window), MPI_Win_free(&window);
+}
+
 static void commits_are_left_out(void) {
     MPI_Datatype every_other, unused;
     int out[] = {1, 2, 3}, in[2];
@@ -52,13 +75,16 @@ static void commits_are_left_out(void) {
     CHECK(MPI_Bcast(out, 0, unused, 0, WORLD) == MPI_SUCCESS);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     start();
+    /* Single precision then keeps some microseconds. */
+    CHECK(MPI_Wtime() >= 0 && MPI_Wtime() < 100);
     first_send_is_waited_for_twice();
     for (int count = 1; count < 30000; count *= 30) {
         idle_rank_skips_calls(1, count), idle_rank_skips_calls(size - 1, count);
         receivers_have_room_to_spare(count);
     }
+    if (argc > 1 && !strcmp(argv[1], "shm")) barriers_stand_in_for_waits();
     commits_are_left_out();
     return finish();
 }

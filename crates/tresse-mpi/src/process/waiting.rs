@@ -12,6 +12,8 @@ use tresse_rail::shm::{Idle, Pause};
 /// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
 const RELIEF: (usize, Duration) = (300 << 10, Duration::from_millis(50));
 
+/// A sender that never stops must not hold up a barrier.
+const MOST_CATCHING_UP: usize = 64;
 const INTERCEPT_SPINS: u32 = 200;
 
 impl Mpi {
@@ -64,6 +66,17 @@ impl Mpi {
     /// One round of progress. Returns whether anything moved.
     pub fn advance(&self) -> bool {
         self.progress()
+    }
+
+    /// Whether a message would be taken by a task, or by a receive in that context.
+    #[inline(always)]
+    pub(crate) fn awaits_messages(&self, context: ContextId) -> bool {
+        !self.tasks.is_empty() || self.engine().has_posted(context)
+    }
+
+    #[inline(never)]
+    pub fn deliver_arrivals(&self) {
+        (0..MOST_CATCHING_UP).take_while(|_| self.progress()).for_each(drop);
     }
 
     /// Lets others run, if they wait for this rank's core.

@@ -119,7 +119,7 @@ fn body(function: &Function) -> String {
     let call = format!("calls::{}::{}(library, {})?", function.module, function.body, arguments.join(", "));
     let call = match function.form {
         None => call,
-        Some(Form::Blocking) => format!("{{ let work = {call}; comm.run(&work)? }}"),
+        Some(Form::Blocking) => format!("{{ let work = {call}; comm.run(&work)?; comm.catch_up() }}"),
         Some(Form::Immediate) => format!("requests::immediate(library, &comm, {call})?"),
         Some(Form::Persistent) => format!("requests::persistent_collective(library, &comm, {call})?"),
     };
