@@ -18,7 +18,8 @@ const FEW_HUGE: usize = 8;
 const MOST_SHARED: usize = 64;
 /// The C library maps each long block of whole pages anew, and every page then costs a fault. So a few are kept when freed.
 const SPARES: usize = 4;
-const LONGEST_SPARE: usize = 4 << 20;
+/// In all. The C library keeps as much at the top of its heap.
+const SPARE_BYTES: usize = 64 << 20;
 
 enum Sharing {
     Untried,
@@ -88,23 +89,22 @@ impl Mpi {
         let Allocations { blocks, spares } = &mut *self.allocations.borrow_mut();
         // SAFETY: the caller's promise.
         let room = || unsafe { libc::malloc_usable_size(std::ptr::with_exposed_provenance_mut(address)) };
-        let unused = match blocks.remove(&address) {
-            Some((_, Sharing::Shared(pages))) => {
-                // SAFETY: the caller's promise.
-                unsafe { pages.discard() };
-                address
-            }
-            // A program that mixes these calls with `malloc` and `free` may have a shorter block there by now.
-            Some((len @ SHORTEST_PAGED..=LONGEST_SPARE, _)) if len <= room() => {
-                spares.push_back((address, len));
-                let is_full = spares.len() > SPARES;
-                let Some((oldest, _)) = spares.pop_front_if(|_| is_full) else { return };
-                oldest
-            }
-            _ => address,
-        };
         // SAFETY: the caller's promise, or that of an earlier one.
-        unsafe { libc::free(std::ptr::with_exposed_provenance_mut(unused)) }
+        let free = |unused| unsafe { libc::free(std::ptr::with_exposed_provenance_mut(unused)) };
+        match blocks.remove(&address) {
+            // SAFETY: the caller's promise.
+            Some((_, Sharing::Shared(pages))) => unsafe { pages.discard() },
+            // A program that mixes these calls with `malloc` and `free` may have a shorter block there by now.
+            Some((len @ SHORTEST_PAGED..=SPARE_BYTES, _)) if len <= room() => {
+                spares.push_back((address, len));
+                while spares.len() > SPARES || spares.iter().map(|(_, len)| len).sum::<usize>() > SPARE_BYTES {
+                    spares.pop_front().into_iter().for_each(|(oldest, _)| free(oldest));
+                }
+                return;
+            }
+            _ => {}
+        }
+        free(address)
     }
 
     /// For memory that others are to reach where it lies. Its pages are then never exchanged.

@@ -38,6 +38,12 @@ fn a_cycle_of_receives_is_shown_with_its_source_line_in_each_abi() {
 }
 
 #[test]
+fn a_stripped_program_is_not_given_the_name_of_another_function() {
+    let program = Toolchain::Mpich4.build_with("faults.c", &["-s", "-Wl,--export-dynamic-symbol=_start"]);
+    explains(&mut job(2, &[&program, "cycle"]), 125, &["waiting in MPI_Recv at faults.c-Mpich4"]);
+}
+
+#[test]
 fn a_wrong_tag_a_skipped_collective_and_long_sends_each_get_their_cause() {
     let program = faults(Toolchain::Mpich4);
     explains(

@@ -76,18 +76,16 @@ impl HugePages {
     /// # Safety
     /// The range is of whole huge pages, and its contents are not needed.
     pub unsafe fn prepare(&mut self, range: Range<usize>) {
-        let advise = |start: usize, len, advice| {
-            // SAFETY: the caller's promise.
-            unsafe { libc::madvise(start as *mut _, len, advice) == 0 }
-        };
-        if !advise(range.start, range.len(), libc::MADV_HUGEPAGE) {
+        // SAFETY: the caller's promise.
+        let advise = |advice| unsafe { libc::madvise(range.start as *mut _, range.len(), advice) == 0 };
+        if !advise(libc::MADV_HUGEPAGE) {
             return;
         }
+        // Small pages that the heap has used before would stay.
+        if has_pages(range.clone(), false) == Some(true) {
+            advise(libc::MADV_DONTNEED);
+        }
         for start in range.step_by(HUGE_PAGE) {
-            // Small pages that the heap has used before would stay.
-            if is_huge(start) == Some(false) {
-                advise(start, HUGE_PAGE, libc::MADV_DONTNEED);
-            }
             self.regions.get_mut(start / HUGE_PAGE % REGIONS).map(Option::take);
         }
     }
@@ -168,15 +166,21 @@ impl Region {
     }
 }
 
-/// `None` if the kernel cannot tell: the request is `PAGEMAP_SCAN`, of Linux 6.7.
 fn is_huge(address: usize) -> Option<bool> {
-    const PAGEMAP_SCAN: u32 = 0xc060_6610;
-    const PAGE_IS_HUGE: usize = 1 << 6;
     let page = rustix::param::page_size();
-    let (start, mut found) = (address - address % page, [0_usize; 3]);
-    let into = found.as_mut_ptr().expose_provenance();
+    let start = address - address % page;
+    has_pages(start..start + page, true)
+}
+
+/// Whether any page of that size is present. `None` if the kernel cannot tell: the request is `PAGEMAP_SCAN`, of Linux 6.7.
+fn has_pages(range: Range<usize>, are_huge: bool) -> Option<bool> {
+    const PAGEMAP_SCAN: u32 = 0xc060_6610;
+    const PAGE_IS_PRESENT: usize = 1 << 3;
+    const PAGE_IS_HUGE: usize = 1 << 6;
+    let (mut found, inverted) = ([0_usize; 3], if are_huge { 0 } else { PAGE_IS_HUGE });
+    let (into, wanted) = (found.as_mut_ptr().expose_provenance(), PAGE_IS_PRESENT | PAGE_IS_HUGE);
     // Its own size, flags, the range, where the scan ended, room for one result, a limit, and four masks.
-    let mut request = [96, 0, start, start + page, 0, into, 1, 0, 0, PAGE_IS_HUGE, 0, PAGE_IS_HUGE];
+    let mut request = [96, 0, range.start, range.end, 0, into, 1, 1, inverted, wanted, 0, wanted];
     let file = std::fs::File::open("/proc/self/pagemap").ok()?;
     // SAFETY: the request is laid out as `struct pm_scan_arg`, and with no flag it changes no page.
     let count = unsafe { libc::ioctl(file.as_raw_fd(), PAGEMAP_SCAN as _, request.as_mut_ptr()) };
@@ -202,6 +206,25 @@ fn collapse(start: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_page_is_found_wherever_it_is_in_a_range() {
+        use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+        let len = 4 * HUGE_PAGE;
+        // SAFETY: the mapping is new, and is written within its length.
+        unsafe {
+            let both = ProtFlags::READ | ProtFlags::WRITE;
+            let base = mm::mmap_anonymous(std::ptr::null_mut(), len, both, MapFlags::PRIVATE).unwrap();
+            let _ = mm::madvise(base, len, Advice::LinuxNoHugepage);
+            let scan = |are_huge| has_pages(base.addr()..base.addr() + len, are_huge);
+            let before = scan(false);
+            base.cast::<u8>().add(len - 1).write_volatile(1);
+            assert!(matches!(
+                [before, scan(false), scan(true)],
+                [Some(false), Some(true), Some(false)] | [None, None, None]
+            ));
+        }
+    }
     use std::cell::Cell;
 
     fn small_region() -> Region {
