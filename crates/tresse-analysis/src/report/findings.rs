@@ -100,6 +100,55 @@ fn grain(report: &Report) -> Option<Finding> {
     Some(Finding { kind, text })
 }
 
+/// Calls that pass no message that a trace could follow.
+struct Family {
+    kind: &'static str,
+    /// How their names go on after `MPI_`.
+    prefixes: &'static [&'static str],
+    cure: &'static str,
+}
+
+const FAMILIES: [Family; 2] = [
+    Family {
+        kind: "windows",
+        prefixes: &[
+            "Win_",
+            "Put",
+            "Rput",
+            "Rget",
+            "Accumulate",
+            "Raccumulate",
+            "Get_accumulate",
+            "Fetch_and_op",
+            "Compare_and_swap",
+        ],
+        cure: "Fewer and longer accesses, with fewer flushes and fences between them, would help.",
+    },
+    Family { kind: "files", prefixes: &["File_"], cure: "Fewer and longer accesses, or collective ones, would help." },
+];
+
+impl Family {
+    fn has(&self, function: &str) -> bool {
+        let name = function.trim_start_matches("MPI_").trim_end_matches("_c");
+        self.prefixes.iter().any(|prefix| name.starts_with(prefix)) || (name, self.kind) == ("Get", "windows")
+    }
+
+    fn finding(&self, report: &Report) -> Option<Finding> {
+        let calls = || report.calls.iter().filter(|call| self.has(&call.function));
+        let (costliest, spent) = (calls().next()?, calls().map(|call| call.seconds).sum::<f64>());
+        let whole: f64 = report.ranks.iter().map(|rank| rank.seconds).sum();
+        let text = format!(
+            "{} of the time goes to calls on {}, most to {} at {}. {}",
+            percent(spent, whole),
+            self.kind,
+            costliest.function,
+            costliest.site,
+            self.cure
+        );
+        (spent > 2.0 * NOTABLE * whole).then_some(Finding { kind: self.kind, text })
+    }
+}
+
 fn unfinished(catalogue: &Catalogue, describe: Describe) -> Option<Finding> {
     let (rank, site) = catalogue.unfinished.iter().find(|(_, site)| site.is_some()).or(catalogue.unfinished.first())?;
     let site = site.map(|site| &catalogue.sites.all[site as usize]);
@@ -124,7 +173,7 @@ pub fn find(
     for cause in [Cause::Sender, Cause::Receiver, Cause::Collective] {
         found.extend(late_rank(cause, report, delays, catalogue, describe));
     }
-    found.extend(grain(report));
+    found.extend(grain(report).into_iter().chain(FAMILIES.iter().filter_map(|family| family.finding(report))));
     if let Some(rail) =
         report.rails.iter().max_by_key(|rail| rail.resent).filter(|rail| rail.resent * 50 > rail.packets)
     {

@@ -87,6 +87,9 @@ impl Tally {
         }
         let sums = at(&mut self.sites, call.site);
         (sums.count, sums.time) = (sums.count + 1, sums.time.saturating_add(call.end - call.start));
+        if call.is_idle && call.actions.is_empty() {
+            sums.waiting = sums.waiting.saturating_add(call.end - call.start);
+        }
         for action in &call.actions {
             let (Action::Send { comm, bytes, .. } | Action::Join { comm, bytes, .. }) = *action else { continue };
             let comm = at(&mut self.comms, comm);

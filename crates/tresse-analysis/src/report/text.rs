@@ -74,7 +74,7 @@ impl fmt::Display for Report {
                 time(call.seconds),
                 time(call.waiting),
                 call.count.to_string(),
-                size(call.bytes),
+                if call.bytes == 0 { "-".into() } else { size(call.bytes) },
                 format!("{} at {}", call.function, call.site),
             ]
         });

@@ -95,6 +95,14 @@ fn a_late_sender_and_an_imbalance_are_found() {
 }
 
 #[test]
+fn time_in_a_window_is_a_finding_and_that_in_a_probe_is_waiting() {
+    let report = Traced::of(2, "fenced").report();
+    assert!(finding(&report, "windows").contains("most to MPI_Win_fence at faults.c:"));
+    let probe = report["calls"].as_array().unwrap().iter().find(|call| call["function"] == "MPI_Probe").unwrap();
+    assert_eq!(probe["waiting"], probe["seconds"]);
+}
+
+#[test]
 fn a_killed_job_keeps_its_last_events_and_is_not_overwritten() {
     let (traced, program) = (Traced(directory()), faults(Toolchain::Mpich4));
     assert_eq!(run(&mut job(1, &["--trace", traced.path(), &program, "killed"])).status, Some(137));

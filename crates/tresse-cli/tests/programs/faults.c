@@ -69,6 +69,13 @@ int main(int argc, char **argv) {
             usleep(rank == 2 ? 120000 : 20000);
             MPI_Barrier(MPI_COMM_WORLD);
         }
+    } else if (!strcmp(fault, "fenced")) {
+        MPI_Win window;
+        MPI_Win_create(&word, sizeof word, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+        if (rank == 0) usleep(300000);
+        MPI_Win_fence(0, window), MPI_Win_free(&window);
+        if (rank == 0) usleep(100000), MPI_Send(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        if (rank == 1) MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE), MPI_Recv(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     } else if (!strcmp(fault, "many")) {
         for (int round = 0; round < 100000; round++) MPI_Sendrecv_replace(&word, 1, MPI_INT, rank, 0, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     } else {
