@@ -11,7 +11,7 @@ pub(crate) static LOCK: Lock = Lock::new();
 
 struct Guarded(Library);
 
-// SAFETY: it is reached only through `with_library`, and `Favour`, under the lock, and through `query`, which only reads.
+// SAFETY: it is reached only through `with_library` and `Favour`, which hold the lock, and through `query`, which only reads.
 unsafe impl Sync for Guarded {}
 
 static LIBRARY: Guarded = Guarded(Library::new());

@@ -19,6 +19,7 @@ pub struct Naming {
 pub struct RankFiles {
     naming: Naming,
     digits: usize,
+    has_complained: bool,
 }
 
 fn expand(pattern: &OsStr, rank: u32) -> Result<PathBuf> {
@@ -36,7 +37,7 @@ fn expand(pattern: &OsStr, rank: u32) -> Result<PathBuf> {
 impl RankFiles {
     /// Makes them all, empty, so that a bad name stops the job before it starts.
     pub fn create(naming: &Naming, ranks: u32) -> Result<Self> {
-        let files = Self { naming: naming.clone(), digits: ranks.to_string().len() };
+        let files = Self { naming: naming.clone(), digits: ranks.to_string().len(), has_complained: false };
         for (rank, stream) in (0..ranks).flat_map(|rank| [(rank, 0), (rank, 1)]) {
             let Some(path) = files.path(rank, stream)? else { continue };
             let made = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::File::create(&path));
@@ -46,7 +47,7 @@ impl RankFiles {
     }
 
     fn path(&self, rank: u32, stream: usize) -> Result<Option<PathBuf>> {
-        let Self { naming: Naming { patterns, directory }, digits } = self;
+        let Self { naming: Naming { patterns, directory }, digits, .. } = self;
         let own_name = || format!("1/rank.{rank:0digits$}/{}", ["stdout", "stderr"][stream]);
         match &patterns[stream] {
             Some(pattern) => expand(pattern, rank).map(Some),
@@ -55,12 +56,14 @@ impl RankFiles {
     }
 
     /// Returns whether the text needs to go nowhere else. What cannot be written here is not lost.
-    pub fn take(&self, rank: u32, stream: usize, text: &[u8]) -> bool {
+    pub fn take(&mut self, rank: u32, stream: usize, text: &[u8]) -> bool {
         let Some(path) = (!text.is_empty()).then(|| self.path(rank, stream).ok()?).flatten() else { return false };
         let written = fs::File::options().append(true).open(&path).and_then(|mut file| file.write_all(text));
-        let is_written = written
-            .inspect_err(|cause| crate::say(format_args!("cannot write to {}: {cause}", path.display())))
-            .is_ok();
-        is_written && self.naming.patterns[stream].is_some()
+        if let Err(cause) = &written
+            && !std::mem::replace(&mut self.has_complained, true)
+        {
+            crate::say(format_args!("cannot write to {}: {cause}; such text is shown here instead", path.display()));
+        }
+        written.is_ok() && self.naming.patterns[stream].is_some()
     }
 }

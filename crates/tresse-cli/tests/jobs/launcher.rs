@@ -56,6 +56,8 @@ fn each_ranks_output_goes_to_files_of_its_own() {
     }
     assert_eq!(output(11, &["--output-filename", "copy"]).lines().count(), 11);
     assert_eq!(["copy/1/rank.03/stdout", "copy/1/rank.10/stderr"].map(text), ["out 3\n", "error\n"]);
+    let full = run(&mut shell(2, &["-outfile-pattern", "/dev/full"], line));
+    assert_eq!((full.output.lines().count(), full.errors.matches("cannot write to /dev/full").count()), (2, 1));
     assert_eq!(sorted_lines(&output(1, &["--merge-stderr-to-stdout"])), ["error", "out 0"]);
 }
 
