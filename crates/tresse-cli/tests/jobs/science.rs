@@ -71,6 +71,18 @@ fn openfoam() {
     });
 }
 
+/// On more than two ranks, PT-Scotch calls MPI from threads that the program has not announced. Open MPI then hangs at times.
+#[test]
+#[ignore = "long"]
+fn fenicsx() {
+    let words = ["dolfinx-scaling-test", "--scaling_type", "strong", "--ndofs", "30000", "-ksp_rtol", "1e-10"];
+    let norm = |mut command: Command| -> Vec<f64> {
+        let output = succeed(command.envs(variables()));
+        output.lines().filter_map(|line| line.split_once("Solution norm:")?.1.trim().parse().ok()).collect()
+    };
+    assert_close(&norm(job(8, &words)), &norm(on_open_mpi(2, &words)), 1e-5);
+}
+
 /// Its runtime is made of one-sided calls. Some of its tests kill an image, or want another number of them.
 #[test]
 #[ignore = "long"]
