@@ -17,6 +17,8 @@ pub enum Way {
 pub struct One<A: Abi, V: Value<A>> {
     outer: *mut V::Outer,
     inner: V::Inner,
+    /// What is unchanged is not written back: Fortran passes a constant in memory that cannot be written.
+    given: V::Inner,
 }
 
 impl<A: Abi, V: Value<A>> One<A, V> {
@@ -25,7 +27,7 @@ impl<A: Abi, V: Value<A>> One<A, V> {
         let inner =
             // SAFETY: the program passes a valid pointer, or null.
             if way == Way::Out || outer.is_null() { V::Inner::UNSET } else { V::inward(unsafe { outer.read_unaligned() }) };
-        Self { outer, inner }
+        Self { outer, inner, given: inner }
     }
 
     #[inline(always)]
@@ -35,7 +37,7 @@ impl<A: Abi, V: Value<A>> One<A, V> {
 
     #[inline(always)]
     pub unsafe fn finish(&mut self, _code: c_int) {
-        if self.inner != V::Inner::UNSET {
+        if self.inner != self.given {
             // SAFETY: as in `new`, and it is not null since something was written.
             unsafe { self.outer.write_unaligned(V::outward(self.inner)) }
         }

@@ -26,6 +26,12 @@ program bindings
   call MPI_Allreduce(rank, total, 1, MPI_INTEGER, op, MPI_COMM_WORLD, e)
   if (total /= ranks - 1) error stop 'user operation'
 
+#ifndef WITH_MODULE
+  ! MPICH allows constants here.
+  call MPI_Get_library_version(version, length, e)
+  if (version(1:6) == 'Tresse') call MPI_Type_commit(MPI_INTEGER, e)
+  if (version(1:6) == 'Tresse') call MPI_Wait(MPI_REQUEST_NULL, status, e)
+#endif
   requests(1) = MPI_REQUEST_NULL
   call MPI_Irecv(word, 1, MPI_INTEGER, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, requests(2), e)
   call MPI_Send(rank, 1, MPI_INTEGER, mod(rank + 1, ranks), 7, MPI_COMM_WORLD, e)
