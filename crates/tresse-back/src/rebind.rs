@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{slice, sync::Mutex};
 
 /// How the names begin, in any case, that a front may have too.
-const SHARED_WITH_FRONTS: [&str; 5] = ["mpi_", "pmpi_", "mpix_", "pmpix_", "ompi_"];
+const SHARED_WITH_FRONTS: [&str; 6] = ["mpi_", "pmpi_", "mpix_", "pmpix_", "mpii_", "ompi_"];
 /// How the names begin of the files that Open MPI has beside its library.
 const PARTS_OF_OPEN_MPI: [&str; 3] = ["mca_", "libmca_", "libopen-pal."];
 

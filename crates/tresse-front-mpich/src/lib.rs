@@ -1,6 +1,9 @@
 //! `libmpi.so.12`, with its Fortran library: the ABI of MPICH and its family, whose handles are integers.
 #![allow(non_upper_case_globals, reason = "the ABI names the symbols")]
 
+#[allow(non_snake_case, reason = "the ABI names the symbols")]
+mod cxx;
+
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::AtomicPtr;

@@ -2,13 +2,13 @@
 
 use crate::special::{Word, error_in};
 use crate::value::{self, Value};
-use crate::{Abi, Kind, functions};
+use crate::{Abi, Kind, functions, proxy};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::sync::{Mutex, PoisonError};
 use tresse_standard::{self as standard, Callback, Handle};
 
-fn intern<T: Ord>(known: &Mutex<BTreeSet<&'static T>>, value: T) -> &'static T {
+pub(crate) fn intern<T: Ord>(known: &Mutex<BTreeSet<&'static T>>, value: T) -> &'static T {
     let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
     let interned = known.get(&value).copied().unwrap_or_else(|| Box::leak(Box::new(value)));
     known.insert(interned);
@@ -52,6 +52,9 @@ impl Key {
     }
 }
 
+/// What a proxy is told of a value's type.
+const IS_ADDRESS: c_int = 0;
+
 unsafe extern "C" fn copy_attribute<A: Abi>(
     owner: Handle,
     keyval: c_int,
@@ -62,11 +65,12 @@ unsafe extern "C" fn copy_attribute<A: Abi>(
 ) -> c_int {
     type InC<H> = unsafe extern "C" fn(H, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
     type InFortran<H> = unsafe extern "C" fn(&H, &c_int, &usize, &usize, *mut usize, *mut c_int, &mut c_int);
+    type Proxy<H> = unsafe extern "C" fn(Callback, H, c_int, usize, c_int, usize, *mut usize, *mut c_int) -> c_int;
     let (owner, mut code) = (key.owner::<A>(owner), 0);
     // SAFETY: the standard gives the callback these arguments.
     unsafe {
-        match A::IS_FORTRAN {
-            true => {
+        match proxy::of(key.copy) {
+            _ if A::IS_FORTRAN => {
                 key.copy.function::<InFortran<_>>()(
                     &owner,
                     &keyval,
@@ -80,7 +84,10 @@ unsafe extern "C" fn copy_attribute<A: Abi>(
                     *copy = from_fortran(if key.narrow { *copy as c_int as usize } else { *copy });
                 }
             }
-            false => code = key.copy.function::<InC<_>>()(owner, keyval, key.state, value, copy, flag),
+            Some(proxy) => {
+                code = proxy.function::<Proxy<_>>()(key.copy, owner, keyval, key.state, IS_ADDRESS, value, copy, flag)
+            }
+            None => code = key.copy.function::<InC<_>>()(owner, keyval, key.state, value, copy, flag),
         }
     }
     error_in::<A>(code)
@@ -89,12 +96,16 @@ unsafe extern "C" fn copy_attribute<A: Abi>(
 unsafe extern "C" fn delete_attribute<A: Abi>(owner: Handle, keyval: c_int, value: usize, key: &Key) -> c_int {
     type InC<H> = unsafe extern "C" fn(H, c_int, usize, usize) -> c_int;
     type InFortran<H> = unsafe extern "C" fn(&H, &c_int, &usize, &usize, &mut c_int);
+    type Proxy<H> = unsafe extern "C" fn(Callback, H, c_int, c_int, usize, usize) -> c_int;
     let (owner, mut code) = (key.owner::<A>(owner), 0);
     // SAFETY: the standard gives the callback these arguments.
     unsafe {
-        match A::IS_FORTRAN {
-            true => key.delete.function::<InFortran<_>>()(&owner, &keyval, &to_fortran(value), &key.state, &mut code),
-            false => code = key.delete.function::<InC<_>>()(owner, keyval, value, key.state),
+        match proxy::of(key.delete) {
+            _ if A::IS_FORTRAN => {
+                key.delete.function::<InFortran<_>>()(&owner, &keyval, &to_fortran(value), &key.state, &mut code)
+            }
+            Some(proxy) => code = proxy.function::<Proxy<_>>()(key.delete, owner, keyval, IS_ADDRESS, value, key.state),
+            None => code = key.delete.function::<InC<_>>()(owner, keyval, value, key.state),
         }
     }
     error_in::<A>(code)
@@ -104,6 +115,7 @@ macro_rules! create_keyval {
     ($($name:ident => $function:ident, $owner:ident, $narrow:literal;)*) => {$(
         pub unsafe extern "C" fn $name<A: Abi>(copy: Callback, delete: Callback, keyval: *mut c_int, state: Word) -> c_int {
             let key = Key { copy, delete, state: state as usize, owner: Kind::$owner, narrow: $narrow }.interned();
+            proxy::note([copy, delete]);
             let through = |given: Callback, ours: *const ()| if given > Callback::DUPLICATE { Callback(ours as usize) } else { given };
             let (copy, delete) = (through(copy, copy_attribute::<A> as _), through(delete, delete_attribute::<A> as _));
             // SAFETY: the caller's arguments, with callbacks that expect this very state.

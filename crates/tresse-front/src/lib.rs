@@ -9,12 +9,14 @@
 mod abi;
 pub mod argument;
 pub mod attribute;
+pub mod classes;
 pub mod direct;
 pub mod f08;
 pub mod fortran;
 mod import;
 pub mod integer_handle;
 pub mod numbering;
+pub mod proxy;
 pub mod removed;
 mod spawn;
 pub mod special;

@@ -1,8 +1,8 @@
 //! Callbacks that get a handle or a constant, and whose state is passed on as it is: each distinct function of the program is given one of a
 //! fixed set of standard functions, which translates and calls it.
 
-use crate::Abi;
-use crate::value::Value;
+use crate::value::{HandleKind, Value};
+use crate::{Abi, Kind, classes, proxy};
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock};
 use tresse_standard::Callback;
@@ -49,9 +49,15 @@ pub fn register(function: Callback, caller: Caller) -> Callback {
 
 /// `Type` translates the datatype. The count is passed on as it is.
 pub fn user_function<A: Abi, Type: Value<A>>(function: Callback) -> Callback {
-    // SAFETY: the standard gives a user function these arguments.
+    proxy::note([function, Callback::NOTHING]);
+    // SAFETY: the standard gives a user function these arguments, and MPICH a proxy those.
     register(function, |function, [first, second, count, datatype, ..]| unsafe {
         let mut datatype = Type::outward(*datatype.cast());
+        if let Some(proxy) = proxy::of(function) {
+            let proxy = proxy.function::<unsafe extern "C" fn(Word, Word, c_int, Type::Outer, Callback)>();
+            proxy(first, second, *count.cast(), datatype, function);
+            return 0;
+        }
         function.function::<unsafe extern "C" fn(Word, Word, Word, *mut Type::Outer)>()(
             first,
             second,
@@ -63,10 +69,26 @@ pub fn user_function<A: Abi, Type: Value<A>>(function: Callback) -> Callback {
 }
 
 /// `Owner` translates the object that the error is raised on, and `Code` the error.
-pub fn handler<A: Abi, Owner: Value<A>, Code: Value<A, Outer = c_int, Inner = c_int>>(function: Callback) -> Callback {
+pub fn handler<A: Abi, Owner, Code>(function: Callback) -> Callback
+where
+    Owner: Value<A> + HandleKind,
+    Code: Value<A, Outer = c_int, Inner = c_int>,
+{
+    proxy::note([function, Callback::NOTHING]);
     // SAFETY: the standard gives an error handler these two arguments; the nulls end the peers' optional ones.
     register(function, |function, [owner, code, ..]| unsafe {
         let (mut owner, mut code) = (Owner::outward(*owner.cast()), Code::outward(*code.cast()));
+        if let Some(proxy) = proxy::of(function) {
+            let kind = match Owner::KIND {
+                Kind::File => 1,
+                Kind::Win => 2,
+                _ => 0,
+            };
+            let proxy = proxy.function::<unsafe extern "C" fn(c_int, *mut Owner::Outer, *mut c_int, Callback)>();
+            proxy(kind, &mut owner, &mut code, function);
+            classes::note_handled(code);
+            return 0;
+        }
         function.function::<unsafe extern "C" fn(*mut Owner::Outer, *mut c_int, ...)>()(
             &mut owner, &mut code, 0_usize, 0_usize,
         );

@@ -59,6 +59,10 @@ pub trait HandleKind {
     const KIND: Kind;
 }
 
+impl<V: HandleKind> HandleKind for Reversed<V> {
+    const KIND: Kind = V::KIND;
+}
+
 /// Defines a kind: its type on each side, and its translation each way.
 #[macro_export]
 macro_rules! value {

@@ -1,14 +1,15 @@
 //! The few system calls that are needed, made with no C library.
 
 #[cfg(target_arch = "x86_64")]
-const NUMBERS: [usize; 5] = [267, 56, 59, 231, 61];
+const NUMBERS: [usize; 6] = [267, 56, 59, 231, 61, 1];
 #[cfg(target_arch = "aarch64")]
-const NUMBERS: [usize; 5] = [78, 220, 221, 94, 260];
+const NUMBERS: [usize; 6] = [78, 220, 221, 94, 260, 64];
 const READLINKAT: usize = NUMBERS[0];
 const CLONE: usize = NUMBERS[1];
 const EXECVE: usize = NUMBERS[2];
 const EXIT_GROUP: usize = NUMBERS[3];
 const WAIT4: usize = NUMBERS[4];
+const WRITE: usize = NUMBERS[5];
 
 /// # Safety
 /// The arguments must be what the call takes.
@@ -32,6 +33,11 @@ pub fn read_link<'a>(path: &[u8], target: &'a mut [u8]) -> Option<&'a [u8]> {
     // SAFETY: the kernel reads a C string and writes no more than there is room for.
     let len = unsafe { call(READLINKAT, arguments) };
     target.get(..usize::try_from(len).ok()?)
+}
+
+pub fn complain(line: &str) {
+    // SAFETY: the kernel only reads it.
+    unsafe { call(WRITE, [2, line.as_ptr() as usize, line.len(), 0]) };
 }
 
 /// Runs a program, and waits for it.

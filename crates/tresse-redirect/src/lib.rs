@@ -5,7 +5,9 @@
 //! it does nothing. It uses no C library, not even `memcpy`, which keeps it cheap and fit for any process.
 #![cfg_attr(panic = "abort", no_std, no_builtins)]
 
+mod classes;
 mod kernel;
+mod link_map;
 mod loader;
 
 /// Each of Tresse's libraries, its version as file names have it, and the libraries that it stands in for.

@@ -1,11 +1,14 @@
 //! What the loader calls. It holds its own lock meanwhile, so the statics here have one user at a time.
 
-use crate::{after, is_unversioned, kernel, replacement, split_path};
+use crate::link_map::{LinkMap, bytes};
+use crate::{after, classes, is_unversioned, kernel, replacement, split_path};
 use core::ffi::{c_int, c_uint};
 
 const OWN_NAME: &str = "libtresse_redirect.so";
 const PATH_CAPACITY: usize = 4096;
 const MOST_LINKS: usize = 8;
+/// `LA_SER_DEFAULT`: the loader tries the system's directories only when its cache of them has failed too.
+const LAST_STAGE: c_uint = 0x40;
 
 /// Where this library and the others lie, then room for a name.
 static mut ANSWER: [u8; PATH_CAPACITY] = [0; PATH_CAPACITY];
@@ -17,15 +20,6 @@ static mut LAUNCHER: *const u8 = core::ptr::null();
 static mut ENVIRONMENT: *const *const u8 = core::ptr::null();
 static mut NEEDS_TRANSLATION: Option<bool> = None;
 static mut FOLLOWED: [[u8; PATH_CAPACITY]; 2] = [[0; PATH_CAPACITY]; 2];
-
-/// # Safety
-/// `text` must be a C string that outlives the result.
-unsafe fn bytes<'a>(text: *const u8) -> &'a [u8] {
-    // SAFETY: nothing past the terminator is read.
-    unsafe {
-        core::slice::from_raw_parts(text, (0..).take_while(|index| text.add(*index).read_volatile() != 0).count())
-    }
-}
 
 /// Writes `text` and a terminator at `at`, if they fit.
 fn put(path: &mut [u8], at: usize, text: &[u8]) -> Option<usize> {
@@ -63,16 +57,9 @@ extern "C" fn la_version(version: c_uint) -> c_uint {
     version
 }
 
-/// The start of the loader's `struct link_map`, to which an object's cookie points unless an auditor changes it.
-#[repr(C)]
-struct LinkMap {
-    base: usize,
-    path: *const u8,
-}
-
 /// Sees the name that was asked for, and then each path that the loader is about to try.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, _stage: c_uint) -> *const u8 {
+unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, stage: c_uint) -> *const u8 {
     // SAFETY: the name is a C string, and the statics have one user.
     let (path, answer, followed, directory_len) = unsafe {
         (
@@ -95,6 +82,17 @@ unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, _stage: c_u
     if is_kin && !needs_translation(target_path, asker) {
         return own_kin(split_path(target_path).0, split_path(path).1, &mut followed[0]).unwrap_or(name);
     }
+    if classes::is_their_library(split_path(path).1) {
+        match classes::are_used(asker) {
+            true if stage != LAST_STAGE => return name,
+            true => kernel::complain(
+                "tresse: MPI's C++ classes need the C++ library of the MPI that the program was built with; \
+                 install it, or put its directory in LD_LIBRARY_PATH\n",
+            ),
+            false if let Some(placeholder) = classes::placeholder(asker) => return placeholder.as_ptr(),
+            false => {}
+        }
+    }
     put(answer, directory_len, ours.as_bytes()).map_or(name, |_| answer.as_ptr())
 }
 
@@ -103,7 +101,7 @@ unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, _stage: c_u
 fn needs_translation(target: &[u8], asker: &LinkMap) -> bool {
     // SAFETY: the statics have one user. The words are C strings: the target's path ends its variable.
     unsafe {
-        let words = [LAUNCHER, c"lacks".as_ptr().cast(), target.as_ptr(), asker.path, core::ptr::null()];
+        let words = [LAUNCHER, c"lacks".as_ptr().cast(), target.as_ptr(), asker.path().as_ptr(), core::ptr::null()];
         let answer = (&raw mut NEEDS_TRANSLATION).as_mut().unwrap_unchecked();
         *answer.get_or_insert_with(|| kernel::succeeds(&words, ENVIRONMENT))
     }

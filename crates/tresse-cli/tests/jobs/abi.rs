@@ -206,6 +206,27 @@ fn a_cxx_program_finds_its_side_library() {
 }
 
 #[test]
+fn a_program_with_the_cxx_classes_keeps_their_library() {
+    for toolchain in [Toolchain::OpenMpi4, Toolchain::Mpich4] {
+        passes(&mut job(3, &[&toolchain.build("classes.cpp")]));
+        passes(&mut job(2, &[&toolchain.build_with("classes.cpp", &["-no-pie", "-fno-pie"])]));
+        let [without, with] = ["profiled.cpp", "classes.cpp"]
+            .map(|source| toolchain.build_with(source, &["-shared", "-fPIC", "-Wl,--no-as-needed"]));
+        let script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); ctypes.CDLL(sys.argv[2]).main()";
+        passes(&mut job(2, &["/usr/bin/python3", "-c", script, &without, &with]));
+    }
+    let Some(libraries) = conda("mpich5/lib") else { return };
+    let program = Toolchain::Mpich5.build("classes.cpp");
+    passes(job(3, &[&program]).env("LD_LIBRARY_PATH", libraries));
+    let without = run(job(1, &[&program]).env_remove("LD_LIBRARY_PATH"));
+    assert!(
+        without.status == Some(127) && without.errors.contains("C++ classes need the C++ library"),
+        "{}",
+        without.errors
+    );
+}
+
+#[test]
 fn a_binary_runs_behind_a_script_that_closes_its_descriptors() {
     let program = Toolchain::OpenMpi4.build("objects.c");
     passes(&mut job(2, &["sh", "-c", "ls / >/dev/null && \"$0\"; true", &program]));

@@ -83,6 +83,12 @@ fn the_target_does_the_work_and_the_original_is_not_loaded() {
 }
 
 #[test]
+fn a_program_with_the_cxx_classes_runs_on_the_other_family() {
+    passes_on(&("mpich".into(), "MPICH"), 2, &[&Toolchain::OpenMpi4.build("classes.cpp")]);
+    passes_on(&("openmpi".into(), "Open"), 2, &[&Toolchain::Mpich4.build("classes.cpp")]);
+}
+
+#[test]
 fn a_sites_launcher_starts_it_through_exec() {
     let words =
         ["mpiexec.mpich", "-n", "2", TRESSE, "exec", "--on", "mpich", &Toolchain::OpenMpi4.build("profiled.cpp")];

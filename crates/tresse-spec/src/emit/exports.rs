@@ -56,6 +56,13 @@ pub fn exports(abi: Abi) -> String {
             _ if function.has("direct") => {
                 format!("tresse_front::export_way!({index} => {});", c_names(&function.name))
             }
+            _ if function.has("classes") && abi != Abi::Standard && !function.name.ends_with("_c") => {
+                format!(
+                    "export!(tresse_front::classes::{}::<This> => {});",
+                    function.name.to_lowercase(),
+                    c_names(&function.name)
+                )
+            }
             true => in_place(&function),
             false => {
                 format!("export!(tresse_front::{}::<This> => {});", entry_path(&function), c_names(&function.name))
