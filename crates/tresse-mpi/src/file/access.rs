@@ -10,7 +10,7 @@ use tresse_layout::{Buffer, Datatype};
 /// Data is moved in pieces of this size where it needs a copy.
 pub(super) const PIECE: usize = 4 << 20;
 /// Runs with gaps below this size between them are read in one go, gaps and all.
-const SIEVED_GAP: u64 = 16 << 10;
+pub(super) const SIEVED_GAP: u64 = 16 << 10;
 /// The most that is read so, which stays in the cache until its runs are picked out.
 const SIEVE: u64 = 1 << 20;
 /// Runs are written through a mapping if each starts within this of the last: a page's fault costs as much as a few writes.

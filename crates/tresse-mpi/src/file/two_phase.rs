@@ -3,7 +3,7 @@
 //!
 //! All know each other's views and ranges, so only the data itself is sent.
 
-use super::{File, View};
+use super::{File, View, access::SIEVED_GAP};
 use crate::{Collective, Pieces, Result};
 use memchr::memchr;
 use std::ops::Range;
@@ -14,6 +14,12 @@ use tresse_layout::Buffer;
 const BLOCK: u64 = 1 << 20;
 /// Runs of this average length gain nothing from being joined.
 const LONG_RUN: usize = 256 << 10;
+/// Nor do these, where all ranks share one cache of the file.
+const LONG_RUN_ON_ONE_HOST: usize = 32 << 10;
+/// There a rank can also read this many times its own data in the time that trading takes.
+const MOST_SIEVED: u64 = 4;
+/// To pick out a run takes as long as to read this much.
+const RUN_COST: u64 = 32;
 
 /// What is left of a rank's access, as a range of its stream.
 struct Claim<'a> {
@@ -32,10 +38,15 @@ impl Claim<'_> {
     }
 }
 
-fn has_short_runs(view: &View, from: usize, len: usize) -> bool {
-    let mut runs = 0;
-    view.for_each_run(from, len.min(4 * LONG_RUN), |_, _| runs += 1);
-    runs > 5
+/// By the start of a rank's access.
+fn gains_by_trading(view: &View, from: usize, len: usize, writes: bool, is_one_host: bool) -> bool {
+    let (sample, mut runs, mut sieved, mut end) = (len.min(4 * LONG_RUN), 0, 0, None);
+    view.for_each_run(from, sample, |offset, len| {
+        let gap = end.replace(offset + len as u64).map_or(0, |end| offset.wrapping_sub(end));
+        (runs, sieved) = (runs + 1, sieved + len as u64 + gap.min(SIEVED_GAP) + RUN_COST);
+    });
+    let is_cheap = runs <= sample / LONG_RUN_ON_ONE_HOST + 1 || !writes && sieved <= MOST_SIEVED * sample as u64;
+    runs > 5 && !(is_one_host && is_cheap)
 }
 
 impl File {
@@ -45,7 +56,9 @@ impl File {
         let len = end.as_ref().map_or(0, |end| {
             if *end == u64::MAX { data.len() } else { view.search(*end, from..from + data.len()) - from }
         });
-        let accesses = self.comm.share(&(from..from + len, view.is_ascending, has_short_runs(view, from, len)))?;
+        let is_one_host = self.comm.group().peers().iter().all(|peer| self.comm.mpi().is_local(*peer));
+        let gains = gains_by_trading(view, from, len, writes, is_one_host);
+        let accesses = self.comm.share(&(from..from + len, view.is_ascending, gains))?;
         if accesses.iter().all(|access| access.1) && accesses.iter().any(|access| access.2) {
             let known = self.views.borrow().clone();
             let views = known.map_or_else(|| self.comm.share(view).map(Rc::from), Ok)?;
