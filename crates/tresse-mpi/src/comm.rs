@@ -124,11 +124,12 @@ impl Comm {
         self.collectives.replace((self.collectives.get() + 1) % (1 << 31))
     }
 
-    /// Every caller asks for the same length.
-    pub(crate) fn working_space(&self, len: usize) -> Result<&Buffer> {
+    /// Room for two frames.
+    pub(crate) fn working_space(&self) -> Result<&Buffer> {
         match self.working_space.get() {
             Some(space) => Ok(space),
-            None => Ok(Buffer::scratch(len).map(|space| self.working_space.get_or_init(|| space))?),
+            None => Ok(Buffer::scratch(2 * tresse_rail::shm::FRAME_CAPACITY)
+                .map(|space| self.working_space.get_or_init(|| space))?),
         }
     }
 

@@ -178,7 +178,7 @@ impl<'a> Flat<'a> {
 
     /// Reduces the operands of the first `ranks`, in their order. This rank's is `own`.
     fn fold(&mut self, ranks: usize, own: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
-        let room = self.comm.working_space(2 * (LONGEST + 1))?;
+        let room = self.comm.working_space()?;
         let halves = [0, LONGEST + 1].map(|start| room.slice(start, own.len()));
         let [mut total, mut next] = halves.each_ref();
         for from in 0..ranks {

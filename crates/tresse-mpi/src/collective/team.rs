@@ -18,6 +18,8 @@ use tresse_rail::shm::{BOARD_CAPACITY, Board, BoardId, Notice, Stage};
 /// Where every rank would read more boards than this, or in a reduction more bytes, a tree does better.
 const MOST_BOARDS_READ: usize = 32;
 const MOST_BYTES_READ: usize = 32 << 10;
+/// With a program's own operation there is no such tree, and more goes as messages.
+const MOST_BYTES_FOLDED: usize = 8 << 10;
 /// Longer data is quicker by shuttles, whose lines the reader does not touch before they are written.
 const LONGEST_BETWEEN_TWO: usize = 512;
 
@@ -62,16 +64,19 @@ impl Team {
     /// `None` if the collective is not one for boards or stages. All members decide alike.
     #[inline(always)]
     pub fn run(&self, comm: &Comm, collective: &Collective) -> Option<Result<()>> {
-        self.run_on_boards(collective)
+        self.run_on_boards(comm, collective)
             .or_else(|| (!self.stages.is_empty()).then(|| self.run_on_stages(comm, collective))?)
     }
 
     #[inline(always)]
-    fn run_on_boards(&self, collective: &Collective) -> Option<Result<()>> {
+    fn run_on_boards(&self, comm: &Comm, collective: &Collective) -> Option<Result<()>> {
         match collective {
             Collective::Barrier => self.barrier(),
             Collective::AllReduce { send, receive, reduction: Reduction::Builtin { kernel, .. } } => {
                 self.try_all_reduce(send, receive, Some(*kernel))
+            }
+            Collective::AllReduce { send, receive, reduction } => {
+                self.try_gather_and_fold(comm, send, receive, reduction)
             }
             Collective::ReduceScatter { send, receive, lens, reduction: Reduction::Builtin { kernel, .. } }
                 if self.members.len() > FEW_RANKS && send.len() <= BOARD_CAPACITY =>
@@ -266,6 +271,27 @@ impl Team {
         let result = send.with_bytes(|own| self.all_reduce(own, kernel, total));
         receive.write(0, total);
         result
+    }
+
+    /// An allreduce by a program's own operation. That may write to its operands, so it gets copies.
+    #[inline(never)]
+    fn try_gather_and_fold(
+        &self,
+        comm: &Comm,
+        send: &Buffer,
+        receive: &Buffer,
+        reduction: &Reduction,
+    ) -> Option<Result<()>> {
+        let (size, len) = (self.members.len(), send.len());
+        ((3..=MOST_BOARDS_READ).contains(&size) && len <= self.longest && size * len <= MOST_BYTES_FOLDED).then(|| {
+            let all = comm.working_space()?;
+            self.share(send, len, all, len, 0)?;
+            let operand = |member: usize| all.slice(member * len, len);
+            (1..size)
+                .try_for_each(|member| reduction.combine(&operand(member), &operand(member - 1), &operand(member)))?;
+            receive.copy_from(&operand(size - 1));
+            Ok(())
+        })
     }
 
     /// This rank's own part is not read back from its notice, whose line a reader may have taken away.
