@@ -15,7 +15,7 @@ pub struct Host {
     pub slots: Option<usize>,
 }
 
-fn checked_name(name: &str) -> Result<String> {
+pub fn checked_name(name: &str) -> Result<String> {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.:@%".contains(letter);
     let is_sound =
         !name.is_empty() && name.len() <= 320 && !name.starts_with(['-', ':', '@']) && name.chars().all(is_allowed);
@@ -154,6 +154,13 @@ pub fn assign(hosts: &[Host], ranks: usize, deals_in_turn: bool) -> Vec<Vec<u32>
     let mut shares = vec![Vec::new(); hosts.len()];
     (0..ranks as u32).zip(round.iter().cycle()).for_each(|(rank, (_, host))| shares[*host].push(rank));
     shares
+}
+
+/// The ranks of each host, from the name of each rank's.
+pub fn assign_as_told(hosts: &[Host], homes: &[String]) -> Vec<Vec<u32>> {
+    let mut shares = HashMap::<&str, Vec<u32>>::new();
+    homes.iter().zip(0..).for_each(|(home, rank)| shares.entry(home).or_default().push(rank));
+    hosts.iter().map(|host| shares.remove(&*host.name).unwrap_or_default()).collect()
 }
 
 #[cfg(test)]

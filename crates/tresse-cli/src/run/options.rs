@@ -1,11 +1,12 @@
 //! What a job is to run, where, and with which settings.
 
 mod command_line;
+mod mapping;
 
 pub use command_line::{Request, known_flags, parse, settings_in};
 
 use super::hosts::{self, Host};
-use super::{placement::Binding, rank_files::Naming};
+use super::{output_files::Naming, placement::Binding};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
@@ -21,7 +22,7 @@ pub struct Options {
     pub report_bindings: bool,
     pub tag_output: bool,
     pub sends_errors_to_output: bool,
-    pub rank_files: Naming,
+    pub output_files: Naming,
     pub timeout: Option<Duration>,
     pub input_rank: Option<usize>,
     /// Flags that tune another MPI, each with its values.
@@ -46,6 +47,9 @@ pub struct Options {
     slots: Option<usize>,
     /// Consecutive ranks go to different hosts.
     deals_in_turn: bool,
+    rankfile: Option<PathBuf>,
+    /// Each rank's host, if that file gives it.
+    homes: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -76,8 +80,11 @@ impl Options {
     pub fn shares(&self) -> Vec<(String, Vec<u32>)> {
         let here = [Host { name: hosts::HERE.into(), slots: None }];
         let listed = if self.hosts.is_empty() { &here[..] } else { &self.hosts };
-        let shares =
-            listed.iter().map(|host| host.name.clone()).zip(hosts::assign(listed, self.size(), self.deals_in_turn));
+        let ranks = match self.homes.get(..self.size()) {
+            Some(homes) => hosts::assign_as_told(listed, homes),
+            None => hosts::assign(listed, self.size(), self.deals_in_turn),
+        };
+        let shares = listed.iter().map(|host| host.name.clone()).zip(ranks);
         shares.filter(|(_, ranks)| !ranks.is_empty()).collect()
     }
 

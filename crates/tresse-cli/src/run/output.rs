@@ -1,6 +1,6 @@
 //! Carries the ranks' output to the launcher's own, a whole line at a time, and a terminal's input to one rank.
 
-use super::{options::Options, rank_files::RankFiles};
+use super::{options::Options, output_files::OutputFiles};
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -33,7 +33,7 @@ impl<F: FnMut(u32, usize, &[u8]) -> bool + Send + 'static> Sink for F {}
 
 /// Writes to the launcher's own streams, and to the files of ranks.
 pub struct Writer {
-    files: RankFiles,
+    files: OutputFiles,
     tag: bool,
     sends_errors_to_output: bool,
     /// For each stream, the rank whose line has been begun there but not ended.
@@ -130,7 +130,7 @@ impl Writer {
     pub fn new(options: &Options) -> Result<Self> {
         let identity = |stream: BorrowedFd| rustix::fs::fstat(stream).map(|status| (status.st_dev, status.st_ino));
         Ok(Self {
-            files: RankFiles::create(&options.rank_files, options.size() as u32)?,
+            files: OutputFiles::create(&options.output_files, options.size() as u32)?,
             tag: options.tag_output,
             sends_errors_to_output: options.sends_errors_to_output,
             open_line: [None; 2],

@@ -23,8 +23,24 @@ pub struct Binding {
     pub unit: Option<Unit>,
     /// How many units each rank gets.
     pub per_rank: Option<usize>,
+    /// The same, but no more than there are.
+    pub most_per_rank: Option<usize>,
     /// The only processors for the job, on each host.
     pub allowed: Option<Vec<usize>>,
+    /// Bound ranks are dealt out over such larger units, so many in a row to each.
+    pub spread: Option<(Unit, usize)>,
+    /// The processors of a host's ranks, in turn.
+    pub listed: Vec<Vec<usize>>,
+    /// Those of each rank of the job.
+    pub slots: Vec<Vec<Slots>>,
+    pub slots_are_threads: bool,
+}
+
+/// Some cores or all, of one socket or the host. Each is counted among those that the job may use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slots {
+    pub socket: Option<usize>,
+    pub cores: Option<Vec<usize>>,
 }
 
 /// The processors of a rank, or `None` if it is not bound.
@@ -103,17 +119,46 @@ impl Machine {
 
     /// Keeps this thread, and so the ranks that it starts, to those processors.
     pub fn confine_to(&self, allowed: &[usize]) -> Result<Self> {
-        let (present, mut mask) = (Vec::from_iter(self.processors.iter().map(|it| it.number)), CpuSet::new());
-        for number in allowed {
-            ensure!(
-                present.contains(number),
-                "--cpu-set names processor {number}, but the job may use only {}",
-                list(&present)
-            );
-            mask.set(*number);
-        }
+        let mut mask = CpuSet::new();
+        self.present(allowed, "--cpu-set")?.into_iter().for_each(|number| mask.set(number));
         sched_setaffinity(None, &mask).context("cannot set the affinity mask")?;
         Self::inspect()
+    }
+
+    fn present(&self, named: &[usize], flag: &str) -> Result<Vec<usize>> {
+        let present = Vec::from_iter(self.processors.iter().map(|it| it.number));
+        match named.iter().find(|number| !present.contains(number)) {
+            Some(number) => bail!("{flag} names processor {number}, but the job may use only {}", list(&present)),
+            None => Ok(named.to_vec()),
+        }
+    }
+
+    pub fn count(&self, unit: Unit) -> usize {
+        self.units(unit).len()
+    }
+
+    /// Those that share a processor with `domain`.
+    fn units_in(&self, unit: Unit, domain: &[usize]) -> Vec<Vec<usize>> {
+        self.units(unit).into_iter().filter(|unit| unit.iter().any(|number| domain.contains(number))).collect()
+    }
+
+    /// Open MPI counts sockets, and the cores of each, in the order of their first processors.
+    fn in_slots(&self, slots: &Slots, are_threads: bool) -> Result<Vec<usize>> {
+        let in_order = |mut units: Vec<Vec<usize>>| (units.sort(), units).1;
+        let mut sockets = in_order(self.units(Unit::Socket));
+        if let Some(socket) = slots.socket {
+            let count = sockets.len();
+            let lacking = || format!("it names socket {socket}, but the job may use only {count}, counted from 0");
+            sockets = vec![sockets.get(socket).with_context(lacking)?.clone()];
+        }
+        let mut cores = Vec::from_iter(sockets.iter().flat_map(|socket| in_order(self.units_in(Unit::Core, socket))));
+        if are_threads {
+            cores = cores.concat().into_iter().map(|thread| vec![thread]).collect();
+        }
+        let Some(chosen) = &slots.cores else { return Ok(cores.concat()) };
+        let lacking = |core| format!("it names core {core}, but the job may use only {}, counted from 0", cores.len());
+        let chosen = chosen.iter().map(|core| cores.get(*core).cloned().with_context(|| lacking(core)));
+        Ok(chosen.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// The processors of each such unit, with near ones next to each other, and those beside an adapter first.
@@ -133,16 +178,42 @@ impl Machine {
         units
     }
 
-    pub fn place(&self, ranks: usize, binding: &Binding) -> Result<Vec<Place>> {
-        let Some(unit) = binding.unit.or(binding.per_rank.map(|_| Unit::Core)) else { return Ok(self.share(ranks)) };
-        if unit == Unit::None {
-            return Ok(vec![None; ranks]);
+    /// For these ranks of the job, which are all that this host has.
+    pub fn place(&self, ranks: &[u32], binding: &Binding) -> Result<Vec<Place>> {
+        let by_file = |rank: &u32| {
+            let parts =
+                binding.slots[*rank as usize].iter().map(|slots| self.in_slots(slots, binding.slots_are_threads));
+            let parts = parts.collect::<Result<Vec<_>>>();
+            Ok(Some(parts.with_context(|| format!("cannot bind rank {rank} as the rank file says"))?.concat()))
+        };
+        match binding.unit.or(binding.per_rank.map(|_| Unit::Core)) {
+            _ if !binding.slots.is_empty() => ranks.iter().map(by_file).collect(),
+            _ if !binding.listed.is_empty() => {
+                let listed = binding.listed.iter().cycle().take(ranks.len());
+                listed.map(|place| self.present(place, "--bind-to").map(Some)).collect()
+            }
+            None => Ok(self.share(ranks.len())),
+            Some(Unit::None) => Ok(vec![None; ranks.len()]),
+            Some(unit) => {
+                let each = binding.per_rank.or(binding.most_per_rank.map(|most| most.min(self.count(unit))));
+                self.deal(ranks.len(), unit, each.unwrap_or(1), binding.spread)
+            }
         }
-        let (units, each) = (self.units(unit), binding.per_rank.unwrap_or(1));
-        ensure!(each <= units.len(), "each rank is to have {each} cores, but there are only {}", units.len());
-        Ok((0..ranks)
-            .map(|rank| Some((0..each).flat_map(|part| units[(rank * each + part) % units.len()].clone()).collect()))
-            .collect())
+    }
+
+    /// Gives each rank so many units.
+    fn deal(&self, ranks: usize, unit: Unit, each: usize, spread: Option<(Unit, usize)>) -> Result<Vec<Place>> {
+        let (whole, count) = ((Unit::None, 1), self.count(unit));
+        ensure!(each <= count, "each rank is to have {each} cores, but there are only {count}");
+        let domains =
+            |(domain, run)| (Vec::from_iter(self.units(domain).iter().map(|domain| self.units_in(unit, domain))), run);
+        let have_room = |(domains, _): &(Vec<Vec<_>>, usize)| domains.iter().all(|units| units.len() >= each);
+        let (domains, run) = spread.map(domains).filter(have_room).unwrap_or_else(|| domains(whole));
+        let place = |rank: usize| {
+            let (units, index) = (&domains[rank / run % domains.len()], rank / run / domains.len() * run + rank % run);
+            Some((0..each).flat_map(|part| units[(index * each + part) % units.len()].clone()).collect())
+        };
+        Ok((0..ranks).map(place).collect())
     }
 
     /// Under a quota others use the same processors, and with too many ranks they must move: the kernel then decides.
@@ -205,8 +276,32 @@ mod tests {
     #[test]
     fn ranks_that_do_not_fill_the_machine_start_beside_its_adapter() {
         let machine = Machine { attached: [1].into(), ..machine(8) };
-        let places = machine.place(2, &Binding { unit: Some(Unit::Core), ..Binding::default() }).unwrap();
+        let places = machine.place(&[0, 1], &Binding { unit: Some(Unit::Core), ..Binding::default() }).unwrap();
         assert_eq!(places, [Some(vec![2, 6]), Some(vec![3, 7])]);
+    }
+
+    fn places(ranks: u32, binding: Binding) -> Vec<Vec<usize>> {
+        machine(8).place(&Vec::from_iter(0..ranks), &binding).unwrap().into_iter().flatten().collect()
+    }
+
+    #[test]
+    fn bound_ranks_are_dealt_out_over_sockets() {
+        let spread = |unit, run| Binding { unit: Some(unit), spread: Some((Unit::Socket, run)), ..Binding::default() };
+        assert_eq!(places(4, spread(Unit::Core, 1)), [[0, 4], [2, 6], [1, 5], [3, 7]]);
+        assert_eq!(places(7, spread(Unit::Thread, 3)), [[0], [4], [1], [2], [6], [3], [5]]);
+        assert_eq!(places(3, spread(Unit::Socket, 2)), [[0, 1, 4, 5], [0, 1, 4, 5], [2, 3, 6, 7]]);
+        assert_eq!(places(1, Binding { per_rank: Some(3), ..spread(Unit::Core, 1) }), [[0, 4, 1, 5, 2, 6]]);
+    }
+
+    #[test]
+    fn a_rank_file_counts_cores_within_a_socket_or_the_host() {
+        let slots = |socket, cores: Option<usize>| vec![Slots { socket, cores: cores.map(|core| vec![core]) }];
+        let slots = vec![slots(None, Some(2)), slots(Some(1), Some(1)), slots(Some(0), None), slots(Some(1), Some(2))];
+        let binding = Binding { slots, ..Binding::default() };
+        assert_eq!(places(3, binding.clone()), [&[2, 6][..], &[3, 7], &[0, 4, 1, 5]]);
+        assert_eq!(places(2, Binding { slots_are_threads: true, ..binding.clone() }), [[1], [6]]);
+        let error = format!("{:#}", machine(8).place(&[3], &binding).unwrap_err());
+        assert!(error.contains("rank 3") && error.contains("core 2, but the job may use only 2"), "{error}");
     }
 
     #[test]
@@ -217,7 +312,7 @@ mod tests {
 
     #[test]
     fn a_rank_gets_the_cores_that_it_asks_for() {
-        let places = machine(8).place(2, &Binding { per_rank: Some(1), ..Binding::default() }).unwrap();
+        let places = machine(8).place(&[0, 1], &Binding { per_rank: Some(1), ..Binding::default() }).unwrap();
         assert_eq!(places, [Some(vec![0, 4]), Some(vec![1, 5])]);
     }
 }

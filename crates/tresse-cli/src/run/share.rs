@@ -30,7 +30,7 @@ impl Share {
             ranks.iter().map(|rank| Seat { rank: *rank, application: options.program_of(*rank) }).collect();
         let confined = options.binding.allowed.as_ref().map(|allowed| machine.confine_to(allowed)).transpose()?;
         let machine = confined.as_ref().unwrap_or(machine);
-        let places = machine.place(seats.len(), &options.binding)?;
+        let places = machine.place(ranks, &options.binding)?;
         let job = Job::create(&seats, options.size() as u32, machine.usable_cores as u32, options.job);
         let job = job.context("cannot make the job's shared memory")?;
         let spawner = Spawner::new(options, &seats, runtime, host.is_some())?;

@@ -120,7 +120,14 @@ fn ranks_divide_the_affinity_mask_unless_told_otherwise() {
     assert_eq!(masks(&mut job(cores, &["nproc"])), vec![1; cores]);
     assert_eq!(masks(&mut job(cores + 1, &["nproc"])), vec![cores; cores + 1]);
     assert_eq!(masks(&mut job(2, &["--bind-to", "none", "nproc"])), [cores; 2]);
+    assert_eq!(masks(&mut job(2, &["--bind-to", "hwthread:9999", "nproc"])), [cores; 2]);
     let last = (cores - 1).to_string();
+    let listed = ["--bind-to", &format!("user:{last},0"), "-l", "grep", "Cpus_allowed_list", "/proc/self/status"];
+    let listed = succeed(&mut job(2, &listed));
+    assert_eq!(
+        Vec::from_iter(sorted_lines(&listed).iter().flat_map(|line| line.split('\t').next_back())),
+        [&last, "0"]
+    );
     let mask = succeed(&mut tresse(&["run", "--cpu-set", &last, "grep", "Cpus_allowed_list", "/proc/self/status"]));
     assert_eq!(mask.trim(), format!("Cpus_allowed_list:\t{last}"));
     let confined = succeed(&mut job(

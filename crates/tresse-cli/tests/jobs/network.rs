@@ -29,6 +29,21 @@ fn semantics_hold_across_hosts_under_every_strategy() {
 }
 
 #[test]
+fn a_rank_file_gives_each_rank_its_host() {
+    let (testbed, place) = (Testbed::up("pair"), directory());
+    std::fs::write(place.path().join("ranks"), "rank 0=b slot=0\nrank 2=+n1 slot=0:*\nrank 1=a slot=0\n").unwrap();
+    let run_with = |flags: &str, words: &[&str]| run(testbed.job(flags, words).current_dir(&place));
+    for flags in ["--hosts a,b -rf ranks", "--map-by rankfile:file=ranks --hosts a,b"] {
+        assert_eq!(
+            sorted_lines(&run_with(flags, &["sh", "-c", "echo $TRESSE_RANK $(uname -n)"]).output),
+            ["0 b", "1 a", "2 b"]
+        );
+    }
+    assert_eq!(run_with("--hosts a,b -rf ranks", &[&Toolchain::Mpich4.build("objects.c")]).output, "ok on Tresse\n");
+    run_with("--hosts a,b -rf ranks -n 4", &["true"]).failed_with(2, &["no line for rank 3"]);
+}
+
+#[test]
 fn collectives_hold_on_equally_filled_hosts() {
     let (testbed, program) = (Testbed::up("pair"), Toolchain::Mpich4.build("collectives.c"));
     for layout in ["--hosts a:2,b:2", "--hosts a,b -n 6 --map-by node"] {

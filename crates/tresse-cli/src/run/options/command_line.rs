@@ -2,7 +2,7 @@
 //! dash and two values, and `:` starts another program; no argument-parsing crate does.
 
 use super::{Options, Program};
-use crate::run::placement::{self, Unit};
+use crate::run::placement;
 use crate::run::{HELP, app_file, hosts};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::{OsStr, OsString};
@@ -22,7 +22,6 @@ pub fn known_flags() -> impl Iterator<Item = String> {
 const NEEDLESS: &[(&str, usize)] = &[
     ("allow-run-as-root", 0),
     ("oversubscribe", 0),
-    ("use-hwthread-cpus", 0),
     ("genvall", 0),
     ("envall", 0),
     ("genvlist", 1),
@@ -131,7 +130,7 @@ impl<'a> Values<'a, '_> {
     }
 }
 
-fn positive(text: &str) -> Option<usize> {
+pub(super) fn positive(text: &str) -> Option<usize> {
     text.trim().parse().ok().filter(|count| *count > 0)
 }
 
@@ -209,6 +208,7 @@ pub fn parse(arguments: &[OsString], cores: usize, has_programs: bool) -> Result
     }
     options.hosts = hosts::merge(std::mem::take(&mut options.hosts));
     options.hosts.iter_mut().for_each(|host| host.slots = options.slots.or(host.slots));
+    options.read_rankfile()?;
     let unstated = match options.hosts.iter().map(|host| host.slots.unwrap_or(1)).reduce(usize::saturating_add) {
         _ if options.programs.len() > 1 => 1,
         slots => slots
@@ -218,6 +218,11 @@ pub fn parse(arguments: &[OsString], cores: usize, has_programs: bool) -> Result
     options.programs.iter_mut().filter(|program| program.ranks == 0).for_each(|program| program.ranks = unstated);
     options.settle_files()?;
     let ranks = options.size();
+    let placed = options.homes.len();
+    ensure!(
+        placed == 0 || ranks <= placed,
+        "{ranks} ranks were asked for, but the rank file has no line for rank {placed}"
+    );
     ensure!(ranks <= MOST_RANKS, "{ranks} ranks were asked for, but a job takes at most {MOST_RANKS}");
     ensure!(
         options.input_rank.is_none_or(|rank| rank < ranks),
@@ -262,19 +267,25 @@ impl Options {
                 if name == "map-by" {
                     self.map_by(&text)?
                 } else {
-                    self.binding.unit = Some(Unit::named(&text)?)
+                    self.bind_to(&text)?
                 }
                 self.placement_flags.push([format!("--{name}"), text]);
             }
+            "rankfile" | "rf" => {
+                let path = values.next()?;
+                self.rankfile = Some(path.into());
+                self.placement_flags.push(["--rankfile".into(), path.to_string_lossy().into_owned()]);
+            }
+            "use-hwthread-cpus" => self.binding.slots_are_threads = true,
             "cpus-per-proc" | "cpus-per-rank" => self.binding.per_rank = Some(values.count()?),
             "cpu-set" | "cpu-list" => {
                 let text = values.text()?;
                 let wrong = || format!("{} is {text:?}, but must list processors, such as 0,2,8-11", values.flag);
                 self.binding.allowed = Some(placement::parse_processors(&text).with_context(wrong)?);
             }
-            "output-filename" => self.rank_files.directory = Some(values.next()?.into()),
-            "outfile-pattern" => self.rank_files.patterns[0] = Some(values.next()?.into()),
-            "errfile-pattern" => self.rank_files.patterns[1] = Some(values.next()?.into()),
+            "output-filename" => self.output_files.directory = Some(values.next()?.into()),
+            "outfile-pattern" => self.output_files.patterns[0] = Some(values.next()?.into()),
+            "errfile-pattern" => self.output_files.patterns[1] = Some(values.next()?.into()),
             "merge-stderr-to-stdout" => self.sends_errors_to_output = true,
             "report-bindings" | "display-map" | "print-rank-map" => self.report_bindings = true,
             "tag-output" | "prepend-rank" | "l" => self.tag_output = true,
@@ -305,22 +316,6 @@ impl Options {
                 let words: Vec<String> = (0..count).map(|_| values.text()).collect::<Result<_>>()?;
                 self.foreign.extend(value_count(FOREIGN).map(|_| [vec![values.flag.to_owned()], words].concat()));
             }
-        }
-        Ok(())
-    }
-
-    /// Only the count of cores for each rank, and how ranks go to hosts, makes a difference.
-    fn map_by(&mut self, text: &str) -> Result<()> {
-        let lower = text.to_lowercase();
-        let parts: Vec<&str> = lower.split([':', ',']).collect();
-        self.deals_in_turn |= parts[0] == "node";
-        if let ["ppr", count, "node", ..] = parts[..] {
-            self.slots =
-                Some(positive(count).with_context(|| format!("--map-by {text} needs a number from 1 up after ppr:"))?);
-        }
-        if let Some(count) = parts.iter().find_map(|part| part.strip_prefix("pe=")) {
-            self.binding.per_rank =
-                Some(positive(count).with_context(|| format!("--map-by {text} needs a number from 1 up after PE="))?);
         }
         Ok(())
     }

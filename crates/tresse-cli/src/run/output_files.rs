@@ -16,7 +16,7 @@ pub struct Naming {
 }
 
 /// Each is opened for each write, so that many ranks take no descriptors.
-pub struct RankFiles {
+pub struct OutputFiles {
     naming: Naming,
     digits: usize,
     has_complained: bool,
@@ -34,7 +34,7 @@ fn expand(pattern: &OsStr, rank: u32) -> Result<PathBuf> {
     Ok(OsString::from_vec(path).into())
 }
 
-impl RankFiles {
+impl OutputFiles {
     /// Makes them all, empty, so that a bad name stops the job before it starts.
     pub fn create(naming: &Naming, ranks: u32) -> Result<Self> {
         let files = Self { naming: naming.clone(), digits: ranks.to_string().len(), has_complained: false };
