@@ -137,6 +137,14 @@ impl<R: Rail> Engine<R> {
         self.state.flow.is_holding_back()
     }
 
+    /// If it is a receive that is under way, names its source, and has room for several frames.
+    #[inline]
+    pub fn source_of_long_receive(&self, id: OperationId) -> Option<u32> {
+        let receive = self.state.operations.active(id, Status::Received)?;
+        let is_long = receive.buffer.len() > self.rail.frame_capacity();
+        Some(receive.outcome.selector.source).filter(|source| is_long && *source != ANY)
+    }
+
     /// While there is such a `source`, a message of several frames from any other is left on the rail if it has no receive.
     pub fn favor(&mut self, source: Option<u32>) {
         self.state.assemblies.favorite = source;

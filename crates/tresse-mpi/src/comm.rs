@@ -13,12 +13,6 @@ use std::rc::Rc;
 use tresse_engine::Destination;
 use tresse_layout::Buffer;
 
-/// How long a blocking receive puts off the long messages of others: about as long as copying one aside would take,
-/// and less than a rank waits before it sleeps.
-const POLLS_PUT_OFF: usize = 256;
-/// The same, where a rank gives its core away between polls.
-const TURNS_PUT_OFF: usize = 8;
-
 pub struct Comm {
     pub(crate) mpi: &'static Mpi,
     rank: u32,
@@ -253,18 +247,6 @@ impl Comm {
     #[inline(always)]
     pub fn start_receive(&self, selector: Selector, buffer: Buffer) -> Result<OperationId> {
         Ok(self.mpi.engine().receive(self.context(), selector, buffer)?)
-    }
-
-    /// Waits a short while for a receive from `source`. The long messages of others are left where they are meanwhile: their
-    /// own receives are likely next, and will need one copy less. The network would only keep a copy of its own.
-    pub fn attend_to(&self, source: u32, receive: OperationId) {
-        if !self.mpi.has_network() {
-            let mut polls = 0..if self.mpi.sleeper.shares_core() { TURNS_PUT_OFF } else { POLLS_PUT_OFF };
-            let is_under_way = || matches!(self.mpi.has_ended(receive), Ok(false));
-            self.mpi.engine().favor(Some(source));
-            self.mpi.wait_until(|| (!is_under_way() || polls.next().is_none()).then_some(()));
-            self.mpi.engine().favor(None);
-        }
     }
 
     /// The sender, tag and length of the message that a receive would get.

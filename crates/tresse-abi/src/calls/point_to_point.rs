@@ -110,13 +110,7 @@ pub fn recv(
 ) -> Result<()> {
     let selector = selector(source, tag, &comm)?;
     let buffer = moved_data(library, data, selector.is_some())?;
-    let is_long = buffer.len() > tresse_mpi::FRAME_CAPACITY;
-    let mut request = start_receive(&comm, selector, buffer)?;
-    if let Some((receive, source)) = requests::as_transfer(request).zip(u32::try_from(source).ok()).filter(|_| is_long)
-    {
-        comm.attend_to(source, receive);
-    }
-    requests::complete(library, &mut request, status)
+    requests::complete(library, &mut start_receive(&comm, selector, buffer)?, status)
 }
 
 #[inline(always)]

@@ -6,6 +6,12 @@ use crate::{Error, OperationId, Outcome, Result, Selector, error};
 use std::cell::RefMut;
 use tresse_engine::Engine;
 
+/// How long the wait for a receive puts off the long messages of others: about as long as copying one aside would take,
+/// and less than a rank waits before it sleeps.
+const POLLS_PUT_OFF: usize = 256;
+/// The same, where a rank gives its core away between polls.
+const TURNS_PUT_OFF: usize = 8;
+
 impl Mpi {
     /// How an operation ended, if it has.
     #[inline]
@@ -47,9 +53,24 @@ impl Mpi {
 
     #[inline(never)]
     fn wait_for(&self, id: OperationId) {
+        let long_source = self.engine().source_of_long_receive(id);
+        long_source.into_iter().for_each(|source| self.attend_to(source, id));
         self.stall.awaited.set(Some(id));
         self.wait_until(|| (!matches!(self.engine().outcome(id), Ok(None))).then_some(()));
         self.stall.awaited.set(None);
+    }
+
+    /// Waits a short while for a receive from `source`. The long messages of others are left where they are meanwhile: their
+    /// own receives are likely next, and will need one copy less. The network would only keep a copy of its own.
+    #[inline(never)]
+    fn attend_to(&self, source: u32, receive: OperationId) {
+        if !self.has_network() {
+            let mut polls = 0..if self.sleeper.shares_core() { TURNS_PUT_OFF } else { POLLS_PUT_OFF };
+            let is_under_way = || matches!(self.has_ended(receive), Ok(false));
+            self.engine().favor(Some(source));
+            self.wait_until(|| (!is_under_way() || polls.next().is_none()).then_some(()));
+            self.engine().favor(None);
+        }
     }
 
     #[inline]
