@@ -3,6 +3,8 @@
 
 #[allow(non_snake_case, reason = "the ABI names the symbols")]
 mod cxx;
+#[allow(non_snake_case, reason = "the ABI names the symbols")]
+mod unbuilt;
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
@@ -27,6 +29,11 @@ tresse_front::copied_variables!(
     __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: c_int = 0,
     __mpi_f08_link_constants_MOD_mpi_unweighted: c_int = 0,
     __mpi_f08_link_constants_MOD_mpi_weights_empty: c_int = 0,
+    mpi_f08_link_constants_mp_mpi_argv_null_: u8 = 0,
+    mpi_f08_link_constants_mp_mpi_argvs_null_: u8 = 0,
+    mpi_f08_link_constants_mp_mpi_errcodes_ignore_: c_int = 0,
+    mpi_f08_link_constants_mp_mpi_unweighted_: c_int = 0,
+    mpi_f08_link_constants_mp_mpi_weights_empty_: c_int = 0,
 );
 
 #[unsafe(no_mangle)]
@@ -117,12 +124,17 @@ impl Described for Mpich {
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_errcodes_ignore, 0), no_codes),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_unweighted, 0), older.unweighted),
             (member(&raw mut __mpi_f08_link_constants_MOD_mpi_weights_empty, 0), older.weights_empty),
+            (member(&raw mut mpi_f08_link_constants_mp_mpi_argv_null_, 0), no_arguments),
+            (member(&raw mut mpi_f08_link_constants_mp_mpi_argvs_null_, 0), no_lists),
+            (member(&raw mut mpi_f08_link_constants_mp_mpi_errcodes_ignore_, 0), no_codes),
+            (member(&raw mut mpi_f08_link_constants_mp_mpi_unweighted_, 0), older.unweighted),
+            (member(&raw mut mpi_f08_link_constants_mp_mpi_weights_empty_, 0), older.weights_empty),
         ];
         let among = match role {
             Role::Message => 0..1,
             Role::Buffer => 0..3,
             Role::Status => 3..5,
-            Role::Other => 5..10,
+            Role::Other => 5..15,
         };
         among.map(move |index| pairs[index])
     }

@@ -66,6 +66,8 @@ pub static MPI_F08_STATUS_IGNORE: AtomicPtr<c_void> = AtomicPtr::new(member(&raw
 pub static MPI_F08_STATUSES_IGNORE: AtomicPtr<c_void> =
     AtomicPtr::new(member(&raw mut mpi_fortran_statuses_ignore_, 0));
 
+tresse_front::unbuilt!(OpenMpi: OMPI_Affinity_str);
+
 impl Abi for OpenMpi {
     type Handle = Pointer;
     type File = Pointer;

@@ -1,12 +1,17 @@
 //! What `mpi_f08` needs beyond the older bindings, whose arguments it mostly shares: a handle is a type that holds the
-//! same integer. MPICH's module also has sentinels of its own, and passes buffers by gfortran's array descriptors.
+//! same integer. MPICH's module also has sentinels of its own, and passes buffers by the compiler's array descriptors.
 
-use crate::Kind;
+mod descriptor;
+
 use crate::fortran::Dialect;
 use crate::functions::waist;
+use crate::value::{self, Value};
+use crate::{Kind, trampoline};
+use descriptor::Descriptor;
 use std::ffi::{c_int, c_void};
 use std::hint::select_unpredictable;
-use tresse_standard::{self as standard, Handle};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tresse_standard::{self as standard, Callback, Handle};
 
 pub type Word = *mut c_void;
 
@@ -47,40 +52,6 @@ pub unsafe extern "C" fn copy_status<A: Dialect>(
     error.into_iter().for_each(|error| *error = code);
 }
 
-/// It is followed by each dimension's stride, in spans, and its lower and upper bound.
-#[repr(C)]
-struct Descriptor {
-    address: Word,
-    _offset: isize,
-    element_len: usize,
-    _version: c_int,
-    rank: u8,
-    span: isize,
-}
-
-impl Descriptor {
-    /// The stride in bytes, and the length, of each dimension.
-    #[inline(always)]
-    unsafe fn dimensions(this: *const Self) -> impl Iterator<Item = (isize, isize)> + Clone {
-        // SAFETY: the compiler has laid out that many dimensions after the fixed part.
-        let (span, dimensions) = unsafe {
-            ((*this).span, std::slice::from_raw_parts(this.add(1).cast::<[isize; 3]>(), (*this).rank.into()))
-        };
-        dimensions.iter().map(move |[stride, lower, upper]| (stride * span, upper - lower + 1))
-    }
-
-    #[inline(always)]
-    unsafe fn is_contiguous(this: *const Self) -> bool {
-        // SAFETY: the caller's promise.
-        let (dimensions, mut expected) = unsafe { (Self::dimensions(this), (*this).element_len as isize) };
-        // An array of assumed size ends with a negative length.
-        dimensions.clone().any(|(_, len)| len == 0)
-            || dimensions
-                .clone()
-                .all(|(stride, len)| std::mem::replace(&mut expected, stride * len) == stride || len == 1)
-    }
-}
-
 fn refuse_section(function: &str) -> ! {
     eprintln!("tresse: {function}: this buffer cannot be an array section with gaps; pass a contiguous array");
     // SAFETY: it takes only numbers.
@@ -88,11 +59,42 @@ fn refuse_section(function: &str) -> ! {
     std::process::abort()
 }
 
+/// Intel Fortran has compiled the calls of this module. Only a descriptor shows that, and each reduction has one.
+static IS_INTELS: AtomicBool = AtomicBool::new(false);
+
+/// The function takes its operands' addresses by `value`, which Intel Fortran passes by reference all the same.
+pub unsafe extern "C" fn op_create<A: Described, const IS_LARGE: bool>(
+    function: Callback,
+    commutes: &c_int,
+    op: &mut c_int,
+    error: Option<&mut c_int>,
+) {
+    // SAFETY: the standard gives a user function these arguments.
+    let function = trampoline::register(function, |function, [first, second, count, datatype, ..]| unsafe {
+        let (mut operands, mut datatype) = ([first, second], A::integer_out(Kind::Datatype, *datatype.cast()));
+        let [first, second] = if IS_INTELS.load(Relaxed) {
+            operands.each_mut().map(|it| std::ptr::from_mut(it).cast())
+        } else {
+            operands
+        };
+        function.function::<unsafe extern "C" fn(Word, Word, Word, &mut c_int)>()(first, second, count, &mut datatype);
+        0
+    });
+    let (create, mut made) = (if IS_LARGE { waist::Op_create_c } else { waist::Op_create }, standard::OP_NULL);
+    // SAFETY: the standard's arguments.
+    let code = unsafe { create(function, (*commutes != 0).into(), &mut made) };
+    *op = A::integer_out(Kind::Op, made);
+    error.into_iter().for_each(|error| *error = <value::Error as Value<A>>::outward(code));
+}
+
 /// A buffer that has no count and datatype of its own.
 pub unsafe fn contiguous<A: Described>(function: &str, descriptor: Word) -> Word {
     let descriptor = descriptor.cast::<Descriptor>();
     // SAFETY: the compiler passes a descriptor.
     unsafe {
+        if Descriptor::is_intels(descriptor) {
+            IS_INTELS.store(true, Relaxed);
+        }
         if Descriptor::is_contiguous(descriptor) {
             older::<A>(Role::Buffer, (*descriptor).address)
         } else {
@@ -126,8 +128,12 @@ impl Section {
                 return Self { given, made: None };
             }
             let count = if is_large { *count.cast::<i64>() } else { (*count.cast::<c_int>()).into() };
-            let (old, element_len, mut size, mut made) =
-                (A::integer_in(Kind::Datatype, *datatype.cast()), (*descriptor).element_len as i64, 0, Handle(0));
+            let (old, element_len, mut size, mut made) = (
+                A::integer_in(Kind::Datatype, *datatype.cast()),
+                Descriptor::element_len(descriptor) as i64,
+                0,
+                Handle(0),
+            );
             waist::Type_size_c(old, &mut size);
             let elements: isize = Descriptor::dimensions(descriptor).map(|(_, len)| len).product();
             if size == 0
@@ -168,7 +174,7 @@ impl Drop for Section {
 
 pub unsafe extern "C" fn size_of_element(descriptor: Word, size: &mut c_int, error: Option<&mut c_int>) {
     // SAFETY: the compiler passes a descriptor.
-    *size = unsafe { (*descriptor.cast::<Descriptor>()).element_len } as c_int;
+    *size = unsafe { Descriptor::element_len(descriptor.cast()) } as c_int;
     error.into_iter().for_each(|error| *error = standard::SUCCESS);
 }
 

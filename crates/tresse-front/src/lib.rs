@@ -23,6 +23,7 @@ pub mod special;
 pub mod status;
 mod tool;
 pub mod trampoline;
+pub mod unbuilt;
 pub mod value;
 
 pub use abi::{Abi, Constants, Kind, Pairs, Sentinels};

@@ -114,7 +114,7 @@ fn each_library_has_every_function_in_c_and_fortran() {
     }
 }
 
-/// Whether a program can import the name by using the standard's interface. The rest is the peers' inner workings and extensions.
+/// Whether a program can import the name by the standard's interface, or in C by an extension's other than fault tolerance.
 fn is_public(name: &str, in_headers: &BTreeSet<&str>) -> bool {
     let lower = name.to_lowercase();
     let in_fortran = (name == lower || name == name.to_uppercase()) && !name.starts_with("MPI_F_");
@@ -123,8 +123,26 @@ fn is_public(name: &str, in_headers: &BTreeSet<&str>) -> bool {
         || ["_f", "_cdesc", "c2f", "f2c", "c2f08", "f082c"].iter().any(|end| lower.ends_with(end));
     let is_variable = name.starts_with("ompi_f08_mpi_") && !name.contains("int") || name.contains("_MOD_");
     let in_c = (name.starts_with("MPI_") || name.starts_with("ompi_mpi_")) && in_headers.contains(name);
+    let tolerates_faults = ["agree", "fail", "revoke", "shrink"].iter().any(|part| name.contains(part));
+    let is_extension = name.starts_with("MPIX_") && !in_fortran && !tolerates_faults && in_headers.contains(name);
     // A draft of the standard had this one.
-    in_c && name != "MPI_Session_set_info" || !is_inner && (is_variable || is_routine && in_fortran)
+    is_extension || in_c && name != "MPI_Session_set_info" || !is_inner && (is_variable || is_routine && in_fortran)
+}
+
+#[test]
+fn mpichs_library_has_the_modules_of_intel_fortran() {
+    let Some(theirs) = conda("intel/lib/libmpifort.so.12") else { return };
+    let ours: BTreeMap<_, _> = symbols(&own_library("libmpi.so.12")).into_iter().collect();
+    let is_inner = |name: &str| ["_c2f_", "_f2c_", "_assgn_", "_glue_"].iter().any(|part| name.contains(part));
+    let names = symbols(theirs.to_str().unwrap()).into_iter().map(|(name, _)| name);
+    let public = Vec::from_iter(names.filter(|name| {
+        name.starts_with("mpi_")
+            && (name.contains("_mp_") || name.contains("_f08"))
+            && !name.contains('.')
+            && !is_inner(name)
+    }));
+    assert!(public.len() > 600);
+    assert_eq!(Vec::from_iter(public.iter().filter(|name| !ours.contains_key(*name))), [""; 0]);
 }
 
 #[test]
@@ -223,6 +241,22 @@ fn a_program_with_the_cxx_classes_keeps_their_library() {
         without.status == Some(127) && without.errors.contains("C++ classes need the C++ library"),
         "{}",
         without.errors
+    );
+}
+
+#[test]
+fn an_extension_that_is_not_built_raises_an_error_that_names_it() {
+    let script = "import ctypes, sys; mpi = ctypes.CDLL('libmpi.so.12'); mpi.MPI_Init(None, None)
+mpi.MPI_Comm_set_errhandler(0x44000000, int(sys.argv[1], 16)); print(mpi.MPIX_Waitall_enqueue(), mpi.MPIX_Request_is_complete(0x2c000000)); mpi.MPI_Finalize()";
+    let [returned, fatal] =
+        ["54000001", "54000000"].map(|handler| run(&mut job(1, &["/usr/bin/python3", "-c", script, handler])));
+    returned.failed_with(0, &["MPIX_Waitall_enqueue is an extension"]);
+    assert_eq!(returned.output, "44 1\n");
+    assert!(
+        fatal.status == Some(55) && fatal.errors.contains("MPIX_Waitall_enqueue"),
+        "{:?} {}",
+        fatal.status,
+        fatal.errors
     );
 }
 

@@ -140,7 +140,7 @@ pub fn exports(abi: Abi) -> String {
             Abi::Mpich if in_mpich.is_empty() => continue,
             Abi::Mpich => {
                 let scalars = in_mpich.iter().map(|kind| format!("__mpi_sizeofs_MOD_mpi_sizeof_{kind}"));
-                join(scalars.map(|name| format!("{name} {name}v")), " ")
+                super::f08::for_both_compilers(abi, &join(scalars.map(|name| format!("{name} {name}v")), " "))
             }
         };
         exports.push(format!("export!(tresse_front::fortran::size_of_kind::<{bytes}> => {names});"));

@@ -78,8 +78,16 @@ pub fn described_bindings() -> String {
     }))
 }
 
+/// Adds Intel Fortran's name for each that gfortran gives to a part of a module, in the ABI that Intel MPI has.
+pub(super) fn for_both_compilers(abi: Abi, names: &str) -> String {
+    let parts = names.split(' ').filter_map(|name| name.strip_prefix("__")?.split_once("_MOD_"));
+    let added = parts.filter(|_| abi == Abi::Mpich).map(|(module, part)| format!(" {module}_mp_{part}_"));
+    names.to_owned() + &added.collect::<String>()
+}
+
 pub(super) fn exports(abi: Abi) -> String {
-    let export = |path: &str, names: String| format!("export!(tresse_front::{path} => {names});");
+    let export =
+        |path: &str, names: String| format!("export!(tresse_front::{path} => {});", for_both_compilers(abi, &names));
     let spelt = |pattern: &str, parts: &[&str]| join(parts.iter().map(|part| pattern.replace('#', part)), " ");
     let mut exports = Vec::new();
     for function in bound_functions() {
@@ -92,7 +100,11 @@ pub(super) fn exports(abi: Abi) -> String {
                 // MPICH 4 marks a large-count form at the end of its name, and MPICH 5 as C does.
                 let in_mpich_5 = if large.is_empty() { String::new() } else { format!(" #_{lower}_{suffix}_") };
                 let names = spelt(&format!("#_{stem}_{suffix}_{large}{in_mpich_5}"), &["mpi", "pmpi", "pmpir"]);
-                Some(export(&format!("described::{}::<This>", function.name), names))
+                let path = match stem {
+                    "op_create" => format!("f08::op_create::<This, {}>", !large.is_empty()),
+                    _ => format!("described::{}::<This>", function.name),
+                };
+                Some(export(&path, names))
             }
             Abi::OpenMpi if !large.is_empty() => None,
             Abi::OpenMpi if is_extension_of_open_mpi_4(&function) => {
@@ -130,11 +142,13 @@ pub(super) fn exports(abi: Abi) -> String {
             Abi::Standard => format!("tresse_{kind}_{ours}_"),
             Abi::OpenMpi => spelt(&format!("__#_MOD_ompi_{kind}_op_{ours}"), &["mpi_f08_types", "mpi_types"]),
             Abi::Mpich => {
+                // Intel MPI has the shorter word where a handle meets an integer.
+                let words = if is_equal { &[ours][..] } else { &[ours, theirs] };
                 let mixed = spelt(
-                    &format!("__mpi_f08_types_MOD_mpi_{kind}_#"),
-                    &[theirs, &format!("f08_{theirs}_f"), &format!("f_{theirs}_f08")],
+                    &format!("__mpi_f08_types_MOD_mpi_{kind}_f08_#_f __mpi_f08_types_MOD_mpi_{kind}_f_#_f08"),
+                    words,
                 );
-                format!("{mixed} __mpi_constants_MOD_{kind}{theirs}")
+                format!("{mixed} __mpi_f08_types_MOD_mpi_{kind}_{theirs} __mpi_constants_MOD_{kind}{theirs}")
             }
         };
         exports.push(export(&format!("f08::compare::<{is_equal}>"), names));
@@ -148,6 +162,8 @@ pub(super) fn exports(abi: Abi) -> String {
             let names = spelt(&format!("#_delete_error_{part}_f08_"), &["mpi", "pmpir"]);
             exports.push(export(&format!("described::Remove_error_{part}::<This>"), names));
         }
+        // Intel MPI's name does not say that it takes a descriptor.
+        exports.push(export("described::Free_mem::<This>", spelt("#_free_mem_f08_", &["mpi", "pmpir"])));
         let kinds =
             "character logical xint8 xint16 xint32 xint64 xreal32 xreal64 xreal128 xcomplex32 xcomplex64 xcomplex128";
         exports.push(export(
@@ -170,10 +186,9 @@ pub(super) fn exports(abi: Abi) -> String {
             _ => {}
         }
         for (name, value) in names.into_iter().filter_map(|name| Some((name.to_lowercase(), value? as i32))) {
+            let names = for_both_compilers(abi, &spelt(&format!("#_{name}"), prefixes));
             exports.extend(
-                prefixes
-                    .iter()
-                    .map(|prefix| format!("#[unsafe(no_mangle)]\npub static {prefix}_{name}: i32 = {value};")),
+                names.split(' ').map(|name| format!("#[unsafe(no_mangle)]\npub static {name}: i32 = {value};")),
             );
         }
     }
