@@ -44,7 +44,14 @@ fn is_mark(function: Callback) -> bool {
         libc::dladdr(function.0 as *const c_void, &mut found);
         !found.dli_sname.is_null() && CStr::from_ptr(found.dli_sname) == c"ompi_mpi_cxx_op_intercept"
     };
-    *KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(function).or_insert_with(look_up)
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    // The loader has a lock of its own, under which a constructor may come here.
+    let remembered = known().get(&function).copied();
+    remembered.unwrap_or_else(|| {
+        let is_mark = look_up();
+        known().insert(function, is_mark);
+        is_mark
+    })
 }
 
 impl Classes for OpenMpi {
@@ -130,6 +137,7 @@ extern "C" fn complete_operation(operation: &mut Operation, function: Callback) 
     operation.handle = classes::create_operation::<OpenMpi>(standard, operation.commutes).unwrap_or(standard::OP_NULL);
 }
 
+/// Open MPI numbers the kinds of a handler's owner from 1: communicator, window, file.
 extern "C" fn create_handler(kind: c_int, function: Callback) -> Pointer {
     let owner = [Kind::Win, Kind::File].get((kind as usize).wrapping_sub(2)).copied().unwrap_or(Kind::Comm);
     let caller = match owner {
@@ -195,6 +203,7 @@ unsafe extern "C" fn delete(comm: Pointer, number: c_int, value: Word, key: &Key
     }
 }
 
+/// The kinds of a key's owner are, from 1: communicator, datatype, window.
 unsafe extern "C" fn create_key(
     kind: c_int,
     given_copy: Callback,

@@ -84,6 +84,10 @@ unsafe extern "C" fn la_objsearch(name: *const u8, asker: &&LinkMap, stage: c_ui
     }
     if classes::is_their_library(split_path(path).1) {
         match classes::are_used(asker) {
+            // Their library would bring the insides of Open MPI 4, which clash with those of another.
+            true if is_kin && !has_classes(split_path(target_path).0, followed) => kernel::complain(
+                "tresse: MPI's C++ classes do not run on an Open MPI that lacks them; give --on another MPI, or none\n",
+            ),
             true if stage != LAST_STAGE => return name,
             true => kernel::complain(
                 "tresse: MPI's C++ classes need the C++ library of the MPI that the program was built with; \
@@ -111,6 +115,10 @@ fn needs_translation(target: &[u8], asker: &LinkMap) -> bool {
 fn own_kin(directory: &[u8], name: &[u8], answer: &mut [u8]) -> Option<*const u8> {
     let stem = name.split(|byte| matches!(byte, b'-' | b'.')).next()?;
     [directory, stem, b".so.40"].into_iter().try_fold(0, |at, part| put(answer, at, part)).map(|_| answer.as_ptr())
+}
+
+fn has_classes(directory: &[u8], [path, target]: &mut [[u8; PATH_CAPACITY]; 2]) -> bool {
+    own_kin(directory, b"libmpi_cxx", path).is_some() && kernel::read_link(path, target).is_some()
 }
 
 fn follow_links(start: &[u8], [path, target]: &mut [[u8; PATH_CAPACITY]; 2]) -> Option<&'static str> {

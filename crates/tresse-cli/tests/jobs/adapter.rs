@@ -83,9 +83,12 @@ fn the_target_does_the_work_and_the_original_is_not_loaded() {
 }
 
 #[test]
-fn a_program_with_the_cxx_classes_runs_on_the_other_family() {
+fn a_program_with_the_cxx_classes_runs_on_the_other_family_but_not_on_open_mpi_5() {
     passes_on(&("mpich".into(), "MPICH"), 2, &[&Toolchain::OpenMpi4.build("classes.cpp")]);
     passes_on(&("openmpi".into(), "Open"), 2, &[&Toolchain::Mpich4.build("classes.cpp")]);
+    let Some(fifth) = conda("openmpi5") else { return };
+    let refused = run(&mut adapted(fifth.to_str().unwrap(), 1, &[&Toolchain::OpenMpi4.build("classes.cpp")]));
+    assert!(refused.status != Some(0) && refused.errors.contains("an Open MPI that lacks them"), "{}", refused.errors);
 }
 
 #[test]
