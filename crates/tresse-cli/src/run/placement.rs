@@ -14,6 +14,8 @@ pub enum Unit {
     None,
     Thread,
     Core,
+    /// The last level of cache.
+    Cache,
     Numa,
     Socket,
 }
@@ -52,9 +54,10 @@ impl Unit {
             "none" | "board" | "machine" => Self::None,
             "hwthread" | "thread" | "rr" => Self::Thread,
             "core" | "l1cache" | "l2cache" => Self::Core,
-            "numa" | "l3cache" => Self::Numa,
+            "l3cache" => Self::Cache,
+            "numa" => Self::Numa,
             "socket" | "package" => Self::Socket,
-            _ => bail!("--bind-to is {text:?}, but must be none, hwthread, core, numa or socket"),
+            _ => bail!("--bind-to is {text:?}, but must be none, hwthread, core, l3cache, numa or socket"),
         })
     }
 }
@@ -75,6 +78,7 @@ struct Processor {
     number: usize,
     socket: usize,
     numa: usize,
+    cache: usize,
     core: usize,
 }
 
@@ -90,7 +94,7 @@ pub struct Machine {
 impl Processor {
     fn inspect(number: usize) -> Self {
         let directory = format!("/sys/devices/system/cpu/cpu{number}");
-        let read = |name| fs::read_to_string(format!("{directory}/topology/{name}")).ok()?.trim().parse().ok();
+        let read = |name| fs::read_to_string(format!("{directory}/{name}")).ok()?.trim().parse().ok();
         let numa = fs::read_dir(&directory)
             .into_iter()
             .flatten()
@@ -98,9 +102,10 @@ impl Processor {
             .find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
         Self {
             number,
-            socket: read("physical_package_id").unwrap_or(0),
+            socket: read("topology/physical_package_id").unwrap_or(0),
             numa: numa.unwrap_or(0),
-            core: read("core_id").unwrap_or(number),
+            cache: read("cache/index3/id").unwrap_or(0),
+            core: read("topology/core_id").unwrap_or(number),
         }
     }
 }
@@ -163,13 +168,13 @@ impl Machine {
 
     /// The processors of each such unit, with near ones next to each other, and those beside an adapter first.
     fn units(&self, unit: Unit) -> Vec<Vec<usize>> {
-        let depth = [Unit::None, Unit::Socket, Unit::Numa, Unit::Core, Unit::Thread]
+        let depth = [Unit::None, Unit::Socket, Unit::Numa, Unit::Cache, Unit::Core, Unit::Thread]
             .iter()
             .position(|level| *level == unit)
             .unwrap_or(0);
         let mut units = BTreeMap::<Vec<usize>, Vec<usize>>::new();
-        for &Processor { number, socket, numa, core } in &self.processors {
-            units.entry([socket, numa, core, number][..depth].to_vec()).or_default().push(number);
+        for &Processor { number, socket, numa, cache, core } in &self.processors {
+            units.entry([socket, numa, cache, core, number][..depth].to_vec()).or_default().push(number);
         }
         let is_attached =
             |number: &usize| self.processors.iter().any(|it| it.number == *number && self.attached.contains(&it.numa));
@@ -255,8 +260,13 @@ mod tests {
 
     /// Two sockets of two cores of two threads, numbered as Linux numbers them.
     fn machine(usable_cores: usize) -> Machine {
-        let processor =
-            |number: usize| Processor { number, socket: number % 4 / 2, numa: number % 4 / 2, core: number % 2 };
+        let processor = |number: usize| Processor {
+            number,
+            socket: number % 4 / 2,
+            numa: number % 4 / 2,
+            cache: 0,
+            core: number % 2,
+        };
         Machine { processors: (0..8).map(processor).collect(), usable_cores, attached: Default::default() }
     }
 
@@ -291,6 +301,15 @@ mod tests {
         assert_eq!(places(7, spread(Unit::Thread, 3)), [[0], [4], [1], [2], [6], [3], [5]]);
         assert_eq!(places(3, spread(Unit::Socket, 2)), [[0, 1, 4, 5], [0, 1, 4, 5], [2, 3, 6, 7]]);
         assert_eq!(places(1, Binding { per_rank: Some(3), ..spread(Unit::Core, 1) }), [[0, 4, 1, 5, 2, 6]]);
+    }
+
+    #[test]
+    fn a_node_may_have_several_caches() {
+        let processor = |number| Processor { number, socket: 0, numa: 0, cache: number / 2, core: number };
+        let machine = Machine { processors: (0..4).map(processor).collect(), ..machine(4) };
+        let binding = Binding { unit: Some(Unit::Core), spread: Some((Unit::Cache, 1)), ..Binding::default() };
+        assert_eq!(machine.count(Unit::Cache), 2);
+        assert_eq!(machine.place(&[0, 1, 2], &binding).unwrap(), [0, 2, 1].map(|core| Some(vec![core])));
     }
 
     #[test]

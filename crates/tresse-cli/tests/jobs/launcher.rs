@@ -37,6 +37,8 @@ fn a_file_lists_programs_however_it_was_saved() {
     let lines = "\u{feff}# Two programs\r\n-np 2 sh -c 'echo $TRESSE_RANK $A' :\r\n\r\n  -n 1 -wdir /usr pwd # last\r\n-n 1 pwd";
     fs::write(place.path().join("programs"), lines).unwrap();
     for flag in ["--app", "-configfile"] {
+        run(tresse(&["run", flag, "programs", "-n", "2", "true"]).current_dir(&place))
+            .failed_with(2, &["none may follow it"]);
         let output =
             succeed(tresse(&["run", flag, "programs", "-genv", "A", "a b", "-gwdir", "/"]).current_dir(&place));
         assert_eq!(sorted_lines(&output), ["/", "/usr", "0 a b", "1 a b"]);
@@ -69,8 +71,7 @@ fn a_peers_tuning_flags_are_ignored_with_one_line() {
 
 #[test]
 fn a_mistake_on_the_command_line_gets_one_clear_line() {
-    let cases: [(&[&str], i32, &str); 17] = [
-        (&["--app", "/dev/null", "true"], 2, "none may follow it"),
+    let cases: [(&[&str], i32, &str); 16] = [
         (&["--cpu-set", "first", "true"], 2, "must list processors"),
         (&["--cpu-set", "1023", "true"], 2, "names processor 1023"),
         (&["-outfile-pattern", "out.%q", "true"], 2, "only %r"),

@@ -167,7 +167,7 @@ pub fn settings_in(mut arguments: &[OsString]) -> Result<Vec<(String, String)>> 
 /// Unless `has_programs`, there is one program, and a `:` is just an argument of it.
 pub fn parse(arguments: &[OsString], cores: usize, has_programs: bool) -> Result<Request> {
     let from_file = OnceCell::new();
-    let mut arguments = arguments;
+    let (mut arguments, mut words_of_file) = (arguments, usize::MAX);
     let mut options = Options { job: tresse_boot::draw_job(), input_rank: Some(0), ..Options::default() };
     if let Some(text) = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.is_empty() && !text.starts_with('-'))
     {
@@ -186,14 +186,18 @@ pub fn parse(arguments: &[OsString], cores: usize, has_programs: bool) -> Result
                 "app" | "configfile" if has_programs => {
                     let path = Values { flag, attached, rest: &mut arguments }.next()?;
                     ensure!(from_file.get().is_none(), "{flag} can be given only once, and not within its file");
-                    let has_only_flags = arguments.first().is_none_or(|word| word.as_bytes().starts_with(b"-"));
-                    ensure!(has_only_flags, "with {flag}, the programs are in its file, and none may follow it");
-                    let words = [arguments, &app_file::read(path.as_ref())?].concat();
+                    let listed = app_file::read(path.as_ref())?;
+                    words_of_file = listed.len();
+                    let words = [arguments, &listed].concat();
                     arguments = from_file.get_or_init(|| words);
                 }
                 name => options.apply(name, &mut program, Values { flag, attached, rest: &mut arguments })?,
             }
         }
+        ensure!(
+            arguments.len() <= words_of_file,
+            "the programs are in the file of --app or -configfile, and none may follow it"
+        );
         let end =
             (program.word_count.unwrap_or(0)..arguments.len()).find(|index| has_programs && arguments[*index] == ":");
         program.command = arguments[..end.unwrap_or(arguments.len())].to_vec();

@@ -37,7 +37,7 @@ impl Options {
                 self.slots = Some(each.saturating_mul(Machine::inspect()?.count(unit)));
                 self.binding.spread = Some((unit, each));
             }
-            [unit, ..] if let Ok(unit @ (Unit::Numa | Unit::Socket)) = Unit::named(unit) => {
+            [unit, ..] if let Ok(unit @ (Unit::Cache | Unit::Numa | Unit::Socket)) = Unit::named(unit) => {
                 self.binding.spread = Some((unit, 1))
             }
             _ => {}
