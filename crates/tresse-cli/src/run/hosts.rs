@@ -113,8 +113,8 @@ pub fn of_allocation() -> Result<Vec<Host>> {
     }
 }
 
-/// Gives this host one name, and each host one entry. A host that is repeated has a slot for each time.
-pub fn merge(hosts: Vec<Host>) -> Vec<Host> {
+/// Gives the launcher's own host its one name, [`HERE`].
+pub fn rename_own(hosts: &mut [Host]) {
     let own = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
     let addresses = std::cell::LazyCell::new(tresse_tcp::networks_of_this_host);
     let is_here = |name: &str| match name.parse::<IpAddr>() {
@@ -129,9 +129,14 @@ pub fn merge(hosts: Vec<Host>) -> Vec<Host> {
                 || env::var("SLURMD_NODENAME").is_ok_and(|node| node == name)
         }
     };
+    hosts.iter_mut().filter(|host| is_here(&host.name)).for_each(|host| host.name = HERE.to_owned());
+}
+
+/// Gives this host one name, and each host one entry. A host that is repeated has a slot for each time.
+pub fn merge(mut hosts: Vec<Host>) -> Vec<Host> {
+    rename_own(&mut hosts);
     let (mut merged, mut indices) = (Vec::<Host>::new(), HashMap::new());
     for Host { name, slots } in hosts {
-        let name = if is_here(&name) { HERE.to_owned() } else { name };
         let index = *indices.entry(name.clone()).or_insert(merged.len());
         match merged.get_mut(index) {
             Some(known) => known.slots = Some(known.slots.unwrap_or(1) + slots.unwrap_or(1)),

@@ -4,7 +4,6 @@ use super::{Options, command_line::positive};
 use crate::run::placement::{Machine, Unit, parse_processors};
 use crate::run::{hosts, rankfile};
 use anyhow::{Context, Result};
-use std::collections::HashMap;
 
 impl Options {
     pub(super) fn bind_to(&mut self, text: &str) -> Result<()> {
@@ -51,12 +50,9 @@ impl Options {
     /// The file's hosts take the place of any others, each with a slot for each of its ranks.
     pub(super) fn read_rankfile(&mut self) -> Result<()> {
         let Some(path) = &self.rankfile else { return Ok(()) };
-        let (homes, slots): (Vec<_>, _) = rankfile::read(path, &self.hosts)?.into_iter().unzip();
-        let mut known_as = HashMap::new();
-        for home in &homes {
-            let name = known_as.entry(&home.name).or_insert_with(|| hosts::merge(vec![home.clone()]).remove(0).name);
-            self.homes.push(name.clone());
-        }
+        let (mut homes, slots): (Vec<_>, _) = rankfile::read(path, &self.hosts)?.into_iter().unzip();
+        hosts::rename_own(&mut homes);
+        self.homes = homes.iter().map(|home| home.name.clone()).collect();
         (self.hosts, self.binding.slots) = (hosts::merge(homes), slots);
         Ok(())
     }
