@@ -1,4 +1,4 @@
-//! What the family's library of C++ classes needs beyond MPI. Up to MPICH 4.2 it names proxies; later it passes states.
+//! What the family's library of C++ classes needs beyond MPI. MPICH 4.0 and Intel MPI name proxies; MPICH 5 passes states.
 
 use crate::Mpich;
 use std::ffi::c_int;
