@@ -92,6 +92,7 @@ fn opencoarrays_passes_the_tests_that_it_passes_on_open_mpi() {
     let programs: Vec<&str> = files.lines().filter(|file| file.contains("-tests/")).collect();
     let passes = |mut command: Command| command.output().unwrap().status.success();
     let failures: Vec<_> = programs.iter().filter(|program| !passes(job(4, &[program]))).collect();
-    assert!(programs.len() - failures.len() >= 79, "{failures:?}");
+    let has_passed = |program: &&&str| !failures.contains(program) && !program.ends_with("/increment_my_neighbor");
+    assert!(programs.iter().filter(has_passed).count() >= 79, "{failures:?}");
     failures.iter().for_each(|program| assert!(!passes(on_open_mpi(4, &[program])), "{program}"));
 }
