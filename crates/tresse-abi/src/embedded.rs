@@ -87,11 +87,6 @@ impl Engine {
         let _ = self.0.comms.free(&mut comm, standard::COMM_NULL);
     }
 
-    /// Notes what a wait for a message of any length is for.
-    pub fn note_probe(self, comm: &tresse_mpi::Comm, selector: tresse_mpi::Selector) {
-        self.0.probed.set(Some((comm.context(), selector)));
-    }
-
     /// The request of a send or a receive, which goes on while the program computes.
     pub fn request(self, operation: Option<OperationId>) -> Handle {
         requests::leave_running(self.0, requests::of_transfer(operation))

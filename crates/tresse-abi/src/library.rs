@@ -27,9 +27,8 @@ pub(crate) struct Library {
     last_kernel: Cell<Option<(Handle, Handle, Kernel)>>,
     /// Forgotten whenever a communicator is freed.
     pub recent_comm: Cell<Option<(Handle, &'static tresse_mpi::Comm)>>,
-    /// The call that the favoured thread is in, and what the last blocking probe asked for.
+    /// The call that the favoured thread is in.
     pub call: Cell<crate::entry::Call>,
-    pub probed: Cell<Option<(ContextId, tresse_mpi::Selector)>>,
     pub mpi: Cell<Option<&'static Mpi>>,
     /// For the engine to take when it starts.
     pub own_strategies: RefCell<Vec<Box<dyn tresse_mpi::strategy::Strategy>>>,
@@ -77,7 +76,6 @@ impl Library {
             last_kernel: Cell::new(None),
             recent_comm: Cell::new(None),
             call: Cell::new(crate::entry::NO_CALL),
-            probed: Cell::new(None),
             mpi: Cell::new(None),
             own_strategies: RefCell::new(Vec::new()),
             users: Cell::new(0),

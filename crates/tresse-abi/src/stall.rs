@@ -4,7 +4,7 @@ use crate::entry::{self, LOCK};
 use crate::prelude::*;
 use crate::table::Kind;
 use tresse_boot::wait::{Communicator, Envelope, Gathering, Wait};
-use tresse_mpi::{ANY, ContextId, Loose, Selector};
+use tresse_mpi::{ANY, Loose};
 
 const MOST_RUNS: usize = 2048;
 const LONGEST_NAME: usize = 64;
@@ -49,9 +49,8 @@ fn has_other_threads() -> bool {
 fn describe(library: &Library) -> Wait {
     let (mpi, (call, (kind, owner))) = (library.mpi(), entry::current_call(library));
     let is = |words: &[&str]| words.iter().any(|word| call.contains(word));
-    let probed = |(context, selector): (ContextId, Selector)| vec![Loose { context, selector, len: 0, to: None }];
     let (pending, collective) = match call {
-        _ if is(&["Probe", "probe", "receive_vec"]) => (library.probed.get().map(probed).unwrap_or_default(), None),
+        _ if is(&["Probe", "probe", "receive_vec"]) => (mpi.pending(false), None),
         _ if is(&["Send", "send", "Recv", "recv", "_Wait", "Buffer_", "receive", "exchange", "::wait", "::end"]) => {
             (mpi.pending(is(&["Sendrecv", "Waitall"])), None)
         }

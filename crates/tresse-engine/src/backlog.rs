@@ -14,6 +14,9 @@ pub(crate) const NO_TOKEN: u32 = u32::MAX;
 /// Of a message that is posted in several frames. Linux passes a little under 64 KiB of a TCP stream down as one.
 const LONGEST_PART: usize = 62 << 10;
 
+/// A range up to this long is posted as a frame, which can share its packet. Bulk data has packets of its own.
+const LONGEST_FRAMED_RANGE: usize = 4 << 10;
+
 pub(crate) enum Job {
     Control(Control),
     /// A message that goes without being asked for, of which `sent` bytes have gone.
@@ -116,7 +119,8 @@ impl Job {
             }
             Self::Stream { send, receive, ref range } => {
                 let body = operations[send].buffer.slice(range.start, range.len());
-                post(rail, send, &mut operations[send], frame::data_header(receive, range.start), body, true);
+                let (header, is_bulk) = (frame::data_header(receive, range.start), range.len() > LONGEST_FRAMED_RANGE);
+                post(rail, send, &mut operations[send], header, body, is_bulk);
                 operations.advance(send, 1);
             }
         }

@@ -4,9 +4,12 @@
 
 use crate::matching::{Posted, Unexpected};
 use crate::{Arrival, OperationId, flow::Flow};
+use std::collections::VecDeque;
 
 const INDEX_BITS: u32 = 22;
 const LANES: usize = 4;
+/// Each closing looks at its own context, and at two that were closed earlier: they cannot then pile up.
+const DRAINED_AT_ONCE: usize = 3;
 
 /// An index, and above it how often that was reused: a stray message for an ended context finds no heir.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,10 @@ impl ContextId {
     #[inline]
     pub const fn lane(self, lane: u32) -> Self {
         Self(self.0 + lane % LANES as u32)
+    }
+
+    pub const fn lane_number(self) -> u32 {
+        self.0 % LANES as u32
     }
 
     /// The flow in which a rail carries this context and its lanes.
@@ -45,7 +52,7 @@ pub(crate) struct Contexts {
     table: Vec<Context>,
     vacant: Vec<ContextId>,
     /// Closed while receives still waited in them.
-    draining: Vec<ContextId>,
+    draining: VecDeque<ContextId>,
 }
 
 impl Contexts {
@@ -75,18 +82,19 @@ impl Contexts {
     }
 
     pub fn close(&mut self, id: ContextId, flow: &mut Flow) {
-        self.draining.push(id);
-        self.draining.retain(|id| {
+        self.draining.push_front(id);
+        for _ in 0..DRAINED_AT_ONCE.min(self.draining.len()) {
+            let Some(id) = self.draining.pop_front() else { return };
             let lanes = &mut self.table[id.index()..][..LANES];
             if lanes.iter().any(|lane| !lane.posted.is_empty()) {
-                return true;
+                self.draining.push_back(id);
+                continue;
             }
             for lane in &mut *lanes {
                 lane.id.0 = lane.id.0.wrapping_add(1 << INDEX_BITS);
                 std::iter::from_fn(|| lane.unexpected.take(crate::Selector::ANY)).for_each(|stray| flow.discard(stray));
             }
             self.vacant.push(lanes[0].id);
-            false
-        });
+        }
     }
 }

@@ -226,7 +226,7 @@ impl<R: Rail> Engine<R> {
     }
 
     fn relieve(&mut self, to: Peer, send: OperationId, receive: OperationId, len: usize) {
-        let Some((_, Some(tickets))) = self.state.operations[send].offered else { return };
+        let Some(tickets) = self.state.operations[send].tickets() else { return };
         let start = self.rail.draw(None, tickets, len.div_ceil(STOPGAP_CHUNK) as u32) as usize * STOPGAP_CHUNK;
         if start < len {
             self.state.stream(to, send, receive, start..len);
@@ -234,7 +234,7 @@ impl<R: Rail> Engine<R> {
     }
 
     fn write_share(&mut self, to: Peer, send: OperationId, receive: OperationId, address: u64, len: usize) {
-        let Some((_, Some(tickets))) = self.state.operations[send].offered.filter(|_| self.rail.reaches(to)) else {
+        let Some(tickets) = self.state.operations[send].tickets().filter(|_| self.rail.reaches(to)) else {
             return;
         };
         let (count, mut written) = (chunks(len, true).len(), 0);

@@ -59,6 +59,16 @@ impl Flow {
         self.holding_back
     }
 
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.held >= self.allowance
+    }
+
+    #[inline]
+    pub fn would_hold_back(&self, peer: Peer) -> bool {
+        self.is_full() && self.held_by_peer.get(&peer).is_some_and(|held| *held >= PEER_SHARE)
+    }
+
     pub fn allowance(&self) -> usize {
         self.allowance
     }
@@ -69,8 +79,7 @@ impl Flow {
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
-        let held_by_peer = self.held_by_peer.entry(from).or_default();
-        if self.held >= self.allowance && *held_by_peer >= PEER_SHARE {
+        if self.would_hold_back(from) {
             self.holding_back = true;
             return None;
         }
@@ -80,7 +89,7 @@ impl Flow {
             .filter(|spare| (len..=len.max(2048) * 2).contains(&spare.capacity()))
             .unwrap_or_else(|| Vec::with_capacity(len));
         self.held += body.capacity() + OVERHEAD;
-        *held_by_peer += body.capacity() + OVERHEAD;
+        *self.held_by_peer.entry(from).or_default() += body.capacity() + OVERHEAD;
         Some(body)
     }
 

@@ -172,7 +172,7 @@ impl State {
     fn makes_sense(&self, from: Peer, control: Control) -> bool {
         let offered = |send| {
             let operation = self.operations.active(send, Status::Sent)?;
-            operation.offered.filter(|(to, _)| *to == from).map(|_| operation.buffer.len())
+            operation.offered.filter(|_| operation.to == from).map(|_| operation.buffer.len())
         };
         match control {
             Control::Offer(..) | Control::Withdraw(..) => true,
@@ -214,7 +214,7 @@ impl State {
     }
 
     fn release(&mut self, send: OperationId) {
-        self.copies.release(send, self.operations[send].offered.take().and_then(|(_, tickets)| tickets));
+        self.copies.release(send, self.operations[send].offered.take().and_then(|offered| offered.tickets));
     }
 
     /// Sends a range of an offered message as frames.

@@ -63,10 +63,10 @@ impl<R: Rail> Engine<R> {
 
     /// Whether any send or receive has not ended.
     pub fn has_active_operations(&self) -> bool {
-        self.pending().next().is_some()
+        self.state.operations.is_any_under_way()
     }
 
-    /// The sends and receives that have not ended, each with the peer that it is offered to, if it is.
+    /// The sends and receives that have not ended, each send with the peer that it goes to.
     pub fn pending(&self) -> impl Iterator<Item = (OperationId, &Outcome, Option<Peer>)> {
         self.state.operations.pending()
     }
@@ -116,6 +116,21 @@ impl<R: Rail> Engine<R> {
         self.state.operations.take_if(id, wanted)
     }
 
+    /// Has [`Engine::take_ending`] name an operation once it has ended. Returns `false` if it has already.
+    pub fn watch(&mut self, id: OperationId) -> bool {
+        self.state.operations.watch(id)
+    }
+
+    #[inline]
+    pub fn take_ending(&mut self) -> Option<OperationId> {
+        self.state.operations.endings.pop_front()
+    }
+
+    #[inline]
+    pub fn has_endings(&self) -> bool {
+        !self.state.operations.endings.is_empty()
+    }
+
     /// Gives up an operation's identity. One that has not ended goes on, and is forgotten when it does.
     #[inline]
     pub fn release(&mut self, id: OperationId) {
@@ -135,6 +150,17 @@ impl<R: Rail> Engine<R> {
     #[inline]
     pub fn is_holding_back(&self) -> bool {
         self.state.flow.is_holding_back()
+    }
+
+    /// Whether so much is unclaimed that some peer would have to wait.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.state.flow.is_full()
+    }
+
+    /// Whether `peer` would.
+    pub fn would_hold_back(&self, peer: Peer) -> bool {
+        self.state.flow.would_hold_back(peer)
     }
 
     /// If it is a receive that is under way, names its source, and has room for several frames.

@@ -1,6 +1,7 @@
 //! Sends and receives that have not been released, in a table that allocates only to grow.
 
 use crate::{ContextId, Selector};
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use tresse_layout::Buffer;
 use tresse_rail::{Peer, Tickets};
@@ -10,7 +11,7 @@ const GENERATION_BITS: u32 = 4;
 pub const MAX_OPERATIONS: usize = 1 << INDEX_BITS;
 
 /// A place in the table, and how often it has been reused: 26 bits in all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct OperationId(pub u32);
 
 impl OperationId {
@@ -47,9 +48,16 @@ pub struct Outcome {
 enum Life {
     Vacant,
     Active,
+    /// Active, and its end is to be listed.
+    Watched,
     /// Active, but nobody will ask how it ends.
     Released,
     Ended,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Offered {
+    pub tickets: Option<Tickets>,
 }
 
 pub(crate) struct Operation {
@@ -59,8 +67,9 @@ pub(crate) struct Operation {
     /// What must still happen. For a receive, bytes to come; for a send, reasons to keep its buffer.
     /// In a vacant place, the next vacant one.
     pub pending: usize,
-    /// For a send, where it is offered, until the receiver has released it.
-    pub offered: Option<(Peer, Option<Tickets>)>,
+    /// For a send: where it goes, and its offer until the receiver has released that.
+    pub to: Peer,
+    pub offered: Option<Offered>,
     id: OperationId,
     life: Life,
 }
@@ -70,6 +79,15 @@ pub(crate) struct Operations {
     table: Vec<Operation>,
     /// The table's length if no place is vacant.
     first_vacant: usize,
+    under_way: usize,
+    /// The watched ones that have ended, in that order.
+    pub endings: VecDeque<OperationId>,
+}
+
+impl Life {
+    fn is_under_way(self) -> bool {
+        matches!(self, Self::Active | Self::Watched | Self::Released)
+    }
 }
 
 impl Operations {
@@ -91,7 +109,12 @@ impl Operations {
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_>> {
         let operation = self.table.get_mut(self.first_vacant)?;
-        Some(Vacancy { id: operation.id, operation, first_vacant: &mut self.first_vacant })
+        Some(Vacancy {
+            id: operation.id,
+            operation,
+            first_vacant: &mut self.first_vacant,
+            under_way: &mut self.under_way,
+        })
     }
 
     #[cold]
@@ -106,6 +129,7 @@ impl Operations {
             buffer: Buffer::EMPTY,
             outcome,
             pending: index + 1,
+            to: Peer(0),
             offered: None,
             id,
             life: Life::Vacant,
@@ -113,18 +137,19 @@ impl Operations {
         Ok(())
     }
 
+    pub fn is_any_under_way(&self) -> bool {
+        self.under_way > 0
+    }
+
     pub fn pending(&self) -> impl Iterator<Item = (OperationId, &Outcome, Option<Peer>)> {
-        let pending = self.table.iter().filter(|operation| matches!(operation.life, Life::Active | Life::Released));
-        pending
-            .map(|it| (it.id, &it.outcome, it.offered.filter(|_| it.outcome.status == Status::Sent).map(|(to, _)| to)))
+        let pending = self.table.iter().filter(|operation| operation.life.is_under_way()).take(self.under_way);
+        pending.map(|it| (it.id, &it.outcome, (it.outcome.status == Status::Sent).then_some(it.to)))
     }
 
     /// The operation that a peer names, if it is under way and of that sort.
     pub fn active(&self, id: OperationId, status: Status) -> Option<&Operation> {
         self.table.get(id.index()).filter(|operation| {
-            operation.id == id
-                && matches!(operation.life, Life::Active | Life::Released)
-                && operation.outcome.status == status
+            operation.id == id && operation.life.is_under_way() && operation.outcome.status == status
         })
     }
 
@@ -133,7 +158,7 @@ impl Operations {
         let operation = self.table.get(id.index()).filter(|operation| operation.id == id)?;
         match operation.life {
             Life::Ended => Some(Some(&operation.outcome)),
-            Life::Active => Some(None),
+            Life::Active | Life::Watched => Some(None),
             Life::Vacant | Life::Released => None,
         }
     }
@@ -154,6 +179,7 @@ impl Operations {
         let operation = self.table.get_mut(id.index()).filter(|operation| operation.life == Life::Active)?;
         let write = operation.buffer.plain_writer(message.len())?;
         (operation.outcome.selector, operation.outcome.len, operation.life) = (selector, message.len(), Life::Ended);
+        self.under_way -= 1;
         write(message);
         Some(())
     }
@@ -165,9 +191,13 @@ impl Operations {
         let life = std::mem::replace(&mut operation.life, Life::Ended);
         work(operation);
         operation.buffer.let_go();
-        if life == Life::Released {
+        self.under_way -= 1;
+        if life != Life::Active {
             std::hint::cold_path();
-            operation.vacate(&mut self.first_vacant);
+            match life {
+                Life::Watched => self.endings.push_back(id),
+                _ => operation.vacate(&mut self.first_vacant),
+            }
         }
     }
 
@@ -184,12 +214,21 @@ impl Operations {
         }
     }
 
+    /// Returns whether it is still under way, and so will be listed.
+    pub fn watch(&mut self, id: OperationId) -> bool {
+        let is_active = self[id].id == id && self[id].life == Life::Active;
+        if is_active {
+            self[id].life = Life::Watched;
+        }
+        is_active
+    }
+
     #[inline(always)]
     pub fn release(&mut self, id: OperationId) {
         let operation = &mut self.table[id.index()];
         match operation.life {
             Life::Ended => operation.vacate(&mut self.first_vacant),
-            Life::Active => operation.life = Life::Released,
+            Life::Active | Life::Watched => operation.life = Life::Released,
             Life::Vacant | Life::Released => {}
         }
     }
@@ -200,21 +239,27 @@ pub(crate) struct Vacancy<'a> {
     pub id: OperationId,
     operation: &'a mut Operation,
     first_vacant: &'a mut usize,
+    under_way: &'a mut usize,
 }
 
 impl Vacancy<'_> {
     #[inline(always)]
     pub fn start(self, buffer: Buffer, context: ContextId, selector: Selector, status: Status) -> OperationId {
-        let Self { id, operation, first_vacant } = self;
+        let Self { id, operation, first_vacant, under_way } = self;
         operation.outcome = Outcome { selector, context, status, len: 0, room: buffer.len() };
         std::mem::forget(std::mem::replace(&mut operation.buffer, buffer));
         operation.life = Life::Active;
         *first_vacant = operation.pending;
+        *under_way += 1;
         id
     }
 }
 
 impl Operation {
+    pub fn tickets(&self) -> Option<Tickets> {
+        self.offered?.tickets
+    }
+
     #[inline(always)]
     fn vacate(&mut self, first_vacant: &mut usize) {
         (self.pending, self.life) = (std::mem::replace(first_vacant, self.id.index()), Life::Vacant);

@@ -2,7 +2,8 @@
 
 use crate::backlog::{Job, NO_TOKEN};
 use crate::frame::{Control, Envelope, OFFER_LEN, Offer};
-use crate::{ContextId, Engine, OperationId, Selector, Status, TooManyOperations};
+use crate::operation::Offered;
+use crate::{ContextId, Engine, OperationId, Outcome, Selector, Status, TooManyOperations};
 use tresse_layout::Buffer;
 use tresse_rail::{LONGEST_POSTED_FRAME, LONGEST_UNASKED, Parcel, Peer, Rail};
 
@@ -14,6 +15,8 @@ const FRAMES_LIMIT: usize = 128 << 10;
 const LONG_FRAMES_LIMIT: usize = 256 << 10;
 /// With more offers open, the time of one round trip matters less than the memory that copies would take on the rail.
 const MOST_POSTED_COPIES: usize = 16;
+/// A copy that is no longer takes less than its offer's own records do.
+const LONGEST_FREE_COPY: usize = 256;
 
 /// A context of a peer.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +62,7 @@ impl<R: Rail> Engine<R> {
             self.state.long_receive.is_some_and(|id| self.state.operations.active(id, Status::Received).is_some());
         let send = self.state.operations.start(buffer, to.context, selector, Status::Sent)?;
         let operation = &mut self.state.operations[send];
-        (operation.pending, operation.offered) = (1, None);
+        (operation.pending, operation.to, operation.offered) = (1, to.peer, None);
         let is_long_to_self = len >= self.rail.frame_capacity() && self.rail.is_self(to.peer);
         if is_long_to_self && self.try_fill_own_receive(to.peer, envelope, send) {
             return Ok(send);
@@ -82,7 +85,7 @@ impl<R: Rail> Engine<R> {
             let operation = &mut self.state.operations[send];
             let source = (is_direct && !is_scheduled).then(|| self.rail.expose(to.peer, &operation.buffer)).flatten();
             let tickets = source.and_then(|_| self.rail.open_tickets());
-            operation.offered = Some((to.peer, tickets));
+            operation.offered = Some(Offered { tickets });
             self.state.copies.offers += 1;
             let offer = Control::Offer(envelope, Offer { send, len, source, tickets });
             if source.is_none() && self.try_enclose(to, offer, send) {
@@ -123,7 +126,8 @@ impl<R: Rail> Engine<R> {
             if len < self.rail.frame_capacity() && self.rail.try_send_quickly(to.peer, flow, header, len, fill) {
                 return true;
             }
-            let may_post = self.rail.schedules(to.peer) && self.state.copies.offers <= MOST_POSTED_COPIES;
+            let may_post = self.rail.schedules(to.peer)
+                && (len <= LONGEST_FREE_COPY || self.state.copies.offers <= MOST_POSTED_COPIES);
             let Some(Ok(body)) = may_post.then(|| Buffer::scratch(len)) else { return false };
             body.write(0, words);
             body.slice(OFFER_LEN, buffer.len()).copy_from(buffer);
@@ -139,14 +143,15 @@ impl<R: Rail> Engine<R> {
             return;
         }
         let operation = &mut self.state.operations[id];
-        let envelope = Envelope { context: operation.outcome.context, selector: operation.outcome.selector };
+        let (to, Outcome { context, selector, .. }) = (operation.to, operation.outcome);
+        let envelope = Envelope { context, selector };
         let cancelled = match (operation.outcome.status, operation.offered) {
             (Status::Received, _) => self
                 .state
                 .contexts
                 .get(envelope.context)
                 .is_some_and(|context| context.posted.cancel(envelope.selector, id)),
-            (_, Some((peer, _))) => return self.submit(peer, Job::Control(Control::Withdraw(envelope, id))),
+            (_, Some(_)) => return self.submit(to, Job::Control(Control::Withdraw(envelope, id))),
             (_, None) => self.state.backlog.remove_unstarted(id),
         };
         if cancelled {

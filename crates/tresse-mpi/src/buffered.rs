@@ -25,6 +25,7 @@ impl SendBuffer {
     fn reclaim(&self) -> usize {
         let InFlight { sends, bytes } = &mut *self.in_flight.borrow_mut();
         sends.retain(|(send, len)| self.mpi.take_outcome(*send).inspect(|_| *bytes -= len).is_none());
+        sends.reserve(sends.len());
         *bytes
     }
 

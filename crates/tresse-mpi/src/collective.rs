@@ -18,7 +18,7 @@ mod sites;
 mod sliced;
 mod team;
 
-pub(crate) use call::Call;
+pub(crate) use call::{Call, carries_labels};
 pub use reduction::{Reduction, UserFunction};
 pub(crate) use sites::Sites;
 pub(crate) use team::Team;
@@ -222,7 +222,9 @@ impl Plan {
             | Collective::Scan { reduction, .. } => matches!(reduction, Reduction::User { .. }),
             _ => false,
         };
-        self.comm.mpi.spawn_calling_out(calls_out, async move { plan.comm.execute(&plan.call, &plan.collective).await })
+        self.comm
+            .mpi
+            .spawn_as(Task::default(), calls_out, async move { plan.comm.execute(&plan.call, &plan.collective).await })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Partitioned communication. The whole buffer goes as one message, once every partition is ready.
 
-use crate::{Comm, OperationId, Result, Selector, Task, require, task};
+use crate::{Comm, Mpi, OperationId, Result, Selector, Task, require};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tresse_engine::Destination;
@@ -18,7 +18,8 @@ pub struct Partitioned {
     buffer: Buffer,
     is_ready: RefCell<Vec<bool>>,
     unready: Cell<usize>,
-    running: Cell<Option<OperationId>>,
+    /// That of the latest start.
+    task: RefCell<Task>,
     moved: Cell<usize>,
 }
 
@@ -37,7 +38,7 @@ impl Partitioned {
         let count = made.entry((rank, tag, is_send)).or_default();
         let source =
             sender + std::mem::replace(count, (*count + 1) % (i32::MAX as u32 / senders as u32)) * senders as u32;
-        let (is_ready, (unready, running, moved)) = (RefCell::new(vec![true; partitions]), Default::default());
+        let (is_ready, (unready, task, moved)) = (RefCell::new(vec![true; partitions]), Default::default());
         Rc::new(Self {
             comm: comm.clone(),
             selector: Selector { source, tag },
@@ -46,7 +47,7 @@ impl Partitioned {
             buffer,
             is_ready,
             unready,
-            running,
+            task,
             moved,
         })
     }
@@ -61,40 +62,41 @@ impl Partitioned {
     }
 
     pub fn start(self: &Rc<Self>) -> Result<Task> {
-        let (this, mpi) = (self.clone(), self.comm.mpi);
+        self.task.take();
         if self.is_send {
             self.is_ready.borrow_mut().fill(false);
             self.unready.set(self.partitions());
         }
-        self.go_if_ready()?;
-        Ok(mpi.spawn(task::until(move || match this.running.get() {
-            _ if this.unready.get() > 0 => None,
-            Some(operation) => mpi.take_outcome(operation).map(|outcome| {
-                this.running.set(None);
-                this.moved.set(outcome.len.min(outcome.room));
-                crate::Mpi::check_fit(&outcome)
-            }),
-            None => Some(Ok(())),
-        })))
+        self.go_if_ready().map(|()| self.task.borrow().clone())
     }
 
-    fn go_if_ready(&self) -> Result<()> {
-        let Some(rank) = self.rank.filter(|_| self.unready.get() == 0) else { return Ok(()) };
-        let (Destination { peer, context }, mut engine) =
-            (self.comm.routes()?.targets[rank as usize], self.comm.mpi.engine());
-        self.running.set(Some(match self.is_send {
-            true => engine.send(
-                Destination { peer, context: context.lane(LANE) },
-                self.selector,
-                self.buffer.clone(),
-                false,
-            )?,
-            false => engine.receive(self.comm.context().lane(LANE), self.selector, self.buffer.clone())?,
-        }));
+    fn go_if_ready(self: &Rc<Self>) -> Result<()> {
+        if self.unready.get() > 0 {
+            return Ok(());
+        }
+        let (this, mpi) = (self.clone(), self.comm.mpi);
+        let operation = self.rank.map(|rank| self.start_message(rank)).transpose()?;
+        mpi.spawn_as(self.task.borrow().clone(), false, async move {
+            let Some(operation) = operation else { return Ok(()) };
+            let outcome = mpi.completion(operation).await;
+            this.moved.set(outcome.len.min(outcome.room));
+            Mpi::check_fit(&outcome)
+        });
+        // Another thread may be waiting for it.
+        mpi.rouse();
         Ok(())
     }
 
-    pub fn mark_ready(&self, partition: i32) -> Result<()> {
+    fn start_message(&self, rank: u32) -> Result<OperationId> {
+        let (to, mut engine) = (self.comm.routes()?.targets[rank as usize], self.comm.mpi.engine());
+        let (to, buffer) = (Destination { context: to.context.lane(LANE), ..to }, self.buffer.clone());
+        Ok(match self.is_send {
+            true => engine.send(to, self.selector, buffer, false)?,
+            false => engine.receive(self.comm.context().lane(LANE), self.selector, buffer)?,
+        })
+    }
+
+    pub fn mark_ready(self: &Rc<Self>, partition: i32) -> Result<()> {
         let count = self.partitions();
         require!((partition as usize) < count, ARG, "the partition is {partition}, but the request has {count}");
         let was_ready = std::mem::replace(&mut self.is_ready.borrow_mut()[partition as usize], true);

@@ -1,6 +1,7 @@
 //! The state of one rank, and the networks and threads that it keeps.
 
 mod outcomes;
+mod relief;
 mod waiting;
 
 pub use outcomes::Harvest;
@@ -31,6 +32,7 @@ pub struct Mpi {
     pub(crate) lock: &'static Lock,
     pub(crate) peers: Peers,
     pub(crate) stall: Stall,
+    pub(crate) senders: relief::Senders,
     pub(crate) allocations: RefCell<Allocations>,
     /// Whether neighbours may write to this rank's memory.
     pub(crate) allows_single_copy: bool,
@@ -73,6 +75,7 @@ impl Mpi {
             label: peers.label(Peer(rank)),
             peers,
             stall: Stall::new(on_stall),
+            senders: Default::default(),
             allocations: RefCell::default(),
             allows_single_copy,
             remote_accesses: Cell::new(0),
@@ -248,7 +251,7 @@ impl Mpi {
     /// One round of progress by an attendant. It calls nothing of the program's, and gives no sender more room.
     pub(crate) fn attend(&self) -> bool {
         let moved = self.engine().progress();
-        let moved = moved | (!self.tasks.is_empty() && (self.tasks.run(false) | self.engine().progress()));
+        let moved = moved | (!self.tasks.is_empty() && (self.run_tasks(false) | self.engine().progress()));
         self.with_wire(Tcp::prepare_for_sleep);
         if moved {
             self.rouse();

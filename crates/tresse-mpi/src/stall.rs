@@ -1,6 +1,6 @@
 //! What a rank knows of a wait that has gone on for long.
 
-use crate::{ContextId, Mpi, OperationId, Peer, Selector, Status};
+use crate::{ContextId, Mpi, OperationId, Peer, Selector};
 use std::{cell::Cell, time::Duration};
 
 /// Naps only reach their full length while nothing at all happens. This many of those make a stall.
@@ -14,6 +14,8 @@ pub(crate) struct Stall {
     naps: Cell<u32>,
     /// The one operation that the program waits for, if that is known.
     pub awaited: Cell<Option<OperationId>>,
+    /// What it waits for instead in a probe.
+    pub probed: Cell<Option<(ContextId, Selector)>>,
     tell: OnStall,
 }
 
@@ -29,7 +31,7 @@ pub struct Loose {
 
 impl Stall {
     pub fn new(tell: OnStall) -> Self {
-        Self { naps: Cell::new(0), awaited: Cell::new(None), tell }
+        Self { naps: Cell::new(0), awaited: Cell::new(None), probed: Cell::new(None), tell }
     }
 
     pub fn note_nap(&self, time: Duration) {
@@ -55,12 +57,14 @@ impl Mpi {
         self.peers.has_foreign()
     }
 
-    /// Some of the operations that have not ended; only the one that is waited for, unless `wants_all`.
+    /// Some of the operations that have not ended; unless `wants_all`, only the one that is waited for, if that is known.
     pub fn pending(&self, wants_all: bool) -> Vec<Loose> {
+        if let Some((context, selector)) = self.stall.probed.get() {
+            return vec![Loose { context, selector, len: 0, to: None }];
+        }
         let (engine, awaited) = (self.engine(), self.stall.awaited.get().filter(|_| !wants_all));
         let wanted = engine.pending().filter(|(id, ..)| awaited.is_none_or(|awaited| awaited == *id));
-        let known = wanted.filter(|(_, outcome, to)| outcome.status == Status::Received || to.is_some());
-        let loose = known.map(|(_, it, to)| Loose { context: it.context, selector: it.selector, len: it.room, to });
+        let loose = wanted.map(|(_, it, to)| Loose { context: it.context, selector: it.selector, len: it.room, to });
         loose.take(MOST_LISTED).collect()
     }
 

@@ -1,28 +1,41 @@
 //! Work that goes on while the program does something else, written as `async` code.
 //!
-//! There is no runtime: progress polls each task in turn, and a task is pending while an operation of its own is.
+//! There is no runtime: progress polls each task that is awake. One that waits for an operation soon falls asleep, and then
+//! costs nothing until the engine says that the operation has ended.
 
-use crate::{Mpi, Result};
+use crate::{Mpi, OperationId, Outcome, Result};
+use rustc_hash::FxHashMap;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+
+/// The tasks that are awake share this many polls before each falls asleep, which costs as much as a few.
+const PATIENCE: usize = 64;
 
 struct Running {
     work: Pin<Box<dyn Future<Output = Result<()>>>>,
     task: Task,
     /// It calls a function of the program, which only the program's own threads may.
     calls_out: bool,
+    /// Since it started or woke.
+    polls: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Tasks {
-    running: RefCell<Vec<Running>>,
+    awake: RefCell<Vec<Running>>,
+    asleep: RefCell<FxHashMap<OperationId, Running>>,
+    /// Of both kinds, and of those that are being polled.
     count: Cell<usize>,
+    /// The one operation that the task which was polled last waits for, if it has said so.
+    awaited: Cell<Option<OperationId>>,
+    /// Of progress, while there has been any task.
+    pub rounds: Cell<usize>,
 }
 
 /// The result of a task, once it has one.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Task(Rc<OnceCell<Result<()>>>);
 
 impl Task {
@@ -34,6 +47,7 @@ impl Task {
 impl Running {
     /// Returns whether it has ended.
     fn advance(&mut self) -> bool {
+        self.polls = self.polls.saturating_add(1);
         poll(self.work.as_mut()).is_some_and(|result| self.task.0.set(result).is_ok())
     }
 }
@@ -45,16 +59,9 @@ pub(crate) fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output>
     }
 }
 
-/// Pending until `ready` has an answer.
+/// Pending until `ready` has an answer. The task stays awake meanwhile.
 pub fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
     std::future::poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
-}
-
-/// Runs `work` as far as it goes now. The rest is done when it is awaited.
-pub(crate) fn begun<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    let mut work = Box::pin(work);
-    let mut early = poll(work.as_mut());
-    until(move || early.take().or_else(|| poll(work.as_mut())))
 }
 
 impl Tasks {
@@ -63,24 +70,82 @@ impl Tasks {
         self.count.get() == 0
     }
 
-    /// Polls the tasks, and returns whether any ended.
-    #[inline(never)]
-    pub fn run(&self, may_call_out: bool) -> bool {
-        // They are taken out first, because a task may call the program, and the program may start another.
-        let mut polled = self.running.take();
-        let before = polled.len();
-        polled.retain_mut(|task| (task.calls_out && !may_call_out) || !task.advance());
-        let ended = before - polled.len();
-        self.count.set(self.count.get() - ended);
-        polled.append(&mut self.running.borrow_mut());
-        self.running.replace(polled);
-        ended > 0
+    /// Wakes the task that sleeps until `operation` ends, if one does.
+    pub fn wake(&self, operation: OperationId) {
+        let sleeper = self.asleep.borrow_mut().remove(&operation);
+        self.awake.borrow_mut().extend(sleeper.map(|sleeper| Running { polls: 0, ..sleeper }));
     }
 }
 
 impl Mpi {
+    /// Whether no task could go on before another frame comes.
+    #[inline(always)]
+    pub(crate) fn are_tasks_idle(&self) -> bool {
+        let are_asleep = || self.tasks.asleep.borrow().len() == self.tasks.count.get();
+        self.tasks.is_empty() || (are_asleep() && !self.engine().has_endings())
+    }
+
+    /// Polls the tasks that are awake, and returns whether any ended.
+    #[inline(never)]
+    pub(crate) fn run_tasks(&self, may_call_out: bool) -> bool {
+        let tasks = &self.tasks;
+        tasks.rounds.set(tasks.rounds.get().wrapping_add(1));
+        std::iter::from_fn(|| self.engine().take_ending()).for_each(|operation| tasks.wake(operation));
+        if tasks.awake.borrow().is_empty() {
+            return false;
+        }
+
+        // They are taken out first, because a task may call the program, and the program may start another.
+        let mut polled = tasks.awake.take();
+        let (crowd, mut has_any_ended) = (polled.len(), false);
+        let leaves = |running: &mut Running| {
+            if running.calls_out && !may_call_out {
+                return false;
+            }
+            tasks.awaited.set(None);
+            let is_tired = running.polls as usize * crowd >= PATIENCE;
+            running.advance() || (is_tired && tasks.awaited.get().is_some_and(|it| self.engine().watch(it)))
+        };
+        for running in polled.extract_if(.., leaves) {
+            match tasks.awaited.get().filter(|_| running.task.result().is_none()) {
+                Some(operation) => _ = tasks.asleep.borrow_mut().insert(operation, running),
+                None => {
+                    tasks.count.set(tasks.count.get() - 1);
+                    has_any_ended = true;
+                }
+            }
+        }
+        polled.append(&mut tasks.awake.borrow_mut());
+        tasks.awake.replace(polled);
+        has_any_ended
+    }
+
+    /// For a task: takes an operation of this library's own if it has ended, and otherwise lets the task sleep until then.
+    /// After `None` the task must be pending, and wait for nothing else.
+    #[inline]
+    pub(crate) fn take_or_await(&self, operation: OperationId) -> Option<Outcome> {
+        let outcome = self.take_outcome(operation);
+        if outcome.is_none() {
+            self.tasks.awaited.set(Some(operation));
+        }
+        outcome
+    }
+
+    /// As [`Mpi::complete`], within a task.
+    pub fn completion(&self, operation: OperationId) -> impl Future<Output = Outcome> {
+        until(move || self.take_or_await(operation))
+    }
+
+    /// Runs `work` as far as it goes now. The rest is done when it is awaited.
+    pub(crate) fn begun<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let mut work = Box::pin(work);
+        let mut early = poll(work.as_mut());
+        self.tasks.awaited.set(None);
+        until(move || early.take().or_else(|| poll(work.as_mut())))
+    }
+
     pub fn spawn(&'static self, work: impl Future<Output = Result<()>> + 'static) -> Task {
-        self.spawn_calling_out(false, work)
+        self.spawn_as(Task::default(), false, work)
     }
 
     /// As `spawn`, for work that other ranks may ask something of at any time.
@@ -93,16 +158,17 @@ impl Mpi {
         })
     }
 
-    pub(crate) fn spawn_calling_out(
+    /// As `spawn`, with the result going to a `task` that has none yet.
+    pub(crate) fn spawn_as(
         &'static self,
+        task: Task,
         calls_out: bool,
         work: impl Future<Output = Result<()>> + 'static,
     ) -> Task {
-        let task = Task(Rc::default());
-        let mut running = Running { work: Box::pin(work), task: task.clone(), calls_out };
+        let mut running = Running { work: Box::pin(work), task: task.clone(), calls_out, polls: 0 };
         if !running.advance() {
             self.expect_absence();
-            self.tasks.running.borrow_mut().push(running);
+            self.tasks.awake.borrow_mut().push(running);
             self.tasks.count.set(self.tasks.count.get() + 1);
         }
         task

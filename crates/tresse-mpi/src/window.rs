@@ -176,7 +176,7 @@ impl Window {
         }
         porch.iter().for_each(|porch| controls[me] = Some(porch.own.control.clone()));
         let own = controls[me].clone().expect("a rank is near itself");
-        let local = Rc::new(Local::new(own, parts[me], flavor == Flavor::Dynamic));
+        let local = Rc::new(Local::new(mpi, own, parts[me], flavor == Flavor::Dynamic));
         let server = (members.len() < peers.len()).then(|| server::start(comm.clone(), local.clone()));
         let target = |(rank, control): (usize, Option<Control>)| {
             let door = offers[rank].2.filter(|_| control.is_none() && mpi.is_local(peers[rank]));
@@ -237,6 +237,7 @@ impl Window {
         self.comm.run(&crate::Collective::Barrier)?;
         if let Some(server) = &self.server {
             self.local.is_closing.set(true);
+            self.local.listening.get().inspect(|receive| self.comm.mpi.tasks.wake(*receive));
             self.comm.mpi.wait_until(|| server.result().cloned())?;
         }
         flushed

@@ -201,8 +201,7 @@ impl Communicator {
     ) -> Result<(Vec<T>, Envelope)> {
         let wanted = self.selector(from.into(), tag.into())?;
         self.with("Communicator::receive_vec", |engine, comm| {
-            engine.note_probe(comm, wanted);
-            let arrival = engine.mpi().wait_until(|| comm.claim(wanted));
+            let arrival = engine.mpi().wait_for_message(comm.context(), wanted, || comm.claim(wanted));
             let mut data = zeroed(arrival.size().div_ceil(size_of::<T>().max(1)));
             let (selector, bytes) =
                 complete(engine.mpi(), comm.receive_claimed(arrival, Loan::exclusive(&mut data).buffer())?)?;

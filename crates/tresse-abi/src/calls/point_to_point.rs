@@ -229,6 +229,21 @@ pub(super) fn look<T>(library: &Library, blocking: bool, mut attempt: impl FnMut
     }
 }
 
+/// As `look`, for a message that has no receive.
+#[inline(always)]
+fn look_for<T>(
+    library: &Library,
+    blocking: bool,
+    comm: &Comm,
+    selector: Selector,
+    attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    match blocking {
+        true => Some(library.mpi().wait_for_message(comm.context(), selector, attempt)),
+        false => look(library, false, attempt),
+    }
+}
+
 fn describe_found(status: Option<&mut Status>, found: Option<(Selector, usize)>) {
     match found {
         Some((Selector { source, tag }, len)) => requests::describe(status, source as i32, tag as i32, len),
@@ -245,10 +260,7 @@ fn peek(
     status: Option<&mut Status>,
 ) -> Result<bool> {
     let found = match selector(source, tag, comm)? {
-        Some(selector) => {
-            library.probed.set(Some((comm.context(), selector)));
-            look(library, blocking, || comm.probe(selector)).map(Some)
-        }
+        Some(selector) => look_for(library, blocking, comm, selector, || comm.probe(selector)).map(Some),
         None => Some(None),
     };
     Ok(found.map(|found| describe_found(status, found)).is_some())
@@ -266,8 +278,9 @@ fn claim(
         describe_found(status, None);
         return Ok(standard::MESSAGE_NO_PROC);
     };
-    library.probed.set(Some((comm.context(), selector)));
-    let Some(arrival) = look(library, blocking, || comm.claim(selector)) else { return Ok(standard::MESSAGE_NULL) };
+    let Some(arrival) = look_for(library, blocking, comm, selector, || comm.claim(selector)) else {
+        return Ok(standard::MESSAGE_NULL);
+    };
     describe_found(status, Some((arrival.selector, arrival.size())));
     library.messages.insert(Claimed { comm: comm.inner.clone(), arrival: Cell::new(Some(arrival)) })
 }

@@ -2,6 +2,10 @@
 
 use crate::prelude::*;
 use crate::requests::{self, Generalized, Request, State};
+use std::time::{Duration, Instant};
+
+/// A look through so many requests takes as long as hundreds of polls.
+const MANY: usize = 2048;
 
 /// The statuses of a call that ends several requests, where each may have an error of its own.
 struct Reports<'a> {
@@ -62,6 +66,32 @@ fn scan(library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>>
     Ok((!pending).then_some(None))
 }
 
+/// Makes progress for as long as messages keep coming, and returns whether any did. With a look through so many `requests` after each
+/// round, ending them all would take quadratic time.
+#[inline(never)]
+fn advance_for_many(library: &Library, requests: usize) -> bool {
+    // About as long as such a look takes, here or at a sender that does the same.
+    let (patience, mut last_move, mut moved) = (Duration::from_nanos(8 * requests as u64), Instant::now(), false);
+    for _ in 0..requests {
+        if library.mpi().poll() {
+            (last_move, moved) = (Instant::now(), true);
+        } else if last_move.elapsed() > patience {
+            break;
+        }
+    }
+    moved
+}
+
+/// One round of progress, or more for many `requests`. Returns whether anything moved.
+#[inline(always)]
+fn advance_for(library: &Library, requests: usize) -> bool {
+    let moved = library.mpi().advance();
+    if moved && requests >= MANY {
+        advance_for_many(library, requests);
+    }
+    moved
+}
+
 /// What a call does with requests that have completed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Manner {
@@ -93,7 +123,11 @@ impl Manner {
         if self != Self::Wait && requests::skip_pending(library, requests) == (requests.len(), true) {
             return if library.mpi().poll() { scan() } else { Ok(None) };
         }
-        self.until(library, scan)
+        let may_linger = self == Self::Wait && requests.len() >= MANY;
+        self.until(library, || match scan() {
+            Ok(None) if may_linger && advance_for_many(library, requests.len()) => scan(),
+            found => found,
+        })
     }
 
     #[inline(always)]
@@ -123,7 +157,7 @@ impl Manner {
         mut statuses: Array<Status>,
     ) -> Result<()> {
         // A request that is always ready must not keep the others from moving.
-        let moved = library.mpi().advance();
+        let moved = advance_for(library, requests.len());
         let found = match self {
             Self::Wait => self.first_complete(library, requests)?,
             Self::Test | Self::Look => scan(library, requests)?,
@@ -143,6 +177,7 @@ impl Manner {
         reports.verdict()
     }
 
+    /// It never waits.
     fn all(
         self,
         library: &Library,
@@ -150,15 +185,22 @@ impl Manner {
         done: &mut i32,
         mut statuses: Array<Status>,
     ) -> Result<()> {
-        let none_pending = || {
+        let none_pending = || -> Result<bool> {
             for request in requests.iter() {
                 if requests::state(library, *request)? == State::Pending {
-                    return Ok(None);
+                    return Ok(false);
                 }
             }
-            Ok(Some(()))
+            Ok(true)
         };
-        *done = self.until(library, none_pending)?.is_some().into();
+        let mut has_ended = none_pending()?;
+        if !has_ended {
+            match advance_for(library, requests.len()) {
+                true => has_ended = none_pending()?,
+                false => library.mpi().give_way(),
+            }
+        }
+        *done = has_ended.into();
         let mut reports = Reports::new(&mut statuses, requests.len())?;
         for (index, request) in requests.iter_mut().enumerate().filter(|_| *done != 0) {
             reports.record(index, |status| self.end(library, request, status));

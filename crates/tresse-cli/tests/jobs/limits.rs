@@ -44,6 +44,13 @@ fn a_flood_is_held_back_and_does_not_shut_out_other_ranks() {
 }
 
 #[test]
+fn thirty_thousand_pending_collectives_end_in_any_order() {
+    for rails in ["shm", "tcp"] {
+        passes(job(3, &[&Toolchain::Mpich4.build("sizes.c"), "pending-collectives"]).env("TRESSE_RAILS", rails));
+    }
+}
+
+#[test]
 fn synchronous_sends_never_reach_the_limit_of_unreceived_messages() {
     let mut command = job(2, &[&Toolchain::Mpich4.build("sizes.c"), "synchronous-flood"]);
     passes(command.env("TRESSE_UNEXPECTED_LIMIT", "8M"));

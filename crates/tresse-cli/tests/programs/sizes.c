@@ -34,12 +34,17 @@ static void receive_all(int from) {
     for (int i = 0; i < MESSAGES; i++) CHECK(!MPI_Recv(block, LENGTH(block), MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE) && block[0] == i);
 }
 
+/* Rank 0 needs nothing of the flood's sender, whether it polls or waits. */
 static void flood(void) {
     struct rusage usage;
     if (rank == 1) send_all(0);
-    if (rank == 2) usleep(300000), MPI_Send(block, 1, MPI_INT, 0, 1, WORLD);
+    for (int i = 0; rank == 2 && i < 4; i++) usleep(100000), MPI_Send(block, 1, MPI_INT, 0, 1, WORLD);
     if (rank != 0) return;
     for (int found = 0; !found;) MPI_Iprobe(2, 1, WORLD, &found, MPI_STATUS_IGNORE);
+    MPI_Recv(block, 1, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(block, 1, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(block, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Probe(2, 1, WORLD, MPI_STATUS_IGNORE);
     MPI_Recv(block, 1, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
     receive_all(1);
     getrusage(RUSAGE_SELF, &usage);
@@ -71,12 +76,31 @@ static void synchronous_flood(void) {
     CHECK(usage.ru_maxrss < 50 << 10);
 }
 
+/* Rank 0 starts its collectives long before the others, and they end in a scrambled order. */
+static void pending_collectives(void) {
+    enum { COMMS = 61, CALLS = 30000 };
+    static MPI_Comm comms[COMMS];
+    static MPI_Request requests[CALLS];
+    static int sums[CALLS];
+    for (int i = 0; i < COMMS; i++) MPI_Comm_idup(WORLD, comms + i, requests + i);
+    MPI_Waitall(COMMS, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < CALLS; i++) sums[i] = i + rank;
+    for (int i = 0; rank == 0 && i < CALLS; i++) MPI_Iallreduce(MPI_IN_PLACE, sums + i, 1, MPI_INT, MPI_SUM, comms[i % COMMS], requests + i);
+    for (int i = 0; i < CALLS; i++) MPI_Sendrecv_replace(block, 1, MPI_INT, (rank + 1) % size, 0, (rank + size - 1) % size, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int turn = 0; rank != 0 && turn < COMMS; turn++)
+        for (int i = turn * rank % COMMS; i < CALLS; i += COMMS) MPI_Iallreduce(MPI_IN_PLACE, sums + i, 1, MPI_INT, MPI_SUM, comms[i % COMMS], requests + i);
+    for (int i = 0; i < COMMS; i++) MPI_Comm_free(comms + i);
+    MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < CALLS; i++) CHECK(sums[i] == i * size + size * (size - 1) / 2);
+}
+
 int main(int argc, char **argv) {
     start();
     CHECK(argc == 2);
     if (!strcmp(argv[1], "huge")) huge();
     else if (!strcmp(argv[1], "flood")) flood();
     else if (!strcmp(argv[1], "synchronous-flood")) synchronous_flood();
+    else if (!strcmp(argv[1], "pending-collectives")) pending_collectives();
     else send_all(1 - rank), receive_all(1 - rank);
     return finish();
 }

@@ -113,7 +113,10 @@ fn remove_later(
     wanted: impl Fn(&Place) -> bool,
 ) -> Option<Place> {
     let queue = later.get_mut(&selector)?;
-    let place = queue.remove(queue.iter().position(wanted)?);
+    // Programs cancel their receives from the oldest on, or from the newest.
+    let mut from_both_ends = (0..queue.len()).flat_map(|index| [index, queue.len() - 1 - index]).take(queue.len());
+    let index = from_both_ends.find(|index| wanted(&queue[*index]))?;
+    let place = queue.remove(index);
     if queue.is_empty() {
         later.remove(&selector);
     }

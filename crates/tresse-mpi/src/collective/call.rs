@@ -11,9 +11,14 @@ use tresse_rail::Rail;
 pub(super) const COLLECTIVE_LANE: u32 = 1;
 const SUBGROUP_LANE: u32 = 2;
 
+/// Whether it is the lane of a communicator's collectives.
+pub(crate) fn carries_labels(context: ContextId) -> bool {
+    matches!(context.lane_number(), COLLECTIVE_LANE | SUBGROUP_LANE)
+}
+
 /// Messages carry the sender's label, not its rank, so one context serves any view of its members.
 pub(crate) struct Call {
-    mpi: &'static Mpi,
+    pub(super) mpi: &'static Mpi,
     pub(super) rank: u32,
     targets: Rc<[Destination]>,
     /// This rank's own group, if the targets are another.
@@ -264,7 +269,7 @@ impl Batch<'_> {
     pub async fn finish(mut self) -> Result<()> {
         task::until(|| {
             while let Some(operation) = self.pending.last() {
-                let outcome = self.call.mpi.take_outcome(*operation)?;
+                let outcome = self.call.mpi.take_or_await(*operation)?;
                 self.pending.pop();
                 self.call.note(check_fit(outcome.len, outcome.room));
             }

@@ -4,7 +4,7 @@ use super::call::Batch;
 use super::flat::FEW_RANKS;
 use super::reduction::packed;
 use super::{Call, Reduction};
-use crate::{Result, task};
+use crate::{Mpi, Result};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use tresse_engine::EAGER_LIMIT;
@@ -38,6 +38,7 @@ pub(super) fn even_slice(of: &Buffer, unit: usize, index: u32, count: u32) -> Bu
 
 /// Does the `work` of each of `starts`, and hands it to `then`, in order. So many later rounds post their messages `ahead`.
 async fn in_rounds<F: Future<Output = Result<Buffer>>>(
+    mpi: &Mpi,
     mut starts: impl Iterator<Item = usize>,
     ahead: usize,
     work: impl Fn(usize) -> F,
@@ -52,7 +53,7 @@ async fn in_rounds<F: Future<Output = Result<Buffer>>>(
     let mut under_way = VecDeque::new();
     loop {
         let more = starts.by_ref().take(ahead + 1 - under_way.len());
-        under_way.extend(more.map(|start| (start, task::begun(work(start)))));
+        under_way.extend(more.map(|start| (start, mpi.begun(work(start)))));
         let Some((start, begun)) = under_way.pop_front() else { return Ok(()) };
         then(start, begun.await?).await?;
     }
@@ -168,7 +169,7 @@ impl Call {
                 None => Ok(()),
             }
         };
-        in_rounds((0..send.len()).step_by(round), ahead, reduce_own_slice, trade_slices).await?;
+        in_rounds(self.mpi, (0..send.len()).step_by(round), ahead, reduce_own_slice, trade_slices).await?;
         for trade in trades {
             trade.finish().await?;
         }
@@ -221,6 +222,6 @@ impl Call {
             receive.part(start, round).copy_from(&part);
             Ok(())
         };
-        in_rounds(starts, self.rounds_ahead(round), reduce_part, deliver).await
+        in_rounds(self.mpi, starts, self.rounds_ahead(round), reduce_part, deliver).await
     }
 }

@@ -106,6 +106,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        self.mpi.senders.forget(self.context);
         self.mpi.engine().close_context(self.context);
         self.board.inspect(|board| self.mpi.boards.retire(*board, self.is_board_read));
     }
@@ -155,6 +156,7 @@ impl Comm {
         let sites = Sites::of(self.mpi, &local, self.rank);
         let targets = remote.map_or(local.clone(), routes);
         let is_one_job = local.iter().chain(&*targets).all(|member| self.mpi.peers.is_own(member.peer));
+        self.mpi.senders.note(self.context(), targets.clone());
         self.routes.get_or_init(|| Routes { targets, local, team, sites, is_one_job });
         self.service.get().inspect(|_| self.tell_service());
     }

@@ -104,7 +104,8 @@ impl Comm {
         let swap = |mine: &[u8]| {
             let (bridge, other) = bridge.ok_or_else(|| error!(COMM, "the leader has no way to the other group"))?;
             let send = bridge.start_send(other, tag, &Buffer::from_bytes(mine)?, false)?;
-            let arrival = self.mpi.wait_until(|| bridge.claim(Selector { source: other, tag }));
+            let selector = Selector { source: other, tag };
+            let arrival = self.mpi.wait_for_message(bridge.context(), selector, || bridge.claim(selector));
             let theirs = Buffer::scratch(arrival.size())?;
             self.mpi.complete(bridge.receive_claimed(arrival, theirs.clone())?);
             send.map(|send| self.mpi.complete(send));

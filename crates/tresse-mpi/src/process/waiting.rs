@@ -1,16 +1,9 @@
 //! How a rank makes progress, and waits.
 
 use super::Mpi;
-use crate::rails::Rails;
-use crate::{ContextId, OperationId, Selector, error};
-use std::time::{Duration, Instant};
-use tresse_engine::Engine;
+use crate::{ContextId, OperationId, Selector};
 use tresse_layout::Buffer;
 use tresse_rail::shm::{Idle, Pause};
-
-/// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
-/// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
-const RELIEF: (usize, Duration) = (300 << 10, Duration::from_millis(50));
 
 /// A sender that never stops must not hold up a barrier.
 const MOST_CATCHING_UP: usize = 64;
@@ -32,35 +25,11 @@ impl Mpi {
             self.relieve(&mut engine);
         }
         drop(engine);
-        moved |= !self.tasks.is_empty() && self.tasks.run(true);
+        moved |= !self.tasks.is_empty() && self.run_tasks(true);
         if moved {
             self.rouse();
         }
         moved
-    }
-
-    #[cold]
-    fn relieve(&self, engine: &mut Engine<Rails>) {
-        let (allowance, limit) = (engine.allowance(), self.settings.unexpected_limit);
-        let deadlocked = !self.has_network() && self.sleeper.all_asleep();
-        // Whether the ranks of other hosts wait is not known, so there time decides.
-        let is_stuck = self.has_network() && self.last_relief.get().elapsed() >= self.settings.network_timeout;
-        if allowance >= limit {
-            if deadlocked || is_stuck {
-                let (who, held) = (
-                    if deadlocked { "every rank waits, and this one" } else { "this rank waits, and" },
-                    allowance >> 20,
-                );
-                (self.fail)(error!(
-                    NO_MEM,
-                    "{who} holds {held} MiB of messages that it has not received; receive them sooner, or raise \
-                     TRESSE_UNEXPECTED_LIMIT"
-                ));
-            }
-        } else if deadlocked || self.last_relief.get().elapsed() >= RELIEF.1 {
-            self.last_relief.set(Instant::now());
-            engine.set_allowance((allowance + if deadlocked { allowance } else { RELIEF.0 }).min(limit));
-        }
     }
 
     /// One round of progress. Returns whether anything moved.
@@ -108,7 +77,7 @@ impl Mpi {
                 |engine| matches!(engine.outcome(id), Ok(None)) && engine.is_still(),
             )
         };
-        is_vain && self.tasks.is_empty() && !self.sleeper.shares_core()
+        is_vain && self.are_tasks_idle() && !self.sleeper.shares_core()
     }
 
     /// Makes progress until `ready` has an answer.
@@ -126,6 +95,15 @@ impl Mpi {
         }
     }
 
+    /// The same, where the answer needs a message that no receive is posted for.
+    #[inline]
+    pub fn wait_for_message<T>(&self, context: ContextId, selector: Selector, ready: impl FnMut() -> Option<T>) -> T {
+        self.stall.probed.set(Some((context, selector)));
+        let answer = self.wait_until(ready);
+        self.stall.probed.set(None);
+        answer
+    }
+
     #[inline(always)]
     fn step(&self, idle: &mut Idle) {
         if self.progress() {
@@ -133,12 +111,20 @@ impl Mpi {
         } else {
             match self.sleeper.next(idle, self.has_network()) {
                 Pause::Spin if !self.has_network() => self.lock.give_way(std::hint::spin_loop),
-                pause => self.pause(pause),
+                pause => self.pause_in_wait(idle, pause),
             }
         }
     }
 
     #[inline(never)]
+    fn pause_in_wait(&self, idle: &Idle, pause: Pause) {
+        if idle.has_just_stopped_spinning() && self.engine().is_full() {
+            self.relieve_if_awaited();
+        }
+        self.pause(pause);
+    }
+
+    #[inline]
     fn pause(&self, pause: Pause) {
         if let Pause::Nap(time) = pause {
             self.stall.note_nap(time);
@@ -155,8 +141,9 @@ impl Mpi {
     /// A blocking receive of a message that comes within microseconds, while nothing else is going on.
     #[inline(always)]
     pub(crate) fn intercept(&self, context: ContextId, wanted: Selector, buffer: &Buffer) -> Option<(Selector, usize)> {
+        self.are_tasks_idle().then_some(())?;
         let mut engine = self.engine();
-        if !engine.is_clear(context) || !self.tasks.is_empty() || engine.expects_frames(buffer) {
+        if !engine.is_clear(context) || engine.expects_frames(buffer) {
             return None;
         }
 

@@ -15,10 +15,9 @@ const PATIENCE: usize = 400;
 const FLOOD: usize = 16 << 10;
 const STRETCHES: [u32; 2] = [16, 1 << 16];
 
-#[derive(Default)]
 pub(super) struct Absence {
     /// A clock that costs nothing to read, and stands still while this rank is away itself.
-    polls: Cell<usize>,
+    polls: &'static Cell<usize>,
     /// Since the last flush: all of it, and that of short accesses.
     work: Cell<usize>,
     short_work: Cell<usize>,
@@ -29,9 +28,9 @@ pub(super) struct Absence {
 }
 
 impl Absence {
-    #[inline]
-    pub fn count_poll(&self) {
-        self.polls.set(self.polls.get().wrapping_add(1));
+    pub fn new(polls: &'static Cell<usize>) -> Self {
+        let (work, short_work, was_flood, stretch, left_of_stretch) = Default::default();
+        Self { polls, work, short_work, was_flood, stretch, left_of_stretch }
     }
 
     #[inline]
@@ -77,14 +76,14 @@ mod tests {
         let access = || (absence.note_flush(), absence.favors_kernel(len, false)).1;
         let count = std::iter::repeat_with(access).take_while(|by_kernel| *by_kernel).count();
         let deadline = absence.deadline();
-        (0..polls).for_each(|_| absence.count_poll());
+        absence.polls.set(absence.polls.get() + polls);
         absence.note_answer(deadline);
         count
     }
 
     #[test]
     fn late_answers_leave_ever_more_to_the_kernel_and_prompt_ones_nothing() {
-        let absence = Absence::default();
+        let absence = Absence::new(Box::leak(Box::default()));
         let stretches = [10, 900, 900, 900, 10, 10].map(|polls| accesses_by_kernel(&absence, 8, polls));
         assert_eq!(stretches, [0, 0, 16, 32, 64, 0]);
         assert_eq!([900, 10].map(|polls| accesses_by_kernel(&absence, 1 << 20, polls)), [0, 0]);
@@ -92,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_requests_but_for_its_start_and_its_long_accesses() {
-        let absence = Absence::default();
+        let absence = Absence::new(Box::leak(Box::default()));
         assert_eq!((0..100).filter(|_| absence.favors_kernel(8, true)).count(), 8);
         assert!(absence.favors_kernel(FLOOD, true));
         let first_of_burst = || (absence.note_flush(), absence.favors_kernel(8, true)).1;

@@ -1,7 +1,7 @@
 //! A target's memory, as whoever can touch it sees it: the target's server, or an origin on its host.
 
 use super::{Part, absence::Absence, control::Control};
-use crate::{Result, error, require};
+use crate::{Mpi, OperationId, Result, error, require};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::{collections::BTreeMap, rc::Rc};
@@ -76,6 +76,8 @@ pub(super) struct Local {
     /// The length of the memory at each address.
     pub attached: RefCell<BTreeMap<usize, usize>>,
     pub is_closing: Cell<bool>,
+    /// The server's latest receive for a request.
+    pub listening: Cell<Option<OperationId>>,
     /// How many origins have ended their epochs by a request, and have not been waited for.
     pub completions: Cell<usize>,
     pub absence: Absence,
@@ -117,9 +119,18 @@ pub(super) fn bytes_at(address: usize, len: usize) -> Buffer {
 }
 
 impl Local {
-    pub fn new(control: Control, part: Part, is_dynamic: bool) -> Self {
-        let (attached, is_closing, completions, absence) = Default::default();
-        Self { control, part, is_dynamic, attached, is_closing, completions, absence }
+    pub fn new(mpi: &'static Mpi, control: Control, part: Part, is_dynamic: bool) -> Self {
+        let (attached, is_closing, listening, completions) = Default::default();
+        Self {
+            control,
+            part,
+            is_dynamic,
+            attached,
+            is_closing,
+            listening,
+            completions,
+            absence: Absence::new(&mpi.tasks.rounds),
+        }
     }
 
     /// All the memory of a window that is not dynamic.

@@ -4,7 +4,7 @@ use super::control::Control;
 use super::memory::{self, Access, Update};
 use super::server::{BODY, FIRST_ANSWER, LONGEST_REQUEST, Place, REQUEST, Request};
 use super::{Flavor, LockKind, Part, Window, remote::Remote};
-use crate::{EAGER_LIMIT, OperationId, Result, Selector, Status, Task, require, task};
+use crate::{EAGER_LIMIT, OperationId, Result, Selector, Status, Task, require};
 use std::cell::RefMut;
 use tresse_layout::{Buffer, Primitive};
 use tresse_rail::shm;
@@ -42,6 +42,14 @@ impl TargetState {
 
     pub fn needs_flush(&self) -> bool {
         !self.is_flushed() || !self.running.is_empty() || !self.requests.is_empty() || !self.remote.is_idle()
+    }
+
+    /// It looks only when the list is full, and then leaves as much room again, so that many take no quadratic time.
+    fn forget_ended_requests(&mut self) {
+        if self.requests.len() == self.requests.capacity() {
+            self.requests.retain(|task| task.result().is_none());
+            self.requests.reserve(self.requests.len());
+        }
     }
 
     /// Whether all that has been asked of the target is known to be done.
@@ -169,19 +177,20 @@ impl Window {
                 return Ok(None);
             }
         }
-        let mut operations = self.request(rank, place, update.map(|update| (update, element)), data, result)?;
+        let operations = self.request(rank, place, update.map(|update| (update, element)), data, result)?;
         let mut state = target.state.borrow_mut();
         if is_requested {
             // Only a flush will tell whether the target had the memory.
             state.sent += u64::from(self.flavor == Flavor::Dynamic);
             let timing = target.neighbor.as_ref().map(|_| (self.local.clone(), self.local.absence.deadline()));
-            let task = mpi.spawn(task::until(move || {
-                operations.iter_mut().for_each(|operation| _ = operation.take_if(|id| mpi.take_outcome(*id).is_some()));
-                (operations == [None; 2]).then_some(())?;
+            let task = mpi.spawn(async move {
+                for operation in operations.into_iter().flatten() {
+                    mpi.completion(operation).await;
+                }
                 timing.iter().for_each(|(local, deadline)| local.absence.note_answer(*deadline));
-                Some(Ok(()))
-            }));
-            state.requests.retain(|task| task.result().is_none());
+                Ok(())
+            });
+            state.forget_ended_requests();
             state.requests.push(task.clone());
             return Ok(Some(task));
         }

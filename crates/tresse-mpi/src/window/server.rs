@@ -101,10 +101,17 @@ impl Server {
         let (inbox, spares) = (scratch()?, [scratch()?, scratch()?]);
         loop {
             let receive = self.comm.start_receive(Selector { source: ANY, tag: REQUEST }, inbox.clone())?;
+            self.local.listening.set(Some(receive));
             let arrived = task::until(|| {
-                self.local.absence.count_poll();
                 self.grant_locks();
-                self.mpi.take_outcome(receive).map(Some).or(self.local.is_closing.get().then_some(None))
+                if self.local.is_closing.get() {
+                    return Some(self.mpi.take_outcome(receive));
+                }
+                // A neighbour gives up a lock with no message, so the task stays awake while any is waited for.
+                match self.waiting_locks.is_empty() {
+                    true => self.mpi.take_or_await(receive).map(Some),
+                    false => self.mpi.take_outcome(receive).map(Some),
+                }
             });
             let Some(outcome) = arrived.await else {
                 self.mpi.abandon(receive);
@@ -132,7 +139,7 @@ impl Server {
 
     async fn body(&self, origin: u32, into: Buffer) -> Result<Buffer> {
         let receive = self.comm.start_receive(Selector { source: origin, tag: BODY }, into.clone())?;
-        task::until(|| self.mpi.take_outcome(receive)).await;
+        self.mpi.completion(receive).await;
         Ok(into)
     }
 
@@ -222,7 +229,7 @@ impl Server {
 
     async fn finish_puts(&mut self, origin: u32) {
         while let Some(receive) = self.arriving.get_mut(&origin).and_then(Vec::pop) {
-            task::until(|| self.mpi.take_outcome(receive)).await;
+            self.mpi.completion(receive).await;
         }
     }
 

@@ -87,6 +87,12 @@ impl Idle {
     pub fn has_lain_down(&self) -> bool {
         self.spins >= SPINS
     }
+
+    /// True at one pause of each wait that is not short.
+    #[inline]
+    pub fn has_just_stopped_spinning(&self) -> bool {
+        self.spins == SPINS + 1
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -47,7 +47,7 @@ async fn take_in(
     while let Some(arrival) = until(next).await {
         let (caller, mut message) = (arrival.selector.source as usize, vec![0_u8; arrival.size()]);
         let receive = comm.receive_claimed(arrival, Loan::exclusive(&mut message).buffer())?;
-        until(|| comm.mpi().take_outcome(receive)).await;
+        comm.mpi().completion(receive).await;
         flags.queued.fetch_add(message.len(), SeqCst);
         let _ = requests.send(Some((caller, message)));
     }
