@@ -31,6 +31,43 @@ static void communicators(int n) {
     free(comms);
 }
 
+/* All are sent before the first receive, and taken in the reverse of their order. */
+static void unreceived(int n) {
+    MPI_Request *pending = malloc(n * sizeof *pending);
+    int *words = malloc(n * sizeof *words);
+    for (int i = 0; i < n && rank == 1; i++) words[i] = i, MPI_Isend(&words[i], 1, MPI_INT, 0, i, MPI_COMM_WORLD, &pending[i]);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = n - 1; i >= 0 && rank == 0; i--) MPI_Recv(words, 1, MPI_INT, 1, i, MPI_COMM_WORLD, MPI_STATUS_IGNORE), require(*words == i);
+    MPI_Waitall(rank == 1 ? n : 0, pending, MPI_STATUSES_IGNORE);
+    free(pending), free(words);
+}
+
+/* Rank 0 has them pending through as many other messages. */
+static void collectives(int n) {
+    MPI_Request *pending = malloc(n * sizeof *pending);
+    for (int i = 0; i < n && rank == 0; i++) MPI_Ibarrier(MPI_COMM_WORLD, &pending[i]);
+    for (int i = 0, word; i < n; i++) {
+        MPI_Sendrecv(&i, 1, MPI_INT, 1 - rank, 0, &word, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        require(word == i);
+    }
+    for (int i = 0; i < n && rank == 1; i++) MPI_Ibarrier(MPI_COMM_WORLD, &pending[i]);
+    MPI_Waitall(n, pending, MPI_STATUSES_IGNORE);
+    free(pending);
+}
+
+/* A burst with a message in each communicator, whose requests are taken as they end. */
+static void flows(int n) {
+    MPI_Comm *comms = malloc(n * sizeof *comms);
+    MPI_Request *pending = malloc(n * sizeof *pending);
+    int *words = malloc(n * sizeof *words), *indices = malloc(n * sizeof *indices);
+    for (int i = 0; i < n; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]), words[i] = rank * i;
+    for (int i = 0; i < n && rank == 0; i++) MPI_Irecv(&words[i], 1, MPI_INT, 1, 0, comms[i], &pending[i]);
+    for (int i = 0; i < n && rank == 1; i++) MPI_Issend(&words[i], 1, MPI_INT, 0, 0, comms[i], &pending[i]);
+    for (int ended = 0; ended != MPI_UNDEFINED;) MPI_Waitsome(n, pending, &ended, indices, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < n; i++) MPI_Comm_free(&comms[i]), require(words[i] == i);
+    free(comms), free(pending), free(words), free(indices);
+}
+
 static void blocks(int n) {
     int *lengths = malloc(n * sizeof *lengths), *starts = malloc(n * sizeof *starts), *words = calloc(n, 8 * sizeof *words);
     MPI_Datatype type;
@@ -53,6 +90,12 @@ static void ranks(int n) {
     }
 }
 
+static const struct {
+    const char *name;
+    void (*run)(int);
+} CASES[] = {{"requests", requests}, {"unreceived", unreceived}, {"collectives", collectives}, {"communicators", communicators},
+             {"flows", flows}, {"blocks", blocks}, {"ranks", ranks}};
+
 int main(int argc, char **argv) {
     struct rusage usage;
     if (argc != 3) return 2;
@@ -62,7 +105,8 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
     const char *name = argv[1];
-    (!strcmp(name, "requests") ? requests : !strcmp(name, "communicators") ? communicators : !strcmp(name, "blocks") ? blocks : ranks)(atoi(argv[2]));
+    for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++)
+        if (!strcmp(name, CASES[i].name)) CASES[i].run(atoi(argv[2]));
     MPI_Barrier(MPI_COMM_WORLD);
     getrusage(RUSAGE_SELF, &usage);
     if (rank == 0) printf("%s %.1f %.1f\n", name, (MPI_Wtime() - start) * 1e3, usage.ru_maxrss / 1024.0);

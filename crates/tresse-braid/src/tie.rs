@@ -48,6 +48,7 @@ impl Strand {
     /// Sends one packet, of flows that may all take the same routes. Returns whether it did.
     #[inline]
     pub fn send_by_ties<W: Wire>(&mut self, loom: &mut Loom<W>) -> bool {
+        self.window.rotate();
         if loom.ties.is_empty() { self.send_packet(RouteSet::ALL, loom) } else { self.send_tied(loom) }
     }
 

@@ -1,6 +1,7 @@
 //! What waits to go to one peer: for each flow, its frames in order and its bulk transfers.
 
 use crate::packet::{self, FRAME_PREFIX};
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use tresse_layout::Buffer;
 use tresse_rail::{Flow, Header, Parcel};
@@ -9,6 +10,9 @@ use tresse_rail::{Flow, Header, Parcel};
 const MOST_COPIED: usize = 256 << 10;
 /// Up to this many flows are remembered while they are idle, with their memory and their credit.
 const IDLE_FLOWS: usize = 16;
+/// A strategy looks at each flow for each message. So only this many are seated, and further ones with the default service
+/// stand in line for a turn.
+const SEATS: usize = 32;
 /// How much a flow that pauses may catch up on the others, in bytes for each unit of its share.
 const CREDIT: f64 = (1 << 20) as f64;
 
@@ -57,24 +61,50 @@ pub(crate) struct Queues {
     /// What the window had sent when the frames, and the transfers, last had a turn.
     pub last_turns: [u64; 2],
     pub last_chunk_len: usize,
+    /// Since it was seated.
+    has_had_turn: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Window {
     /// The engine's own frames, as a packet holds them.
     control: VecDeque<Vec<u8>>,
+    /// The seated ones.
     pub flows: Vec<Queues>,
+    /// The others, none of which is idle, and their order.
+    standing: FxHashMap<Flow, Queues>,
+    line: VecDeque<Flow>,
     arrivals: u64,
     /// How many frames and transfers wait.
     waiting: usize,
     pub frame_bytes: usize,
     pub bulk_bytes: usize,
     pub bytes_sent: u64,
+    /// The last packet was of a starved queue, not of a strategy's choice.
+    pub was_turn_forced: bool,
     /// How far the last flow that had a turn had been served.
     clock: f64,
 }
 
 impl Queues {
+    fn new(flow: Flow, service: Service, served: f64) -> Self {
+        let (frames, copies, copies_taken, transfers, last_turns, last_chunk_len) = Default::default();
+        let (is_hidden, has_had_turn) = (false, false);
+        Self {
+            flow,
+            is_hidden,
+            service,
+            frames,
+            copies,
+            copies_taken,
+            transfers,
+            served,
+            last_turns,
+            last_chunk_len,
+            has_had_turn,
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.frames.is_empty() && self.transfers.is_empty()
     }
@@ -103,9 +133,12 @@ impl Window {
         self.control.pop_front()
     }
 
+    /// The caller must add to them.
     #[inline]
     fn queues(&mut self, flow: Flow, service: impl FnOnce() -> Option<Service>) -> &mut Queues {
-        let index = self.flows.iter().position(|queues| queues.flow == flow).unwrap_or_else(|| self.open(flow));
+        let Some(index) = self.flows.iter().position(|queues| queues.flow == flow) else {
+            return self.unseated_queues(flow, service().unwrap_or_default());
+        };
         let queues = &mut self.flows[index];
         if queues.is_idle() {
             queues.service = service().unwrap_or_default();
@@ -121,25 +154,45 @@ impl Window {
     }
 
     #[cold]
-    fn open(&mut self, flow: Flow) -> usize {
-        if self.flows.iter().filter(|queues| queues.is_idle()).count() >= IDLE_FLOWS {
-            self.flows.retain(|queues| !queues.is_idle());
+    fn unseated_queues(&mut self, flow: Flow, service: Service) -> &mut Queues {
+        if !self.standing.contains_key(&flow) {
+            let idle = self.flows.iter().filter(|queues| queues.is_idle()).count();
+            if idle >= IDLE_FLOWS || self.flows.len() >= SEATS {
+                self.flows.retain(|queues| !queues.is_idle());
+            }
+            if service != Service::default() || (self.flows.len() < SEATS && self.line.is_empty()) {
+                return self.seat(Queues::new(flow, service, self.clock));
+            }
+            self.line.push_back(flow);
         }
-        let (service, frames, copies, copies_taken, transfers, last_turns, is_hidden) = Default::default();
-        let served = self.clock;
-        self.flows.push(Queues {
-            flow,
-            is_hidden,
-            service,
-            frames,
-            copies,
-            copies_taken,
-            transfers,
-            served,
-            last_turns,
-            last_chunk_len: 0,
-        });
-        self.flows.len() - 1
+        self.standing.entry(flow).or_insert_with(|| Queues::new(flow, service, self.clock))
+    }
+
+    fn seat(&mut self, queues: Queues) -> &mut Queues {
+        let (served, last_turns) = (queues.served.max(self.clock - CREDIT), [self.bytes_sent; 2]);
+        self.flows.push_mut(Queues { served, last_turns, has_had_turn: false, ..queues })
+    }
+
+    /// Between packets: those that have had a turn give their seats to those that stand in line.
+    #[inline]
+    pub fn rotate(&mut self) {
+        if !self.line.is_empty() {
+            self.change_seats();
+        }
+    }
+
+    #[cold]
+    fn change_seats(&mut self) {
+        let is_ordinary = |queues: &Queues| queues.service == Service::default();
+        let leaves = |queues: &mut Queues| queues.is_idle() || (queues.has_had_turn && is_ordinary(queues));
+        for queues in self.flows.extract_if(.., leaves).filter(|queues| !queues.is_idle()) {
+            self.line.push_back(queues.flow);
+            self.standing.insert(queues.flow, queues);
+        }
+        for _ in self.flows.iter().filter(|queues| is_ordinary(queues)).count()..SEATS {
+            let Some(queues) = self.line.pop_front().and_then(|flow| self.standing.remove(&flow)) else { return };
+            self.seat(queues);
+        }
     }
 
     /// Room for the payload of a frame, unless the flow holds too many copies.
@@ -152,7 +205,7 @@ impl Window {
         len: usize,
     ) -> Option<&mut [u8]> {
         let is_full = |queues: &Queues| queues.flow == flow && queues.copies.len() - queues.copies_taken > MOST_COPIED;
-        if self.frame_bytes > MOST_COPIED && self.flows.iter().any(is_full) {
+        if self.frame_bytes > MOST_COPIED && self.flows.iter().chain(self.standing.get(&flow)).any(is_full) {
             return None;
         }
         let arrival = self.arrive();
@@ -186,7 +239,7 @@ impl Window {
         self.bytes_sent += len as u64;
         self.clock = queues.served.max(self.clock - CREDIT);
         queues.served += len as f64 / f64::from(queues.service.share);
-        queues.last_turns[queue] = self.bytes_sent;
+        (queues.last_turns[queue], queues.has_had_turn) = (self.bytes_sent, true);
     }
 
     /// Moves a flow's first frame to a packet. Returns its token and length if it was a parcel.

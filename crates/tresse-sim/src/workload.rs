@@ -8,7 +8,8 @@ use tresse_layout::Buffer;
 use tresse_rail::Peer;
 use tresse_rail::wire::Seconds;
 
-const CONTEXTS: usize = 3;
+/// More than a strategy sees at once.
+pub const CONTEXTS: usize = 100;
 /// Past the end of each receive's buffer, bytes that must stay as they are.
 const GUARD: [u8; 32] = [0xa5; 32];
 
@@ -16,7 +17,7 @@ const GUARD: [u8; 32] = [0xa5; 32];
 pub struct Message {
     pub from: usize,
     pub to: usize,
-    /// From 0 to 2.
+    /// Below [`CONTEXTS`].
     pub context: usize,
     pub len: usize,
     pub is_synchronous: bool,
@@ -160,9 +161,10 @@ pub fn random_traffic(seed: u64, strategies: Strategies) -> (Traffic, Vec<Messag
         _ => Fabric::rails(ranks, &links(1..4)),
     };
     let mut traffic = Traffic::new(World::new(fabric, seed, strategies, (seed / 5) as usize % count));
+    let (contexts, steps) = if seed % 7 == 6 { (CONTEXTS, 300) } else { (3, 60) };
     let pair = |random: &mut fastrand::Rng| {
         let from = random.usize(..ranks);
-        (from, (from + random.usize(1..ranks)) % ranks, random.usize(..CONTEXTS))
+        (from, (from + random.usize(1..ranks)) % ranks, random.usize(..contexts))
     };
     for _ in 0..random.usize(..6) {
         let ((from, to, context), strategy) = (pair(&mut random), random.bool().then(|| random.usize(..count)));
@@ -175,14 +177,14 @@ pub fn random_traffic(seed: u64, strategies: Strategies) -> (Traffic, Vec<Messag
     }
     let span = if random.bool() { 0.001 } else { 1.0 };
     let mut messages = Vec::new();
-    for step in 0..60 {
+    for step in 0..steps {
         let (from, to, context) = pair(&mut random);
         let (len, repeats) = match random.u8(..10) {
             0 => (random.usize(64 << 10..1 << 20), 1),
             1..3 => (random.usize(1 << 10..70 << 10), random.usize(1..4)),
             _ => (random.usize(..1100) >> random.u32(..10), random.usize(1..20)),
         };
-        let moments = [0, 1].map(|_| span * (f64::from(step) + 5.0 * random.f64()) / 60.0);
+        let moments = [0, 1].map(|_| span * (f64::from(step) + 5.0 * random.f64()) / f64::from(steps));
         let message = Message { from, to, context, len, is_synchronous: random.u8(..8) == 0, moments };
         messages.extend(std::iter::repeat_n(message, repeats));
     }

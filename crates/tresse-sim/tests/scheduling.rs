@@ -5,7 +5,7 @@ use tresse_braid::strategy::{built_in, named};
 use tresse_engine::{Destination, Selector};
 use tresse_layout::Buffer;
 use tresse_rail::Peer;
-use tresse_sim::workload::{Message, Traffic};
+use tresse_sim::workload::{CONTEXTS, Message, Traffic};
 use tresse_sim::{Fabric, Fault, Link, World};
 
 const MIB: usize = 1 << 20;
@@ -113,6 +113,18 @@ fn a_higher_priority_goes_first_but_starves_nobody() {
     let messages = [Message::new(0, 1, 0, 100 << 10), Message::new(0, 1, 0, 4 * MIB), Message::new(0, 1, 1, 16 * MIB)];
     let times = traffic.deliver(&messages).unwrap();
     assert!(times[0] < times[2] && times[2] < times[1], "{times:?}");
+}
+
+#[test]
+fn more_communicators_than_seats_take_turns_and_a_higher_priority_passes_them_all() {
+    let mut traffic = on(rails(&[1000.0]), "default");
+    traffic.set_service(0, 1, 0, Service { priority: 1, ..Service::default() });
+    let mut messages: Vec<_> = (2..CONTEXTS).map(|context| Message::new(0, 1, context, MIB / 2)).collect();
+    messages.extend([0, 1].map(|context| Message { moments: [0.01, 0.0], ..Message::new(0, 1, context, 8) }));
+    let [ref bulk @ .., urgent, ordinary] = traffic.deliver(&messages).unwrap()[..] else { unreachable!() };
+    let (first, last) = (bulk.iter().copied().fold(f64::MAX, f64::min), bulk.iter().copied().fold(0.0, f64::max));
+    assert!(urgent < 0.013 && ordinary < 0.2 * last, "{urgent} and {ordinary} of {last}");
+    assert!(first > 0.5 * last, "the first ended at {first} of {last}");
 }
 
 #[test]

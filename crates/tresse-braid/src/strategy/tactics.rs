@@ -158,11 +158,21 @@ impl<'a> Packet<'a> {
             let patience = PATIENCE.max(u64::from(queue.is_bulk) * (CHUNKS_OF_PATIENCE * queues.last_chunk_len) as u64);
             (self.window.bytes_sent - queues.last_turns[usize::from(queue.is_bulk)]).saturating_sub(patience)
         };
-        if let Some(starved) = self.all_queues().max_by_key(overdue).filter(|queue| overdue(queue) > 0) {
-            self.give_turn(&starved, options);
-            self.take(starved);
-            return self.composed;
+        let starved = self.all_queues().max_by_key(overdue).filter(|queue| overdue(queue) > 0);
+        // Among many queues one is always starved, so those have no more than every other turn.
+        if starved.is_none() || self.window.was_turn_forced {
+            self.ask_strategies(options);
+            self.window.was_turn_forced &= self.is_empty();
         }
+        if let Some(starved) = starved.filter(|_| self.is_empty()) {
+            self.give_turn(&starved, options);
+            self.window.was_turn_forced |= self.take(starved);
+        }
+        self.composed
+    }
+
+    #[inline]
+    fn ask_strategies(&mut self, options: &mut Options) {
         // Between strategies, the turn goes as the default one would give it.
         let mut tried = 0_u64;
         while self.is_empty() {
@@ -170,8 +180,7 @@ impl<'a> Packet<'a> {
             let Some(first) = super::balanced::most_deserving(untried) else { break };
             self.give_turn(&first, options);
             tried |= 1 << (self.strategy % 64);
-            options.strategies[self.strategy].compose(&mut self);
+            options.strategies[self.strategy].compose(self);
         }
-        self.composed
     }
 }
