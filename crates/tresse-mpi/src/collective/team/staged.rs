@@ -20,6 +20,8 @@ pub(super) const FEWEST_MEMBERS: usize = 3;
 const FEWEST_READERS: usize = 3;
 /// A shorter broadcast, or an allreduce among many, is quicker by a tree of messages.
 const SHORTEST: usize = 16 << 10;
+/// Among hundreds it also takes this much for each member, since each reads a piece from every stage.
+const SHORTEST_PIECE: usize = 256;
 const LINE: usize = 64;
 
 type PerMember = SmallVec<[Buffer; 16]>;
@@ -46,7 +48,7 @@ impl Team {
         let (size, is_crowded) = (self.members.len(), self.is_crowded);
         let has_readers = is_crowded || size > FEWEST_READERS;
         let can_reduce = |reduction: &Reduction| is_crowded && grain(reduction.unit()) <= STAGE_CAPACITY / size;
-        let shortest_for_all = if size <= FEW_RANKS { BOARD_CAPACITY } else { SHORTEST };
+        let shortest_for_all = if size <= FEW_RANKS { BOARD_CAPACITY } else { SHORTEST.max(size * SHORTEST_PIECE) };
         Some(match collective {
             Broadcast { data, root: Root::Rank(root) } if has_readers && data.len() >= SHORTEST => {
                 let root = *root as usize;
