@@ -111,6 +111,10 @@ impl Engine {
     pub fn abandon(self, mut request: Handle, cancels: bool, memory: impl Sized + 'static) {
         let _ = cancels.then(|| requests::cancel(self.0, request));
         self.mpi().spawn(async move {
+            if let Some(transfer) = requests::as_transfer(request) {
+                self.mpi().completion(transfer).await;
+                request = standard::REQUEST_NULL;
+            }
             tresse_mpi::until(|| (!self.is_pending(request)).then_some(())).await;
             drop(memory);
             requests::free(self.0, &mut request)

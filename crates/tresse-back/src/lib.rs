@@ -30,6 +30,7 @@ mod functions {
 use std::{ffi::c_void, sync::OnceLock};
 use target::{Mpich, OpenMpi, Standard, Target};
 use tresse_front::{direct::Passage, numbering::Numbering};
+use tresse_heap as _;
 
 static NUMBERING: Numbering = Numbering::empty();
 

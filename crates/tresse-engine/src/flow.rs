@@ -5,7 +5,7 @@
 
 use crate::Arrival;
 use crate::inbound::Body;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tresse_rail::Peer;
 
 const BASE_ALLOWANCE: usize = 6 << 20;
@@ -24,6 +24,8 @@ pub(crate) struct Flow {
     held_by_peer: FxHashMap<Peer, usize>,
     allowance: usize,
     holding_back: bool,
+    /// Since the allowance was last set.
+    refused: FxHashSet<Peer>,
     /// Since the last poll.
     long_eager_sends: u8,
     spares: Vec<Vec<u8>>,
@@ -37,6 +39,7 @@ impl Flow {
             held_by_peer: FxHashMap::default(),
             allowance: BASE_ALLOWANCE,
             holding_back: false,
+            refused: FxHashSet::default(),
             long_eager_sends: 0,
             spares: Vec::new(),
             spare_bytes: 0,
@@ -64,9 +67,8 @@ impl Flow {
         self.held >= self.allowance
     }
 
-    #[inline]
-    pub fn would_hold_back(&self, peer: Peer) -> bool {
-        self.is_full() && self.held_by_peer.get(&peer).is_some_and(|held| *held >= PEER_SHARE)
+    pub fn has_held_back(&self, peer: Peer) -> bool {
+        self.refused.contains(&peer)
     }
 
     pub fn allowance(&self) -> usize {
@@ -75,11 +77,13 @@ impl Flow {
 
     pub fn set_allowance(&mut self, bytes: usize) {
         self.allowance = bytes;
+        self.refused.clear();
     }
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
-        if self.would_hold_back(from) {
+        if self.is_full() && self.held_by_peer.get(&from).is_some_and(|held| *held >= PEER_SHARE) {
+            self.refused.insert(from);
             self.holding_back = true;
             return None;
         }

@@ -61,9 +61,9 @@ impl<R: Rail> Engine<R> {
         &mut self.rail
     }
 
-    /// Whether any send or receive has not ended.
-    pub fn has_active_operations(&self) -> bool {
-        self.state.operations.is_any_under_way()
+    /// How many sends and receives have not ended.
+    pub fn operations_under_way(&self) -> usize {
+        self.state.operations.under_way()
     }
 
     /// The sends and receives that have not ended, each send with the peer that it goes to.
@@ -158,9 +158,9 @@ impl<R: Rail> Engine<R> {
         self.state.flow.is_full()
     }
 
-    /// Whether `peer` would.
-    pub fn would_hold_back(&self, peer: Peer) -> bool {
-        self.state.flow.would_hold_back(peer)
+    /// Whether `peer` has had to, since the allowance was last set.
+    pub fn has_held_back(&self, peer: Peer) -> bool {
+        self.state.flow.has_held_back(peer)
     }
 
     /// If it is a receive that is under way, names its source, and has room for several frames.

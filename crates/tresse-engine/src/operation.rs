@@ -137,8 +137,8 @@ impl Operations {
         Ok(())
     }
 
-    pub fn is_any_under_way(&self) -> bool {
-        self.under_way > 0
+    pub fn under_way(&self) -> usize {
+        self.under_way
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (OperationId, &Outcome, Option<Peer>)> {

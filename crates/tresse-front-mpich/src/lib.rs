@@ -13,6 +13,7 @@ use tresse_front::f08::{Described, Role};
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::status::MpichStatus;
 use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks, integer_handle};
+use tresse_heap as _;
 use tresse_standard::Handle;
 
 pub enum Mpich {}

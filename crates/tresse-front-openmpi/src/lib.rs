@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicPtr;
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::status::OpenMpiStatus;
 use tresse_front::{Abi, Constants, Kind, PREDEFINED_END, Sentinels, copied_variables};
+use tresse_heap as _;
 use tresse_standard::{self as standard, Handle};
 
 pub enum OpenMpi {}

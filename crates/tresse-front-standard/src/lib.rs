@@ -6,6 +6,7 @@ mod extensions;
 use std::{ffi::c_int, ptr::null_mut};
 use tresse_front::fortran::{Dialect, member};
 use tresse_front::{Abi, Constants, Kind, Sentinels, common_blocks};
+use tresse_heap as _;
 use tresse_standard::{self as standard, Handle, Status};
 
 pub enum Standard {}

@@ -80,7 +80,7 @@ impl Buffer {
             return Ok(Self::EMPTY);
         }
         // Aligned here, since the C library keeps no aligned blocks at hand and takes several times as long for one.
-        let mut memory = Memory::new(len.saturating_add(LINE - 1)).map_err(|_| OutOfMemory(len))?;
+        let mut memory = Memory::new(len.saturating_add(LINE - 1)).ok_or(OutOfMemory(len))?;
         let address = memory.start().map_addr(|start| start.next_multiple_of(LINE));
         Ok(Self { address, len, backing: Some(Shared::new(Backing { form: None, owner: Owner::Itself(memory) })) })
     }

@@ -1,6 +1,7 @@
 //! `libtresse.so`: the engine, for programs that do not have it linked in. It has this one way in.
 
 use std::ffi::{c_char, c_void};
+use tresse_heap as _;
 
 /// # Safety
 /// `name` is a C string.

@@ -261,7 +261,7 @@ impl Mpi {
 
     pub(crate) fn has_unfinished_work(&self) -> bool {
         let engine = self.engine();
-        !self.tasks.is_empty() || !engine.is_quiet() || engine.has_active_operations()
+        !self.tasks.is_empty() || !engine.is_quiet() || engine.operations_under_way() > 0
     }
 
     /// Runs a callback of the program, which may call MPI itself.

@@ -160,7 +160,7 @@ impl Window {
             require!(
                 comm.share(&region.is_some())?.into_iter().all(|has| has),
                 NO_MEM,
-                "a rank cannot map the window's memory"
+                "a rank cannot map the window's memory; free some windows, or raise `ulimit -v` or `vm.max_map_count`"
             );
         }
         let (region, offsets) = (Rc::new(region.expect("every rank has one")), lay_out(&members).0);

@@ -23,6 +23,7 @@ mod functions {
 use functions::NAMES;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use tresse_heap as _;
 
 const PEER_COUNTS: usize = NAMES.len();
 /// Null behind the adapter.

@@ -3,7 +3,7 @@
 use super::point_to_point::checked_tag;
 use crate::prelude::*;
 use std::ffi::CStr;
-use tresse_mpi::{Comparison, Group as Members, Service, strategy};
+use tresse_mpi::{Comparison, Group as Members, Service};
 
 /// The handle of what `parent` has made, or the null one.
 pub(super) fn adopt(library: &Library, parent: &Comm, made: Option<Rc<tresse_mpi::Comm>>) -> Result<Handle> {
@@ -73,7 +73,8 @@ pub(super) fn add_hints(comm: &CommObject, info: Option<Info>) -> Result<()> {
                     .ok_or_else(|| bad("a whole number from 1 up"))?
             }
             b"tresse_strategy" => {
-                service.strategy = Some(strategy::named(&text).map_err(|cause| error!(INFO_VALUE, "{cause}"))?)
+                let named = comm.mpi().strategy_named(&text);
+                service.strategy = Some(named.map_err(|error| error.reclassed(Class::INFO_VALUE))?)
             }
             _ => {}
         }

@@ -66,13 +66,13 @@ fn scan(library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>>
     Ok((!pending).then_some(None))
 }
 
-/// Makes progress for as long as messages keep coming, and returns whether any did. With a look through so many `requests` after each
-/// round, ending them all would take quadratic time.
+/// Makes progress for as long as messages keep coming, or until it `is_enough`, and returns whether any came. With a look through so
+/// many `requests` after each round, ending them all would take quadratic time.
 #[inline(never)]
-fn advance_for_many(library: &Library, requests: usize) -> bool {
+fn advance_for_many(library: &Library, requests: usize, is_enough: impl Fn() -> bool) -> bool {
     // About as long as such a look takes, here or at a sender that does the same.
     let (patience, mut last_move, mut moved) = (Duration::from_nanos(8 * requests as u64), Instant::now(), false);
-    for _ in 0..requests {
+    for _ in (0..requests).take_while(|_| !is_enough()) {
         if library.mpi().poll() {
             (last_move, moved) = (Instant::now(), true);
         } else if last_move.elapsed() > patience {
@@ -87,7 +87,7 @@ fn advance_for_many(library: &Library, requests: usize) -> bool {
 fn advance_for(library: &Library, requests: usize) -> bool {
     let moved = library.mpi().advance();
     if moved && requests >= MANY {
-        advance_for_many(library, requests);
+        advance_for_many(library, requests, || false);
     }
     moved
 }
@@ -123,9 +123,12 @@ impl Manner {
         if self != Self::Wait && requests::skip_pending(library, requests) == (requests.len(), true) {
             return if library.mpi().poll() { scan() } else { Ok(None) };
         }
-        let may_linger = self == Self::Wait && requests.len() >= MANY;
+        let linger = || {
+            let under_way = library.mpi().operations_under_way();
+            advance_for_many(library, requests.len(), || library.mpi().operations_under_way() < under_way)
+        };
         self.until(library, || match scan() {
-            Ok(None) if may_linger && advance_for_many(library, requests.len()) => scan(),
+            Ok(None) if self == Self::Wait && requests.len() >= MANY && linger() => scan(),
             found => found,
         })
     }

@@ -57,6 +57,15 @@ fn synchronous_sends_never_reach_the_limit_of_unreceived_messages() {
 }
 
 #[test]
+fn a_lack_of_memory_is_explained() {
+    for kind in ["requests", "datatypes", "communicators"] {
+        let ended = run(&mut job(1, &[&Toolchain::Mpich4.build("sizes.c"), "exhaust", kind]));
+        let is_clear = ["no memory is left", "ulimit -v", "rank 0"].iter().all(|words| ended.errors.contains(words));
+        assert!(ended.status == Some(39) && is_clear, "{:?}: {}", ended.status, ended.errors);
+    }
+}
+
+#[test]
 fn past_the_limit_of_unreceived_messages_comes_a_clear_error() {
     let mut command = job(2, &[&Toolchain::Mpich4.build("sizes.c"), "head-to-head"]);
     run(command.env("TRESSE_UNEXPECTED_LIMIT", "40M")).failed_with(39, &["40 MiB", "TRESSE_UNEXPECTED_LIMIT"]);

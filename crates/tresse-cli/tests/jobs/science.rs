@@ -83,16 +83,16 @@ fn fenicsx() {
     assert_close(&norm(job(8, &words)), &norm(on_open_mpi(2, &words)), 1e-5);
 }
 
-/// Its runtime is made of one-sided calls. Some of its tests kill an image, or want another number of them, and
-/// `increment_my_neighbor` passes only now and then.
+/// Its runtime is made of one-sided calls. Some of its tests kill an image, or want another number of them.
+/// Its authors have turned `increment_my_neighbor` off for a possible error of logic, and it fails at random on any MPI.
 #[test]
 #[ignore = "long"]
 fn opencoarrays_passes_the_tests_that_it_passes_on_open_mpi() {
     let files = succeed(Command::new("dpkg").args(["--listfiles", "libcoarrays-openmpi-dev"]));
-    let programs: Vec<&str> = files.lines().filter(|file| file.contains("-tests/")).collect();
+    let is_sound_test = |file: &&str| file.contains("-tests/") && !file.ends_with("/increment_my_neighbor");
+    let programs: Vec<&str> = files.lines().filter(is_sound_test).collect();
     let passes = |mut command: Command| command.output().unwrap().status.success();
     let failures: Vec<_> = programs.iter().filter(|program| !passes(job(4, &[program]))).collect();
-    let has_passed = |program: &&&str| !failures.contains(program) && !program.ends_with("/increment_my_neighbor");
-    assert!(programs.iter().filter(has_passed).count() >= 79, "{failures:?}");
+    assert!(programs.len() - failures.len() >= 79, "{failures:?}");
     failures.iter().for_each(|program| assert!(!passes(on_open_mpi(4, &[program])), "{program}"));
 }

@@ -34,9 +34,13 @@ static void receive_all(int from) {
     for (int i = 0; i < MESSAGES; i++) CHECK(!MPI_Recv(block, LENGTH(block), MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE) && block[0] == i);
 }
 
-/* Rank 0 needs nothing of the flood's sender, whether it polls or waits. */
+/* Rank 0 needs nothing of the flood's sender, whether it polls or waits. It holds a few messages of the other rank too. */
 static void flood(void) {
+    enum { EARLY = 100 };
     struct rusage usage;
+    for (int i = 0; rank == 2 && i <= EARLY; i++) MPI_Send(block, LENGTH(block), MPI_INT, 0, i < EARLY ? 2 : 3, WORLD);
+    if (rank == 0) MPI_Recv(block, LENGTH(block), MPI_INT, 2, 3, WORLD, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
     if (rank == 1) send_all(0);
     for (int i = 0; rank == 2 && i < 4; i++) usleep(100000), MPI_Send(block, 1, MPI_INT, 0, 1, WORLD);
     if (rank != 0) return;
@@ -46,6 +50,7 @@ static void flood(void) {
     MPI_Recv(block, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
     MPI_Probe(2, 1, WORLD, MPI_STATUS_IGNORE);
     MPI_Recv(block, 1, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < EARLY; i++) MPI_Recv(block, LENGTH(block), MPI_INT, 2, 2, WORLD, MPI_STATUS_IGNORE);
     receive_all(1);
     getrusage(RUSAGE_SELF, &usage);
     CHECK(usage.ru_maxrss < 100 << 10);
@@ -94,10 +99,25 @@ static void pending_collectives(void) {
     for (int i = 0; i < CALLS; i++) CHECK(sums[i] == i * size + size * (size - 1) / 2);
 }
 
+/* Makes objects of one kind until a little more address space is used up. */
+static void exhaust(const char *kind) {
+    long pages;
+    MPI_Request request;
+    MPI_Datatype type;
+    MPI_Comm comm;
+    CHECK(fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages) == 1);
+    struct rlimit limit = {pages * getpagesize() + (20 << 20), RLIM_INFINITY};
+    CHECK(!setrlimit(RLIMIT_AS, &limit));
+    while (!strcmp(kind, "requests")) MPI_Irecv(block, 1, MPI_INT, 0, 0, WORLD, &request);
+    while (!strcmp(kind, "datatypes")) MPI_Type_contiguous(3, MPI_INT, &type);
+    for (;;) MPI_Comm_dup(WORLD, &comm);
+}
+
 int main(int argc, char **argv) {
     start();
-    CHECK(argc == 2);
-    if (!strcmp(argv[1], "huge")) huge();
+    CHECK(argc >= 2);
+    if (argc == 3) exhaust(argv[2]);
+    else if (!strcmp(argv[1], "huge")) huge();
     else if (!strcmp(argv[1], "flood")) flood();
     else if (!strcmp(argv[1], "synchronous-flood")) synchronous_flood();
     else if (!strcmp(argv[1], "pending-collectives")) pending_collectives();

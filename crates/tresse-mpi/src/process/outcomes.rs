@@ -24,6 +24,10 @@ impl Mpi {
         self.engine().outcome(id).map(|outcome| outcome.is_some()).map_err(|_| unknown_operation())
     }
 
+    pub fn operations_under_way(&self) -> usize {
+        self.engine().operations_under_way()
+    }
+
     /// Forgets an operation. One that has not ended goes on.
     #[inline]
     pub fn release(&self, id: OperationId) {

@@ -57,7 +57,7 @@ impl Mpi {
     #[cold]
     pub(super) fn relieve_if_awaited(&self) {
         let is_blocked = |awaited: &Loose| match awaited.to {
-            Some(peer) => self.engine().would_hold_back(peer),
+            Some(peer) => self.engine().has_held_back(peer),
             None => self.are_all_held_back(awaited.context, awaited.selector),
         };
         let (allowance, limit) = (self.engine().allowance(), self.settings.unexpected_limit);
@@ -69,7 +69,7 @@ impl Mpi {
 
     /// Of the peers that could send such a message.
     fn are_all_held_back(&self, context: ContextId, Selector { source, .. }: Selector) -> bool {
-        let is_held_back = |peer: Peer| self.engine().would_hold_back(peer);
+        let is_held_back = |peer: Peer| self.engine().has_held_back(peer);
         let Some(senders) = self.senders.0.borrow().get(&context.flow()).cloned() else { return false };
         match source {
             ANY => {
