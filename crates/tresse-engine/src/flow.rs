@@ -11,6 +11,8 @@ use tresse_rail::Peer;
 const BASE_ALLOWANCE: usize = 6 << 20;
 /// What a peer may always have waiting, so that one peer's flood does not shut out the others.
 const PEER_SHARE: usize = 64 << 10;
+/// The peers also divide one part in this many of the allowance. A flood would otherwise take all by which that grows.
+const RESERVE: usize = 8;
 /// About what a message costs beside its data, if it gets indexed.
 const OVERHEAD: usize = 192;
 /// Memory of claimed messages is kept for the next, up to this much.
@@ -82,7 +84,8 @@ impl Flow {
 
     /// Empty memory for a message of `len` bytes, unless its sender must wait.
     pub fn admit(&mut self, from: Peer, len: usize) -> Option<Vec<u8>> {
-        if self.is_full() && self.held_by_peer.get(&from).is_some_and(|held| *held >= PEER_SHARE) {
+        let share = || PEER_SHARE.max(self.allowance / RESERVE / self.held_by_peer.len());
+        if self.is_full() && self.held_by_peer.get(&from).is_some_and(|held| *held >= share()) {
             self.refused.insert(from);
             self.holding_back = true;
             return None;

@@ -40,7 +40,9 @@ fn small_sends_do_not_wait_for_their_receives_even_past_the_allowance() {
 
 #[test]
 fn a_flood_is_held_back_and_does_not_shut_out_other_ranks() {
-    passes(&mut job(3, &[&Toolchain::Mpich4.build("sizes.c"), "flood"]));
+    for rails in ["shm", "tcp"] {
+        passes(job(3, &[&Toolchain::Mpich4.build("sizes.c"), "flood"]).env("TRESSE_RAILS", rails));
+    }
 }
 
 #[test]
