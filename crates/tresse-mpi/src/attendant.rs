@@ -15,7 +15,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 /// A look costs some microseconds, so where more ranks than this share a core, each looks less often.
 const FEW_ON_A_CORE: u32 = 4;
-/// Between tries, while the network's alarm rings and the program is in MPI without polling.
+/// Between tries, while the network's alarm rings and the program is in MPI without polling. That takes as much longer as there
+/// are ranks on its core, and so many tries would keep them all from it.
 const RETRY: Duration = Duration::from_micros(100);
 const FIRST_NAP: Duration = Duration::from_micros(200);
 
@@ -117,9 +118,10 @@ impl Attendant {
 
     /// Unless it works `in_background`, it only stands in for a program that sleeps in a wait.
     pub fn for_network(mpi: &'static Mpi, watch: Watch, in_background: bool) -> io::Result<&'static Self> {
+        let ranks_per_core = mpi.ranks_per_core;
         // However crowded the host is, a program that sleeps hears of the network only through this thread.
         Self::start("tresse-network", mpi, SHORTEST_PAUSE, move |attendant, rank| {
-            let mut pause = SHORTEST_PAUSE;
+            let (mut pause, retry) = (SHORTEST_PAUSE, LONGEST_PAUSE.min(RETRY * ranks_per_core));
             loop {
                 let mut is_over = false;
                 let work = |mpi: &Mpi, found| {
@@ -144,7 +146,7 @@ impl Attendant {
                     None if !in_background => _ = attendant.sleep((pause < LONGEST_PAUSE).then_some(pause), []),
                     _ => {
                         if attendant.sleep(Some(pause), [watch.alarm.as_fd()]) == [true] && visit.is_none() {
-                            std::thread::sleep(RETRY);
+                            std::thread::sleep(retry);
                         }
                     }
                 }
