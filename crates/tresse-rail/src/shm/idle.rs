@@ -123,6 +123,8 @@ impl Sleeper {
         let (host, mailbox) = (segment.host(), segment.mailbox(me));
         let (record, company) = if crowded { (&host.rivals, segment.ranks()) } else { (&mailbox.rivals, 1) };
         let rivals = Rivals::new(&host.cores, record, company as u32);
+        // The job's settings may leave shared memory out.
+        let rivals = if crowded && company == 1 { rivals.unheeded() } else { rivals };
         Self { segment, mailbox, crowded, contended: crowded.into(), balance, rivals, vain_polls: 0.into() }
     }
 

@@ -122,6 +122,11 @@ impl Rivals {
         Self { cores, record, long_yield, untimed_yields: 0.into() }
     }
 
+    /// For a rank whose company keeps no record with it, and so would be taken for rivals.
+    pub fn unheeded(self) -> Self {
+        Self { long_yield: u64::MAX, ..self }
+    }
+
     /// Whether a spell is on.
     #[inline]
     pub fn are_about(&self) -> bool {
