@@ -123,11 +123,14 @@ impl<R: Rail> Engine<R> {
                 bytes[..OFFER_LEN].copy_from_slice(words);
                 buffer.read(0, &mut bytes[OFFER_LEN..]);
             };
-            if len < self.rail.frame_capacity() && self.rail.try_send_quickly(to.peer, flow, header, len, fill) {
+            let is_short = len < self.rail.frame_capacity();
+            if !self.rail.schedules(to.peer) {
+                return is_short && self.rail.try_send(to.peer, header, len, fill);
+            }
+            if is_short && self.rail.try_send_quickly(to.peer, flow, header, len, fill) {
                 return true;
             }
-            let may_post = self.rail.schedules(to.peer)
-                && (len <= LONGEST_FREE_COPY || self.state.copies.offers <= MOST_POSTED_COPIES);
+            let may_post = len <= LONGEST_FREE_COPY || self.state.copies.offers <= MOST_POSTED_COPIES;
             let Some(Ok(body)) = may_post.then(|| Buffer::scratch(len)) else { return false };
             body.write(0, words);
             body.slice(OFFER_LEN, buffer.len()).copy_from(buffer);
