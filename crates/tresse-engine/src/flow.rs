@@ -65,8 +65,13 @@ impl Flow {
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.held >= self.allowance
+    }
+
+    #[inline]
+    pub fn has_held_back_any(&self) -> bool {
+        self.is_full() && !self.refused.is_empty()
     }
 
     pub fn has_held_back(&self, peer: Peer) -> bool {

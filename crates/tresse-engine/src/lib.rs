@@ -152,13 +152,13 @@ impl<R: Rail> Engine<R> {
         self.state.flow.is_holding_back()
     }
 
-    /// Whether so much is unclaimed that some peer would have to wait.
+    /// Whether the allowance is used up, and some peer has had to wait since it was last set.
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.state.flow.is_full()
+    pub fn has_held_back_any(&self) -> bool {
+        self.state.flow.has_held_back_any()
     }
 
-    /// Whether `peer` has had to, since the allowance was last set.
+    /// Whether `peer` is one of those.
     pub fn has_held_back(&self, peer: Peer) -> bool {
         self.state.flow.has_held_back(peer)
     }

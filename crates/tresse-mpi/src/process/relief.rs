@@ -10,7 +10,7 @@ use tresse_engine::{Destination, Engine};
 use tresse_rail::Flow;
 
 /// While senders are held back and nothing moves, their allowance grows by this much in each such time. So a program
-/// that needs more than the allowance is slowed, never stopped, and one that does not need it stays small.
+/// that polls for what lies behind them is slowed, never stopped, and one that needs none of it stays small.
 const RELIEF: (usize, Duration) = (300 << 10, Duration::from_millis(50));
 
 /// Who can send in each communicator, by its flow.

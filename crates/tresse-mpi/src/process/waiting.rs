@@ -118,7 +118,7 @@ impl Mpi {
 
     #[inline(never)]
     fn pause_in_wait(&self, idle: &Idle, pause: Pause) {
-        if idle.has_just_stopped_spinning() && self.engine().is_full() {
+        if idle.has_just_stopped_spinning() && self.engine().has_held_back_any() {
             self.relieve_if_awaited();
         }
         self.pause(pause);
