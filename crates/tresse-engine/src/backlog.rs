@@ -1,6 +1,7 @@
 //! What waits for room on the rail, in order for each peer.
 
 use crate::frame::{self, Control, Envelope};
+use crate::matching::find_from_both_ends;
 use crate::operation::{Operation, Operations};
 use crate::{Engine, OperationId};
 use rustc_hash::FxHashMap;
@@ -67,13 +68,13 @@ impl Backlog {
     }
 
     /// Takes out an eager send of which nothing has gone, and returns whether there was one.
-    pub fn remove_unstarted(&mut self, id: OperationId) -> bool {
-        let mut found = false;
-        self.queues.retain(|_, queue| {
-            let at = queue.iter().position(|job| matches!(job, Job::Eager { send, sent: 0, .. } if *send == id));
-            found |= at.and_then(|at| queue.remove(at)).is_some();
-            !queue.is_empty()
-        });
+    pub fn remove_unstarted(&mut self, to: Peer, id: OperationId) -> bool {
+        let Some(queue) = self.queues.get_mut(&to) else { return false };
+        let at = find_from_both_ends(queue, |job| matches!(job, Job::Eager { send, sent: 0, .. } if *send == id));
+        let found = at.and_then(|at| queue.remove(at)).is_some();
+        if queue.is_empty() {
+            self.queues.remove(&to);
+        }
         found
     }
 }

@@ -196,7 +196,7 @@ impl State {
             Control::Withdraw(envelope, send) => {
                 let is_it = |arrival: &Arrival| arrival.waiting_send() == Some(send);
                 let context = self.contexts.get(envelope.context);
-                if let Some(arrival) = context.and_then(|it| it.unexpected.take_where(envelope.selector, &is_it)) {
+                if let Some(arrival) = context.and_then(|it| it.unexpected.withdraw(envelope.selector, is_it)) {
                     self.flow.discard(arrival);
                     self.backlog.push(from, Job::Control(Control::Withdrawn { send }));
                 }

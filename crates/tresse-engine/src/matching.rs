@@ -10,7 +10,8 @@ mod posted_index;
 use chains::Chains;
 use fifo::Fifo;
 use posted_index::PostedIndex;
-use std::collections::VecDeque;
+use rustc_hash::FxBuildHasher;
+use std::{collections::VecDeque, hash::BuildHasher};
 
 /// As a source or a tag, matches any.
 pub const ANY: u32 = u32::MAX;
@@ -44,6 +45,15 @@ impl Selector {
         (self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY)
     }
 
+    /// Programs count their tags up or down, so neighbouring ones share a table's cache lines. It finds a place by a hash's
+    /// low bits, and tells its entries apart by the top seven.
+    #[inline(always)]
+    fn table_hash(self) -> u64 {
+        const NEIGHBORS: u32 = 8;
+        let shared = FxBuildHasher.hash_one(Self { tag: self.tag / NEIGHBORS, ..self });
+        shared.wrapping_add(u64::from(self.tag % NEIGHBORS) * (1 | 1 << 57))
+    }
+
     /// Which wildcards it has, from 0 to 3.
     fn class(self) -> usize {
         usize::from(self.source == ANY) | usize::from(self.tag == ANY) << 1
@@ -53,6 +63,12 @@ impl Selector {
     fn acceptors(self) -> [Self; 4] {
         [self, Self { source: ANY, ..self }, Self { tag: ANY, ..self }, Self::ANY]
     }
+}
+
+/// Programs cancel their requests from the oldest on, or from the newest.
+pub(crate) fn find_from_both_ends<T>(queue: &VecDeque<T>, is_it: impl Fn(&T) -> bool) -> Option<usize> {
+    let indices = (0..queue.len()).flat_map(|index| [index, queue.len() - 1 - index]);
+    indices.take(queue.len()).find(|index| is_it(&queue[*index]))
 }
 
 /// An index that has emptied keeps its memory for the next time.
@@ -148,7 +164,7 @@ impl<T: Copy + PartialEq> Posted<T> {
 pub(crate) struct Unexpected<T> {
     len: usize,
     recent: VecDeque<(Selector, T)>,
-    /// Never empty. Each message is in the chain of each selector that accepts it.
+    /// Never empty.
     index: Option<Box<Chains<T>>>,
     spare_index: Option<Box<Chains<T>>>,
 }
@@ -156,7 +172,7 @@ pub(crate) struct Unexpected<T> {
 #[derive(Clone, Copy)]
 enum Place {
     Recent(usize),
-    Indexed(u32),
+    Indexed(chains::Place),
 }
 
 impl<T> Default for Unexpected<T> {
@@ -178,52 +194,60 @@ impl<T> Unexpected<T> {
 
     /// The oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        let indexed = self.index.iter().flat_map(|index| index.iter(Selector::ANY)).map(|(_, message)| message);
-        indexed.chain(self.recent.iter().map(|(_, message)| message))
+        self.index.iter().flat_map(|index| index.iter()).chain(self.recent.iter().map(|(_, message)| message))
     }
 
     pub fn peek(&mut self, selector: Selector) -> Option<&T> {
-        match self.find(selector, &|_| true)? {
+        match self.oldest(selector)? {
             Place::Recent(at) => Some(&self.recent[at].1),
-            Place::Indexed(node) => Some(self.index.as_ref()?.get(node)),
+            Place::Indexed(place) => Some(self.index.as_ref()?.get(place)),
         }
     }
 
     pub fn take(&mut self, selector: Selector) -> Option<T> {
-        self.take_where(selector, &|_| true)
+        self.oldest(selector).and_then(|place| self.remove(place))
     }
 
-    pub fn take_where(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<T> {
-        let place = self.find(selector, wanted)?;
+    /// Takes out one particular message, for a sender that wants it back.
+    pub fn withdraw(&mut self, sent: Selector, is_it: impl Fn(&T) -> bool) -> Option<T> {
+        if self.recent.len() > SEARCHED {
+            self.index_recent();
+        }
+        let place = match self.recent.iter().position(|(selector, message)| *selector == sent && is_it(message)) {
+            Some(at) => Place::Recent(at),
+            None => Place::Indexed(self.index.as_mut()?.find(sent, is_it)?),
+        };
+        self.remove(place)
+    }
+
+    fn remove(&mut self, place: Place) -> Option<T> {
         self.len -= 1;
         match place {
             Place::Recent(0) => self.recent.pop_front().map(|(_, message)| message),
             Place::Recent(at) => self.recent.remove(at).map(|(_, message)| message),
-            Place::Indexed(node) => {
-                let message = self.index.as_mut()?.remove(node);
+            Place::Indexed(place) => {
+                let message = self.index.as_mut()?.remove(place);
                 set_aside_if(&mut self.index, &mut self.spare_index, |index| index.is_empty());
                 Some(message)
             }
         }
     }
 
-    fn find(&mut self, selector: Selector, wanted: &impl Fn(&T) -> bool) -> Option<Place> {
-        let indexed = |index: &Chains<T>| {
-            index.iter(selector).find(|(_, message)| wanted(message)).map(|(node, _)| Place::Indexed(node))
-        };
-        if let Some(place) = self.index.as_deref().and_then(indexed) {
-            return Some(place);
+    fn oldest(&mut self, selector: Selector) -> Option<Place> {
+        if let Some(place) = self.index.as_mut().and_then(|index| index.oldest(selector)) {
+            return Some(Place::Indexed(place));
         }
-        match self.recent.iter().take(SEARCHED).position(|(sent, message)| selector.accepts(*sent) && wanted(message)) {
+        match self.recent.iter().take(SEARCHED).position(|(sent, _)| selector.accepts(*sent)) {
             Some(at) => Some(Place::Recent(at)),
             None if self.recent.len() <= SEARCHED => None,
-            None => {
-                let index = self.index.get_or_insert_with(|| self.spare_index.take().unwrap_or_default());
-                index.reserve(self.recent.len());
-                self.recent.drain(..).for_each(|(sent, message)| index.push(sent, message));
-                indexed(index)
-            }
+            None => self.index_recent().oldest(selector).map(Place::Indexed),
         }
+    }
+
+    fn index_recent(&mut self) -> &mut Chains<T> {
+        let index = self.index.get_or_insert_with(|| self.spare_index.take().unwrap_or_default());
+        index.extend(self.recent.drain(..));
+        index
     }
 }
 
@@ -246,12 +270,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn both_queues_match_as_a_plain_list_does(steps in prop::collection::vec((0..7, selectors(true), selectors(false)), 0..400)) {
+        fn both_queues_match_as_a_plain_list_does(steps in prop::collection::vec((0..9, selectors(true), selectors(false)), 0..400)) {
             let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
             let (mut receives, mut messages) = (Vec::new(), Vec::new());
             for (number, (action, asked, sent)) in steps.into_iter().enumerate() {
                 match action {
-                    0..4 => {
+                    0..4 | 6 => {
                         posted.push(asked, number);
                         receives.push((asked, number));
                         unexpected.push(sent, number);
@@ -260,6 +284,12 @@ mod tests {
                     4 if !receives.is_empty() => {
                         let (asked, receive) = receives.remove(number % receives.len());
                         prop_assert!(posted.cancel(asked, receive) && !posted.cancel(asked, receive));
+                    }
+                    5 if !messages.is_empty() => {
+                        let (sent, message) = messages.remove(number % messages.len());
+                        let twice = [(); 2].map(|()| unexpected.withdraw(sent, |it| *it == message));
+                        prop_assert_eq!(twice, [Some(message), None]);
+                        prop_assert!(unexpected.iter().eq(messages.iter().map(|(_, message)| message)));
                     }
                     _ => {
                         prop_assert_eq!(posted.take(sent), take_first(&mut receives, |entry| entry.0.accepts(sent)));

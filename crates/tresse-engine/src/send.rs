@@ -155,7 +155,7 @@ impl<R: Rail> Engine<R> {
                 .get(envelope.context)
                 .is_some_and(|context| context.posted.cancel(envelope.selector, id)),
             (_, Some(_)) => return self.submit(to, Job::Control(Control::Withdraw(envelope, id))),
-            (_, None) => self.state.backlog.remove_unstarted(id),
+            (_, None) => self.state.backlog.remove_unstarted(to, id),
         };
         if cancelled {
             self.state.operations[id].outcome.status = Status::Cancelled;

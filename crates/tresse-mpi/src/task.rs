@@ -170,6 +170,8 @@ impl Mpi {
             self.expect_absence();
             self.tasks.awake.borrow_mut().push(running);
             self.tasks.count.set(self.tasks.count.get() + 1);
+            // A task that has spawned this one must not sleep on what this one waits for.
+            self.tasks.awaited.set(None);
         }
         task
     }

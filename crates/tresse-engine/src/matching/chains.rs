@@ -1,99 +1,150 @@
-//! Queues by selector, in which one entry can stand in several queues and leave them all at once.
+//! Messages in a queue for each selector that accepts them, so that one can leave them all at once.
+//!
+//! Few programs use all four classes of selector, so the queues of a class are made when it is first asked for.
 
 use super::Selector;
-use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
+use hashbrown::{HashTable, hash_table::Entry};
 
-const NONE: u32 = u32::MAX;
+/// Where a message lies.
+pub(super) type Place = u32;
 
-/// A message stands in the queue of each of the four selectors that accept it.
 pub(super) struct Chains<T> {
-    nodes: Vec<Node<T>>,
-    vacant: Vec<u32>,
-    /// The first and last node of each queue that has any.
-    ends: FxHashMap<Selector, (u32, u32)>,
+    messages: Vec<Option<(Selector, T)>>,
+    vacant: Vec<Place>,
+    /// The queue of [`Selector::ANY`] is always there, and gives the others their order.
+    by_class: [Option<Rings>; 4],
 }
 
-struct Node<T> {
-    value: Option<T>,
-    links: [Link; 4],
+/// The queues of one class. Each is a ring, so its newest entry comes before its oldest.
+#[derive(Default)]
+struct Rings {
+    oldest: HashTable<(Selector, Place)>,
+    links: Vec<Link>,
 }
 
 #[derive(Clone, Copy)]
 struct Link {
-    key: Selector,
-    previous: u32,
-    next: u32,
+    older: Place,
+    newer: Place,
+}
+
+impl Rings {
+    fn push(&mut self, key: Selector, place: Place) {
+        let alone = Link { older: place, newer: place };
+        if self.links.len() <= place as usize {
+            self.links.resize(place as usize + 1, alone);
+        }
+        self.links[place as usize] = match self.oldest.entry(key.table_hash(), |it| it.0 == key, |it| it.0.table_hash())
+        {
+            Entry::Occupied(entry) => {
+                let oldest = entry.get().1;
+                let newest = std::mem::replace(&mut self.links[oldest as usize].older, place);
+                self.links[newest as usize].newer = place;
+                Link { older: newest, newer: oldest }
+            }
+            Entry::Vacant(entry) => {
+                entry.insert((key, place));
+                alone
+            }
+        };
+    }
+
+    fn remove(&mut self, key: Selector, place: Place) {
+        let Link { older, newer } = self.links[place as usize];
+        self.links[older as usize].newer = newer;
+        self.links[newer as usize].older = older;
+        match self.oldest.find_entry(key.table_hash(), |it| *it == (key, place)) {
+            Ok(entry) if newer == place => drop(entry.remove()),
+            Ok(mut entry) => entry.get_mut().1 = newer,
+            Err(_) => {}
+        }
+    }
+
+    fn oldest(&self, key: Selector) -> Option<Place> {
+        self.oldest.find(key.table_hash(), |it| it.0 == key).map(|it| it.1)
+    }
+
+    fn oldest_first(&self, key: Selector) -> impl Iterator<Item = Place> {
+        let oldest = self.oldest(key);
+        std::iter::successors(oldest, move |at| Some(self.links[*at as usize].newer).filter(|it| Some(*it) != oldest))
+    }
+
+    /// It goes round for ever.
+    fn newest_first(&self, key: Selector) -> impl Iterator<Item = Place> {
+        std::iter::successors(self.oldest(key), |at| Some(self.links[*at as usize].older)).skip(1)
+    }
 }
 
 impl<T> Default for Chains<T> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), vacant: Vec::new(), ends: FxHashMap::default() }
+        Self { messages: Vec::new(), vacant: Vec::new(), by_class: [None, None, None, Some(Rings::default())] }
     }
 }
 
 impl<T> Chains<T> {
     pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+        self.vacant.len() == self.messages.len()
     }
 
-    pub fn reserve(&mut self, entries: usize) {
-        self.nodes.reserve(entries.saturating_sub(self.vacant.len()));
-        self.ends.reserve(entries);
-    }
-
-    pub fn push(&mut self, message: Selector, value: T) {
-        let node = self.vacant.pop().unwrap_or(self.nodes.len() as u32);
-        let links = std::array::from_fn(|way| {
-            let key = message.acceptors()[way];
-            let previous = match self.ends.entry(key) {
-                Entry::Occupied(mut ends) => {
-                    let last = std::mem::replace(&mut ends.get_mut().1, node);
-                    self.nodes[last as usize].links[way].next = node;
-                    last
-                }
-                Entry::Vacant(ends) => {
-                    ends.insert((node, node));
-                    NONE
-                }
-            };
-            Link { key, previous, next: NONE }
-        });
-        match self.nodes.get_mut(node as usize) {
-            Some(place) => *place = Node { value: Some(value), links },
-            None => self.nodes.push(Node { value: Some(value), links }),
-        }
-    }
-
-    pub fn get(&self, node: u32) -> &T {
-        self.nodes[node as usize].value.as_ref().expect("a linked node has a value")
-    }
-
-    /// The queue of one selector, oldest first.
-    pub fn iter(&self, selector: Selector) -> impl Iterator<Item = (u32, &T)> {
-        let first = self.ends.get(&selector).map(|ends| ends.0);
-        let next = move |node: &u32| {
-            Some(self.nodes[*node as usize].links[selector.class()].next).filter(|next| *next != NONE)
-        };
-        std::iter::successors(first, next).map(|node| (node, self.get(node)))
-    }
-
-    pub fn remove(&mut self, node: u32) -> T {
-        for (way, Link { key, previous, next }) in self.nodes[node as usize].links.into_iter().enumerate() {
-            if previous == NONE && next == NONE {
-                self.ends.remove(&key);
-                continue;
-            }
-            match self.nodes.get_mut(previous as usize) {
-                Some(before) => before.links[way].next = next,
-                None => self.ends.entry(key).or_default().0 = next,
-            }
-            match self.nodes.get_mut(next as usize) {
-                Some(after) => after.links[way].previous = previous,
-                None => self.ends.entry(key).or_default().1 = previous,
+    /// The messages must be younger than any here.
+    pub fn extend(&mut self, messages: impl ExactSizeIterator<Item = (Selector, T)>) {
+        self.messages.reserve(messages.len().saturating_sub(self.vacant.len()));
+        for (sent, message) in messages {
+            let place = self.vacant.pop().unwrap_or(self.messages.len() as Place);
+            self.queues_of(sent).for_each(|(rings, key)| rings.push(key, place));
+            match self.messages.get_mut(place as usize) {
+                Some(vacancy) => *vacancy = Some((sent, message)),
+                None => self.messages.push(Some((sent, message))),
             }
         }
-        self.vacant.push(node);
-        self.nodes[node as usize].value.take().expect("a linked node has a value")
+    }
+
+    pub fn get(&self, place: Place) -> &T {
+        &self.entry(place).1
+    }
+
+    pub fn remove(&mut self, place: Place) -> T {
+        let (sent, message) = self.messages[place as usize].take().expect("a linked place has a message");
+        self.queues_of(sent).for_each(|(rings, key)| rings.remove(key, place));
+        self.vacant.push(place);
+        message
+    }
+
+    /// The oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.places().map(|place| self.get(place))
+    }
+
+    pub fn oldest(&mut self, selector: Selector) -> Option<Place> {
+        self.rings_for(selector).oldest(selector)
+    }
+
+    /// Looks from both ends of a queue, since programs cancel from their oldest send on, or from their newest.
+    pub fn find(&mut self, selector: Selector, is_it: impl Fn(&T) -> bool) -> Option<Place> {
+        self.rings_for(selector);
+        let rings = self.by_class[selector.class()].as_ref()?;
+        let pairs = rings.oldest_first(selector).zip(rings.newest_first(selector));
+        pairs.flat_map(<[Place; 2]>::from).find(|place| is_it(self.get(*place)))
+    }
+
+    fn entry(&self, place: Place) -> &(Selector, T) {
+        self.messages[place as usize].as_ref().expect("a linked place has a message")
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> {
+        self.by_class[Selector::ANY.class()].iter().flat_map(|rings| rings.oldest_first(Selector::ANY))
+    }
+
+    fn queues_of(&mut self, sent: Selector) -> impl Iterator<Item = (&mut Rings, Selector)> {
+        self.by_class.iter_mut().zip(sent.acceptors()).filter_map(|(rings, key)| Some((rings.as_mut()?, key)))
+    }
+
+    fn rings_for(&mut self, selector: Selector) -> &Rings {
+        let (class, mut new) = (selector.class(), Rings::default());
+        if self.by_class[class].is_none() {
+            new.oldest.reserve(self.messages.len() - self.vacant.len(), |it| it.0.table_hash());
+            self.places().for_each(|place| new.push(self.entry(place).0.acceptors()[class], place));
+        }
+        self.by_class[class].get_or_insert(new)
     }
 }

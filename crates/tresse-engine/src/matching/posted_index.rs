@@ -3,10 +3,10 @@
 //! The receives stay in the order of their posting, and the tables hold only their places, which also tell their ages.
 //! An index is built while messages wait, and most of that time goes to touching new memory, so it is kept small.
 
-use super::{Selector, fifo::Fifo};
+use super::{Selector, fifo::Fifo, find_from_both_ends};
 use hashbrown::{HashTable, hash_table::Entry};
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::{collections::VecDeque, hash::BuildHasher};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 type Place = u32;
 
@@ -18,15 +18,6 @@ pub(super) struct PostedIndex<T> {
     /// The others, for the selectors that have any.
     later: FxHashMap<Selector, VecDeque<Place>>,
     by_class: [usize; 4],
-}
-
-/// Programs count their tags up or down, so neighbouring ones share the table's cache lines. It finds a place by a hash's
-/// low bits, and tells its entries apart by the top seven.
-#[inline(always)]
-fn hash(Selector { source, tag }: Selector) -> u64 {
-    const NEIGHBORS: u32 = 8;
-    let shared = FxBuildHasher.hash_one(Selector { source, tag: tag / NEIGHBORS });
-    shared.wrapping_add(u64::from(tag % NEIGHBORS) * (1 | 1 << 57))
 }
 
 impl<T: Copy + PartialEq> PostedIndex<T> {
@@ -60,11 +51,11 @@ impl<T: Copy + PartialEq> PostedIndex<T> {
 
     fn index_from(&mut self, start: usize) {
         let selector_at = |place: &Place| self.receives[*place as usize].0;
-        let hash_at = |place: &Place| hash(selector_at(place));
+        let hash_at = |place: &Place| selector_at(place).table_hash();
         self.oldest.reserve(self.receives.len() - start, hash_at);
         for place in start as Place..self.receives.len() as Place {
             let selector = selector_at(&place);
-            match self.oldest.entry(hash(selector), |other| selector_at(other) == selector, hash_at) {
+            match self.oldest.entry(selector.table_hash(), |other| selector_at(other) == selector, hash_at) {
                 Entry::Vacant(entry) => drop(entry.insert(place)),
                 Entry::Occupied(_) => self.later.entry(selector).or_default().push_back(place),
             }
@@ -73,7 +64,7 @@ impl<T: Copy + PartialEq> PostedIndex<T> {
     }
 
     fn oldest_of(&self, selector: Selector) -> Option<Place> {
-        self.oldest.find(hash(selector), |place| self.receives[*place as usize].0 == selector).copied()
+        self.oldest.find(selector.table_hash(), |place| self.receives[*place as usize].0 == selector).copied()
     }
 
     #[inline]
@@ -88,7 +79,7 @@ impl<T: Copy + PartialEq> PostedIndex<T> {
     #[inline(always)]
     fn remove_oldest(&mut self, selector: Selector) -> Option<T> {
         let is_it = |place: &Place| self.receives[*place as usize].0 == selector;
-        let mut entry = self.oldest.find_entry(hash(selector), is_it).ok()?;
+        let mut entry = self.oldest.find_entry(selector.table_hash(), is_it).ok()?;
         let taken = self.receives[*entry.get() as usize].1;
         self.by_class[selector.class()] -= 1;
         match (!self.later.is_empty()).then(|| remove_later(&mut self.later, selector, |_| true)).flatten() {
@@ -113,9 +104,7 @@ fn remove_later(
     wanted: impl Fn(&Place) -> bool,
 ) -> Option<Place> {
     let queue = later.get_mut(&selector)?;
-    // Programs cancel their receives from the oldest on, or from the newest.
-    let mut from_both_ends = (0..queue.len()).flat_map(|index| [index, queue.len() - 1 - index]).take(queue.len());
-    let index = from_both_ends.find(|index| wanted(&queue[*index]))?;
+    let index = find_from_both_ends(queue, wanted)?;
     let place = queue.remove(index);
     if queue.is_empty() {
         later.remove(&selector);
