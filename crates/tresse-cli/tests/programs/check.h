@@ -45,6 +45,16 @@ static inline int finish(void) {
     return 0;
 }
 
+typedef struct { long mapped, resident; } Footprint;
+
+/* In bytes. */
+static inline Footprint footprint(void) {
+    FILE *file = fopen("/proc/self/statm", "r");
+    Footprint pages = {0, 0};
+    CHECK(file && fscanf(file, "%ld %ld", &pages.mapped, &pages.resident) == 2 && !fclose(file));
+    return (Footprint){pages.mapped * getpagesize(), pages.resident * getpagesize()};
+}
+
 /* A number that looks random, and is the same on every rank. */
 static inline uint32_t mix(uint64_t a, uint64_t b, uint64_t c) {
     uint64_t x = (a + 1) * 0x9e3779b97f4a7c15 + (b + 1) * 0xc2b2ae3d27d4eb4f + (c + 1) * 0x165667b19e3779f9;

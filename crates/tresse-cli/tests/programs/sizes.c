@@ -101,12 +101,10 @@ static void pending_collectives(void) {
 
 /* Makes objects of one kind until a little more address space is used up. */
 static void exhaust(const char *kind) {
-    long pages;
     MPI_Request request;
     MPI_Datatype type;
     MPI_Comm comm;
-    CHECK(fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages) == 1);
-    struct rlimit limit = {pages * getpagesize() + (20 << 20), RLIM_INFINITY};
+    struct rlimit limit = {footprint().mapped + (20 << 20), RLIM_INFINITY};
     CHECK(!setrlimit(RLIMIT_AS, &limit));
     while (!strcmp(kind, "requests")) MPI_Irecv(block, 1, MPI_INT, 0, 0, WORLD, &request);
     while (!strcmp(kind, "datatypes")) MPI_Type_contiguous(3, MPI_INT, &type);
