@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
     }
     fprintf(stderr, "rank %d: %d rounds; descriptors from %d to %d, MiB from %ld to %ld\n", rank, (int)(scripts[0].seed & 0xffffff),
             settled_descriptors, descriptors(), settled_memory, resident_mebibytes());
-    /* A busy peer gets up to 16 connections, and the allocator keeps some of what is freed. */
-    CHECK(descriptors() <= settled_descriptors + 16 * size && resident_mebibytes() <= settled_memory + 64 * threads);
+    /* A busy peer gets up to 16 connections, and has 16 MiB of stages. The allocator keeps some of what is freed. */
+    CHECK(descriptors() <= settled_descriptors + 16 * size && resident_mebibytes() <= settled_memory + 16 * size + 64 * threads);
     return finish();
 }
