@@ -5,6 +5,7 @@
 use crate::{Mpi, Result, Status, error};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 use tresse_rail::shm::{Adopted, HUGE_PAGE, Offer, are_huge_pages_allowed};
 
 /// A shorter block is rounded up to pages only while few are.
@@ -20,12 +21,42 @@ const MOST_SHARED: usize = 64;
 const SPARES: usize = 4;
 /// In all. The C library keeps as much at the top of its heap.
 const SPARE_BYTES: usize = 64 << 20;
+/// Sharing a block has not paid if it is freed within this many times the time that took.
+const SHORT_LIFE: u32 = 4;
+/// After so many of those in a row, each is followed by this many times its cost in which no block is shared.
+const THRIFT: (u32, u32) = (8, 32);
 
 enum Sharing {
     Untried,
-    Shared(Adopted),
+    Shared(Adopted, Outlay),
     /// It has been in a window as it is, and a fabric or a neighbour may write to its pages.
     Barred,
+}
+
+/// When a block was shared, and how long its first window then took to make.
+#[derive(Clone, Copy)]
+struct Outlay {
+    start: Instant,
+    cost: Option<Duration>,
+}
+
+/// Keeps a program that makes window after window, each on a new block, from spending its time on sharing them.
+#[derive(Default)]
+struct Thrift {
+    short_lives: u32,
+    pause_end: Option<Instant>,
+}
+
+impl Thrift {
+    fn allows(&self, now: Instant) -> bool {
+        self.pause_end.is_none_or(|end| now >= end)
+    }
+
+    fn note_freed(&mut self, Outlay { start, cost }: Outlay, now: Instant) {
+        let cost = cost.unwrap_or_default();
+        self.short_lives = if now - start < cost * SHORT_LIFE { self.short_lives.saturating_add(1) } else { 0 };
+        self.pause_end = (self.short_lives >= THRIFT.0).then(|| start + cost * THRIFT.1);
+    }
 }
 
 #[derive(Default)]
@@ -34,6 +65,7 @@ pub(crate) struct Allocations {
     blocks: BTreeMap<usize, (usize, Sharing)>,
     /// Addresses and lengths, the oldest first.
     spares: VecDeque<(usize, usize)>,
+    thrift: Thrift,
 }
 
 fn allocate_aligned(len: usize, alignment: usize) -> Option<usize> {
@@ -53,6 +85,17 @@ impl Allocations {
             _ if len >= SHORTEST_PAGED || (len > 0 && are_few) => (len.next_multiple_of(page), Some(page)),
             _ => (len, None),
         }
+    }
+
+    /// The start and the length of the block that holds all of a range.
+    fn block_around(&mut self, address: usize, len: usize) -> Option<(usize, usize, &mut Sharing)> {
+        let (&start, (room, sharing)) = self.blocks.range_mut(..=address).next_back()?;
+        (address.checked_add(len)? <= start + *room).then_some((start, *room, sharing))
+    }
+
+    fn may_share_another(&self) -> bool {
+        let shared = self.blocks.values().filter(|(_, sharing)| matches!(sharing, Sharing::Shared(..)));
+        self.thrift.allows(Instant::now()) && shared.count() < MOST_SHARED
     }
 
     fn take_spare(&mut self, room: usize, alignment: usize) -> Option<usize> {
@@ -86,14 +129,17 @@ impl Mpi {
     /// # Safety
     /// The memory has come from [`Mpi::allocate`], and is no longer used.
     pub unsafe fn deallocate(&self, address: usize) {
-        let Allocations { blocks, spares } = &mut *self.allocations.borrow_mut();
+        let Allocations { blocks, spares, thrift } = &mut *self.allocations.borrow_mut();
         // SAFETY: the caller's promise.
         let room = || unsafe { libc::malloc_usable_size(std::ptr::with_exposed_provenance_mut(address)) };
         // SAFETY: the caller's promise, or that of an earlier one.
         let free = |unused| unsafe { libc::free(std::ptr::with_exposed_provenance_mut(unused)) };
         match blocks.remove(&address) {
-            // SAFETY: the caller's promise.
-            Some((_, Sharing::Shared(pages))) => unsafe { pages.discard() },
+            Some((_, Sharing::Shared(pages, outlay))) => {
+                thrift.note_freed(outlay, Instant::now());
+                // SAFETY: the caller's promise.
+                unsafe { pages.discard() }
+            }
             // A program that mixes these calls with `malloc` and `free` may have a shorter block there by now.
             Some((len @ SHORTEST_PAGED..=SPARE_BYTES, _)) if len <= room() => {
                 spares.push_back((address, len));
@@ -118,22 +164,37 @@ impl Mpi {
         }
     }
 
-    /// For memory that goes into a window: how neighbours can map it, if it `is_wanted` and they can.
-    pub(crate) fn offer_allocated(&self, address: usize, len: usize, is_wanted: bool) -> Option<Offer> {
-        let blocks = &mut self.allocations.borrow_mut().blocks;
-        let shared = blocks.values().filter(|(_, sharing)| matches!(sharing, Sharing::Shared(_))).count();
-        let (&start, (room, sharing)) = blocks.range_mut(..=address).next_back()?;
-        (address.checked_add(len)? <= start + *room).then_some(())?;
+    /// For memory that goes into a window: whether [`Mpi::offer_allocated`] is worth a try.
+    pub(crate) fn may_offer_allocated(&self, address: usize, len: usize) -> bool {
+        let allocations = &mut *self.allocations.borrow_mut();
+        match allocations.block_around(address, len) {
+            Some((.., Sharing::Shared(..))) => true,
+            Some((.., Sharing::Untried)) => self.allows_single_copy && allocations.may_share_another(),
+            _ => false,
+        }
+    }
+
+    /// How neighbours can map it, if they can.
+    pub(crate) fn offer_allocated(&self, address: usize, len: usize) -> Option<Offer> {
+        let allocations = &mut *self.allocations.borrow_mut();
+        let (start, room, sharing) = allocations.block_around(address, len)?;
         if let Sharing::Untried = sharing {
             // A neighbour or a fabric writes to a receive that is matched, which is when that has a length.
             let is_receiving = self.engine().pending().any(|(_, it, _)| it.status == Status::Received && it.len > 0);
-            let may_move = is_wanted && self.allows_single_copy && shared < MOST_SHARED && !is_receiving;
+            let outlay = Outlay { start: Instant::now(), cost: None };
             // SAFETY: the pages are the program's, which has been promised nothing but their contents.
-            let adopted = may_move.then(|| unsafe { Adopted::new(start, *room) }).flatten();
-            *sharing = adopted.map_or(Sharing::Barred, Sharing::Shared);
+            let adopted = (!is_receiving).then(|| unsafe { Adopted::new(start, room) }).flatten();
+            *sharing = adopted.map_or(Sharing::Barred, |pages| Sharing::Shared(pages, outlay));
         }
-        let Sharing::Shared(pages) = sharing else { return None };
+        let Sharing::Shared(pages, _) = sharing else { return None };
         pages.offer(address)
+    }
+
+    /// All neighbours have mapped it, or given up.
+    pub(crate) fn note_offer_answered(&self, address: usize, len: usize) {
+        if let Some((.., Sharing::Shared(_, outlay))) = self.allocations.borrow_mut().block_around(address, len) {
+            outlay.cost.get_or_insert_with(|| outlay.start.elapsed());
+        }
     }
 }
 
@@ -142,6 +203,18 @@ mod tests {
     use super::*;
 
     const MIB: usize = 1 << 20;
+
+    #[test]
+    fn sharing_pauses_after_many_short_lives_and_until_a_long_one() {
+        let (mut thrift, start, cost) = (Thrift::default(), Instant::now(), Duration::from_millis(1));
+        let mut allows_after = |life: u32, later: u32| {
+            thrift.note_freed(Outlay { start, cost: Some(cost) }, start + cost * life);
+            thrift.allows(start + cost * later)
+        };
+        assert!((0..7).all(|_| allows_after(2, 2)));
+        let lives = [(2, 2), (2, 31), (2, 32), (4, 4), (2, 2)];
+        assert_eq!(lives.map(|(life, later)| allows_after(life, later)), [false, false, true, true, true]);
+    }
 
     #[test]
     fn only_a_few_blocks_are_rounded_up_to_huge_pages() {

@@ -34,6 +34,7 @@ pub struct Mpi {
     pub(crate) stall: Stall,
     pub(crate) senders: relief::Senders,
     pub(crate) allocations: RefCell<Allocations>,
+    pub(crate) kept_mappings: crate::window::KeptMappings,
     /// Whether neighbours may write to this rank's memory.
     pub(crate) allows_single_copy: bool,
     /// How many puts and gets have gone by RDMA.
@@ -77,6 +78,7 @@ impl Mpi {
             stall: Stall::new(on_stall),
             senders: Default::default(),
             allocations: RefCell::default(),
+            kept_mappings: Default::default(),
             allows_single_copy,
             remote_accesses: Cell::new(0),
             card: OnceCell::new(),

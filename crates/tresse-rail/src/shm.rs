@@ -9,6 +9,7 @@ mod distance;
 mod huge_pages;
 mod idle;
 mod incoming;
+mod mappings;
 mod outgoing;
 mod parts;
 mod region;

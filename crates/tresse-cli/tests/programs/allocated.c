@@ -25,6 +25,23 @@ static void reuse(void) {
     }
 }
 
+/* Window after window on new blocks, some of which are shared. One rank's memory is at times from malloc. */
+static void churn(void) {
+    for (int round = 0; round < 300; round++) {
+        int is_plain = round % 50 == 49 && rank == round % size, words = 1 + mix(round, 0, 0) % 3 * 2000, next = (rank + 1) % size;
+        uint32_t *memory = is_plain ? ints(words, 1) : NULL, seen;
+        MPI_Win win;
+        if (!is_plain) MPI_Alloc_mem(words * sizeof *memory, MPI_INFO_NULL, &memory);
+        memory[words - 1] = mix(rank, round, 0);
+        MPI_Win_create(memory, words * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &win);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win);
+        MPI_Fetch_and_op(&round, &seen, MPI_UNSIGNED, next, words - 1, MPI_REPLACE, win);
+        MPI_Win_unlock(next, win), MPI_Win_free(&win);
+        CHECK(seen == mix(next, round, 0) && memory[words - 1] == (uint32_t)round);
+        is_plain ? free(memory) : (void)MPI_Free_mem(memory);
+    }
+}
+
 static int has_line(const char *path, const char *text) {
     char line[256];
     FILE *file = fopen(path, "r");
@@ -88,6 +105,7 @@ int main(int argc, char **argv) {
         else MPI_Free_mem(memory);
     }
     reuse();
+    churn();
     long_blocks();
     /* What has been given back is private again. */
     MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);

@@ -1,6 +1,7 @@
 //! Makes pages of this process's own into memory that its neighbours can map, at the same address and with the same
 //! contents. They are copied, so it is done only where nothing can write to them meanwhile, or to the old ones afterwards.
 
+use super::mappings::{Backing, is_backed_by};
 use super::region::{Region, Whereabouts};
 use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 use std::{fs, os::fd::OwnedFd, ptr};
@@ -23,25 +24,11 @@ fn is_undisturbed() -> Option<bool> {
     Some(others <= crate::helper::running_helpers() && held.all(|line| line.split_whitespace().nth(1) == Some("0")))
 }
 
-/// Whether all of a range is mapped with these permissions, from the file of this inode or with 0 from none.
-fn is_mapped_as(start: usize, len: usize, permissions: &str, inode: u64) -> bool {
-    let (maps, mut reached) = (fs::read("/proc/self/maps").unwrap_or_default(), start);
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let [range, allowed, _, _, number] = line.split_whitespace().take(5).collect::<Vec<_>>()[..] else { continue };
-        let mut ends = range.split('-').map(|end| usize::from_str_radix(end, 16).unwrap_or(0));
-        let range = ends.next().unwrap_or(0)..ends.next().unwrap_or(0);
-        if range.contains(&reached) && allowed == permissions && number.parse() == Ok(inode) {
-            reached = range.end;
-        }
-    }
-    reached >= start + len
-}
-
 impl Adopted {
     /// # Safety
     /// The range is of whole pages that no Rust reference points into, and neither a helper nor another process writes there.
     pub unsafe fn new(start: usize, len: usize) -> Option<Self> {
-        (is_undisturbed()? && is_mapped_as(start, len, "rw-p", 0)).then_some(())?;
+        (is_undisturbed()? && is_backed_by(start..start + len, Backing::Private)).then_some(())?;
         let (region, file, whereabouts) = Region::create(len).ok()?;
         let (old, new) = (ptr::with_exposed_provenance_mut(start), ptr::with_exposed_provenance_mut(region.address(0)));
         // SAFETY: both ranges are mapped, and nothing else uses them. The new mapping then takes the old one's place.
@@ -58,7 +45,7 @@ impl Adopted {
 
     /// A program may have unmapped the pages behind Tresse's back, as `free` can.
     fn is_in_place(&self) -> bool {
-        is_mapped_as(self.start, self.len, "rw-s", self.whereabouts[2])
+        is_backed_by(self.start..self.start + self.len, Backing::Shared(self.whereabouts[2]))
     }
 
     pub fn offer(&self, address: usize) -> Option<Offer> {

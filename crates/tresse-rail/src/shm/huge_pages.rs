@@ -4,8 +4,8 @@
 //! is gone. `MADV_COLLAPSE` (Linux 6.1) changes nothing that a program can see, and leaves no state to go stale when
 //! memory is freed. It costs as much as a dozen copies, so a region must first have carried that much at a good pace.
 
+use super::mappings::has_pages;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -172,21 +172,6 @@ fn is_huge(address: usize) -> Option<bool> {
     has_pages(start..start + page, true)
 }
 
-/// Whether any page of that size is present. `None` if the kernel cannot tell: the request is `PAGEMAP_SCAN`, of Linux 6.7.
-fn has_pages(range: Range<usize>, are_huge: bool) -> Option<bool> {
-    const PAGEMAP_SCAN: u32 = 0xc060_6610;
-    const PAGE_IS_PRESENT: usize = 1 << 3;
-    const PAGE_IS_HUGE: usize = 1 << 6;
-    let (mut found, inverted) = ([0_usize; 3], if are_huge { 0 } else { PAGE_IS_HUGE });
-    let (into, wanted) = (found.as_mut_ptr().expose_provenance(), PAGE_IS_PRESENT | PAGE_IS_HUGE);
-    // Its own size, flags, the range, where the scan ended, room for one result, a limit, and four masks.
-    let mut request = [96, 0, range.start, range.end, 0, into, 1, 1, inverted, wanted, 0, wanted];
-    let file = std::fs::File::open("/proc/self/pagemap").ok()?;
-    // SAFETY: the request is laid out as `struct pm_scan_arg`, and with no flag it changes no page.
-    let count = unsafe { libc::ioctl(file.as_raw_fd(), PAGEMAP_SCAN as _, request.as_mut_ptr()) };
-    (count >= 0).then_some(count > 0)
-}
-
 pub fn are_huge_pages_allowed() -> bool {
     rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]")
 }
@@ -206,25 +191,6 @@ fn collapse(start: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_small_page_is_found_wherever_it_is_in_a_range() {
-        use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-        let len = 4 * HUGE_PAGE;
-        // SAFETY: the mapping is new, and is written within its length.
-        unsafe {
-            let both = ProtFlags::READ | ProtFlags::WRITE;
-            let base = mm::mmap_anonymous(std::ptr::null_mut(), len, both, MapFlags::PRIVATE).unwrap();
-            let _ = mm::madvise(base, len, Advice::LinuxNoHugepage);
-            let scan = |are_huge| has_pages(base.addr()..base.addr() + len, are_huge);
-            let before = scan(false);
-            base.cast::<u8>().add(len - 1).write_volatile(1);
-            assert!(matches!(
-                [before, scan(false), scan(true)],
-                [Some(false), Some(true), Some(false)] | [None, None, None]
-            ));
-        }
-    }
     use std::cell::Cell;
 
     fn small_region() -> Region {
