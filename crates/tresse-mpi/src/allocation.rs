@@ -18,7 +18,7 @@ const FEW_HUGE: usize = 8;
 /// Each takes a descriptor.
 const MOST_SHARED: usize = 64;
 /// The C library maps each long block of whole pages anew, and every page then costs a fault. So a few are kept when freed.
-const SPARES: usize = 4;
+const SPARES: usize = 16;
 /// In all. The C library keeps as much at the top of its heap.
 const SPARE_BYTES: usize = 64 << 20;
 /// Sharing a block has not paid if it is freed within this many times the time that took.
@@ -65,6 +65,8 @@ pub(crate) struct Allocations {
     blocks: BTreeMap<usize, (usize, Sharing)>,
     /// Addresses and lengths, the oldest first.
     spares: VecDeque<(usize, usize)>,
+    /// Freed blocks of one page. The heap would shrink and grow for these far more than for the bytes that were asked for.
+    spare_pages: Vec<usize>,
     thrift: Thrift,
 }
 
@@ -98,9 +100,17 @@ impl Allocations {
         self.thrift.allows(Instant::now()) && shared.count() < MOST_SHARED
     }
 
-    fn take_spare(&mut self, room: usize, alignment: usize) -> Option<usize> {
-        let index = self.spares.iter().rposition(|(address, len)| *len == room && address.is_multiple_of(alignment))?;
-        self.spares.remove(index).map(|(address, _)| address)
+    /// The shortest that has enough room, and no more than twice as much.
+    fn take_spare(&mut self, room: usize, alignment: usize) -> Option<(usize, usize)> {
+        let page = rustix::param::page_size();
+        if room == page && alignment == page {
+            return self.spare_pages.pop().map(|address| (address, page));
+        }
+        let fits =
+            |(address, len): &(usize, usize)| *len >= room && len / 2 <= room && address.is_multiple_of(alignment);
+        let newest_first = self.spares.iter().enumerate().rev();
+        let (index, _) = newest_first.filter(|(_, spare)| fits(spare)).min_by_key(|(_, (_, len))| *len)?;
+        self.spares.remove(index)
     }
 }
 
@@ -116,20 +126,22 @@ impl Mpi {
                 // SAFETY: the block is new, and starts a huge page.
                 unsafe { self.engine().rail().local.prepare_for_messages(address..address + room - room % HUGE_PAGE) };
             }
-            Some(address)
+            Some((address, room))
         };
-        let address = allocations.take_spare(room, alignment).or_else(allocate_anew);
-        let address = address.ok_or_else(|| error!(NO_MEM, "no memory is left for {len} bytes"))?;
+        let block = page.and_then(|_| allocations.take_spare(room, alignment)).or_else(allocate_anew);
+        let (address, room) = block.ok_or_else(|| error!(NO_MEM, "no memory is left for {len} bytes"))?;
         // A program may have given an earlier block at this address to `free`.
-        allocations.blocks.remove(&address);
-        allocations.blocks.extend(page.map(|_| (address, (room, Sharing::Untried))));
+        match page {
+            Some(_) => allocations.blocks.insert(address, (room, Sharing::Untried)),
+            None => allocations.blocks.remove(&address),
+        };
         Ok(address)
     }
 
     /// # Safety
     /// The memory has come from [`Mpi::allocate`], and is no longer used.
     pub unsafe fn deallocate(&self, address: usize) {
-        let Allocations { blocks, spares, thrift } = &mut *self.allocations.borrow_mut();
+        let Allocations { blocks, spares, spare_pages, thrift } = &mut *self.allocations.borrow_mut();
         // SAFETY: the caller's promise.
         let room = || unsafe { libc::malloc_usable_size(std::ptr::with_exposed_provenance_mut(address)) };
         // SAFETY: the caller's promise, or that of an earlier one.
@@ -141,7 +153,11 @@ impl Mpi {
                 unsafe { pages.discard() }
             }
             // A program that mixes these calls with `malloc` and `free` may have a shorter block there by now.
-            Some((len @ SHORTEST_PAGED..=SPARE_BYTES, _)) if len <= room() => {
+            Some((len, _)) if len > room() => {}
+            Some((len, _)) if len == rustix::param::page_size() && spare_pages.len() < FEW => {
+                return spare_pages.push(address);
+            }
+            Some((len @ SHORTEST_PAGED..=SPARE_BYTES, _)) => {
                 spares.push_back((address, len));
                 while spares.len() > SPARES || spares.iter().map(|(_, len)| len).sum::<usize>() > SPARE_BYTES {
                     spares.pop_front().into_iter().for_each(|(oldest, _)| free(oldest));
@@ -214,6 +230,14 @@ mod tests {
         assert!((0..7).all(|_| allows_after(2, 2)));
         let lives = [(2, 2), (2, 31), (2, 32), (4, 4), (2, 2)];
         assert_eq!(lives.map(|(life, later)| allows_after(life, later)), [false, false, true, true, true]);
+    }
+
+    #[test]
+    fn the_closest_spare_serves_unless_it_is_twice_too_long_or_misaligned() {
+        let spares = [(8 * MIB, 4 * MIB), (16 * MIB, 3 * MIB), (21 * MIB, 2 * MIB), (32 * MIB, 5 * MIB)];
+        let mut allocations = Allocations { spares: spares.into(), ..Default::default() };
+        let taken = [(); 3].map(|()| allocations.take_spare(2 * MIB, HUGE_PAGE));
+        assert_eq!(taken, [Some(spares[1]), Some(spares[0]), None]);
     }
 
     #[test]

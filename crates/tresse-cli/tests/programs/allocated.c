@@ -13,13 +13,13 @@ static void *count(void *word) {
 }
 
 /* Blocks that have been freed serve again, each once. */
-static void reuse(void) {
-    enum { BLOCKS = 7, LAST = 20000 };
+static void reuse(int last) {
+    enum { BLOCKS = 40 };
     int *blocks[BLOCKS];
     for (int round = 0; round < 3; round++) {
-        for (int i = 0; i < BLOCKS; i++) MPI_Alloc_mem((LAST + 1) * sizeof(int) << i % 2, MPI_INFO_NULL, &blocks[i]), blocks[i][LAST << i % 2] = blocks[i][0] = i;
+        for (int i = 0; i < BLOCKS; i++) MPI_Alloc_mem((last + 1) * sizeof(int) << i % 2, MPI_INFO_NULL, &blocks[i]), blocks[i][last << i % 2] = blocks[i][0] = i;
         for (int i = 0; i < BLOCKS; i++) {
-            CHECK(blocks[i][0] == i && blocks[i][LAST << i % 2] == i);
+            CHECK(blocks[i][0] == i && blocks[i][last << i % 2] == i);
             MPI_Free_mem(blocks[i]);
         }
     }
@@ -104,7 +104,7 @@ int main(int argc, char **argv) {
         if (round == 4) free(memory);
         else MPI_Free_mem(memory);
     }
-    reuse();
+    reuse(9), reuse(20000);
     churn();
     long_blocks();
     /* What has been given back is private again. */

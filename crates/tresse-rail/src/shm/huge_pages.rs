@@ -173,7 +173,9 @@ fn is_huge(address: usize) -> Option<bool> {
 }
 
 pub fn are_huge_pages_allowed() -> bool {
-    rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]")
+    static ARE_ALLOWED: LazyLock<bool> =
+        LazyLock::new(|| rustix::param::page_size() == PAGE && !MODE.is_empty() && !MODE.contains("[never]"));
+    *ARE_ALLOWED
 }
 
 fn collapse(start: usize) -> bool {
