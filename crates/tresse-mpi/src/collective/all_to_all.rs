@@ -8,6 +8,7 @@ const FEW_RANKS: u32 = 32;
 const SMALL_PIECE: usize = 256;
 /// Ranks that take turns on a core get ahead of each other. A longer piece then costs more to copy aside than to wait for.
 const LONGEST_IN_A_CROWD: usize = 64 << 10;
+const ENOUGH_ASIDE: usize = 256 << 10;
 
 impl Call {
     pub(super) async fn all_to_all(&self, send: Option<&Pieces<'_>>, receive: &Pieces<'_>) -> Result<()> {
@@ -47,12 +48,20 @@ impl Call {
         batch.finish().await
     }
 
-    /// One partner at a time, so that only one piece is ever copied aside.
+    /// With only as many partners at a time as keeps what is copied aside small.
     async fn swap_in_place(&self, pieces: &Pieces<'_>) -> Result<()> {
         let partners = (0..self.size()).map(|round| (round + self.size() - self.rank) % self.size());
-        for partner in partners.filter(|partner| *partner != self.rank) {
-            let piece = pieces.get(partner as usize);
-            self.exchange(Some((partner, &piece.packed()?)), Some((partner, &piece))).await?;
+        let mut partners = partners.filter(|partner| *partner != self.rank).peekable();
+        while partners.peek().is_some() {
+            let (mut batch, mut aside) = (self.batch(), 0);
+            while let Some(partner) = partners.next_if(|_| aside < ENOUGH_ASIDE) {
+                let piece = pieces.get(partner as usize);
+                let copy = piece.packed()?;
+                aside += copy.len();
+                batch.receive(partner, piece)?;
+                batch.send(partner, &copy)?;
+            }
+            batch.finish().await?;
         }
         Ok(())
     }
