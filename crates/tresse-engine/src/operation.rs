@@ -11,12 +11,12 @@ const GENERATION_BITS: u32 = 4;
 pub const MAX_OPERATIONS: usize = 1 << INDEX_BITS;
 
 /// A place in the table, and how often it has been reused: 26 bits in all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OperationId(pub u32);
 
 impl OperationId {
     #[inline]
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize % MAX_OPERATIONS
     }
 }

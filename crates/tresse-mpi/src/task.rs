@@ -4,7 +4,6 @@
 //! costs nothing until the engine says that the operation has ended.
 
 use crate::{Mpi, OperationId, Outcome, Result};
-use rustc_hash::FxHashMap;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -25,7 +24,9 @@ struct Running {
 #[derive(Default)]
 pub(crate) struct Tasks {
     awake: RefCell<Vec<Running>>,
-    asleep: RefCell<FxHashMap<OperationId, Running>>,
+    /// Each at the index of the operation that it waits for.
+    asleep: RefCell<Vec<Option<Running>>>,
+    sleepers: Cell<usize>,
     /// Of both kinds, and of those that are being polled.
     count: Cell<usize>,
     /// The one operation that the task which was polled last waits for, if it has said so.
@@ -70,10 +71,19 @@ impl Tasks {
         self.count.get() == 0
     }
 
-    /// Wakes the task that sleeps until `operation` ends, if one does.
+    fn put_to_sleep(&self, running: Running, operation: OperationId) {
+        let asleep = &mut *self.asleep.borrow_mut();
+        asleep.resize_with(asleep.len().max(operation.index() + 1), || None);
+        asleep[operation.index()] = Some(running);
+        self.sleepers.update(|count| count + 1);
+    }
+
+    /// Wakes the task that sleeps until `operation` ends, if one does. Waking another does no harm.
     pub fn wake(&self, operation: OperationId) {
-        let sleeper = self.asleep.borrow_mut().remove(&operation);
-        self.awake.borrow_mut().extend(sleeper.map(|sleeper| Running { polls: 0, ..sleeper }));
+        if let Some(sleeper) = self.asleep.borrow_mut().get_mut(operation.index()).and_then(Option::take) {
+            self.awake.borrow_mut().push(Running { polls: 0, ..sleeper });
+            self.sleepers.update(|count| count - 1);
+        }
     }
 }
 
@@ -81,7 +91,7 @@ impl Mpi {
     /// Whether no task could go on before another frame comes.
     #[inline(always)]
     pub(crate) fn are_tasks_idle(&self) -> bool {
-        let are_asleep = || self.tasks.asleep.borrow().len() == self.tasks.count.get();
+        let are_asleep = || self.tasks.sleepers.get() == self.tasks.count.get();
         self.tasks.is_empty() || (are_asleep() && !self.engine().has_endings())
     }
 
@@ -108,7 +118,7 @@ impl Mpi {
         };
         for running in polled.extract_if(.., leaves) {
             match tasks.awaited.get().filter(|_| running.task.result().is_none()) {
-                Some(operation) => _ = tasks.asleep.borrow_mut().insert(operation, running),
+                Some(operation) => tasks.put_to_sleep(running, operation),
                 None => {
                     tasks.count.set(tasks.count.get() - 1);
                     has_any_ended = true;
