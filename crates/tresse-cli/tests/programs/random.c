@@ -2,6 +2,7 @@
  * Every rank works out the whole script from the seed. A child stops and resumes its rank at random. */
 #include "check.h"
 #include <dirent.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -11,9 +12,16 @@
 #include "random/collectives.h"
 #include "random/windows.h"
 
-enum { MOST_THREADS = 4 };
+enum { MOST_THREADS = 4, SECONDS_TO_SETTLE = 20 };
 
 static double seconds;
+static _Thread_local long most_allocated;
+
+/* In MiB. Unlike the resident memory, it leaves out what the C library keeps of freed blocks. */
+static long allocated(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return (heap.uordblks + heap.hblkhd) >> 20;
+}
 
 static void act(Script *script) {
     static void (*const acts[])(Script *) = {storm, storm, flood, cancellations, partitions, collectives, collectives, epochs, contention};
@@ -26,6 +34,8 @@ static void *perform(void *argument) {
     for (int goes_on = 1; goes_on; MPI_Bcast(&goes_on, 1, MPI_INT, 0, script->comm)) {
         round_seed = ++script->seed, script->draws = 0;
         draw(script, 8) ? act(script) : pile(script, act);
+        long now = script->seed % 64 ? 0 : allocated();
+        most_allocated = now > most_allocated ? now : most_allocated;
         goes_on = MPI_Wtime() < end;
     }
     return NULL;
@@ -55,7 +65,7 @@ static long resident_mebibytes(void) { return footprint().resident >> 20; }
 int main(int argc, char **argv) {
     CHECK(argc == 4);
     int threads = atoi(argv[3]), settled_descriptors = 0;
-    long settled_memory = 0;
+    long settled_memory = 0, settled_allocated = 0;
     Script scripts[MOST_THREADS];
     pthread_t others[MOST_THREADS];
     pause_at_random(atoi(argv[1]));
@@ -68,13 +78,17 @@ int main(int argc, char **argv) {
     }
     /* What the first third of the time takes must about do for the rest. */
     for (int part = 1; part <= 2; part++) {
-        settled_descriptors = descriptors(), settled_memory = resident_mebibytes(), seconds = atof(argv[2]) * part / 3;
+        settled_descriptors = descriptors(), settled_memory = resident_mebibytes(), settled_allocated = most_allocated;
+        seconds = atof(argv[2]) * part / 3;
         for (int thread = 1; thread < threads; thread++) pthread_create(&others[thread], NULL, perform, &scripts[thread]);
         perform(&scripts[0]);
         for (int thread = 1; thread < threads; thread++) pthread_join(others[thread], NULL);
     }
-    fprintf(stderr, "rank %d: %d rounds; descriptors from %d to %d, MiB from %ld to %ld\n", rank, (int)(scripts[0].seed & 0xffffff),
-            settled_descriptors, descriptors(), settled_memory, resident_mebibytes());
+    fprintf(stderr, "rank %d: %d rounds; descriptors from %d to %d, MiB resident from %ld to %ld, allocated from %ld to %ld\n", rank,
+            (int)(scripts[0].seed & 0xffffff), settled_descriptors, descriptors(), settled_memory, resident_mebibytes(), settled_allocated,
+            allocated());
+    /* libfabric's pools grow by 17 MiB at a time. */
+    CHECK(seconds / 2 < SECONDS_TO_SETTLE || allocated() <= settled_allocated + 20);
     /* A busy peer gets up to 16 connections, and has 16 MiB of stages. The allocator keeps some of what is freed. */
     CHECK(descriptors() <= settled_descriptors + 16 * size && resident_mebibytes() <= settled_memory + 16 * size + 64 * threads);
     return finish();

@@ -28,13 +28,17 @@ pub fn library() -> &'static Library {
     LIBRARY.get().and_then(|it| it.as_ref().ok()).expect("a survey has loaded it")
 }
 
-/// Some providers' libraries take over signals as they are loaded, and its cache of registrations would hook malloc.
+/// Unless the user has set them. Its cache of registrations would hook malloc. Over TCP its rxm layer would post 4,096
+/// buffers of 16 KiB on each port, where Tresse itself posts fewer than rxm does on any other provider.
+const DEFAULTS: [(&CStr, &CStr); 2] = [(c"FI_MR_CACHE_MONITOR", c"disabled"), (c"FI_OFI_RXM_MSG_RX_SIZE", c"128")];
+
+/// Some providers' libraries take over signals as they are loaded.
 fn load(path: &str) -> Result<Library, libloading::Error> {
     const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT, libc::SIGINT, libc::SIGTERM];
     // SAFETY: each action is read before it is put back. The library is never unloaded, and these are its functions' types.
     // It reads its settings only from the environment, which C libraries, as MPIs are, may add to as they start.
     unsafe {
-        libc::setenv(c"FI_MR_CACHE_MONITOR".as_ptr(), c"disabled".as_ptr(), 0);
+        DEFAULTS.iter().for_each(|(name, value)| _ = libc::setenv(name.as_ptr(), value.as_ptr(), 0));
         let mut actions = [MaybeUninit::zeroed(); SIGNALS.len()];
         SIGNALS
             .iter()
