@@ -8,7 +8,9 @@
 //! A payload may instead ride a *shuttle*: a buffer that the rings of both directions share, and that belongs to whoever
 //! has read it last. A reply then overwrites lines that its own core has just fetched.
 
-use crate::{Header, Run, Verdict};
+mod run;
+
+use crate::{Header, Verdict};
 use std::hint::black_box;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use tresse_layout::prefetch_for_reading;
@@ -17,9 +19,7 @@ pub const INLINE_CAPACITY: usize = 40;
 const LINE: u32 = 64;
 const PAGE: u32 = 4096;
 /// A processor keeps few stores waiting, so in a stream the writer asks for each cell's line well before it needs it.
-const WRITE_AHEAD: u32 = 12;
-/// The same for a reader that has more frames to take. A longer reach would take lines from a writer that is just ahead.
-const READ_AHEAD: u32 = 6;
+const WRITE_AHEAD: u32 = 16;
 
 /// A length from this one on holds a shuttle's number in its low byte, and the payload's length above that.
 const SHUTTLED: u32 = 1 << 31;
@@ -366,31 +366,5 @@ impl<M: Memory> Consumer<M> {
             self.returned = self.read;
         }
         due
-    }
-}
-
-/// The frames that lie whole in their cells.
-impl<M: Memory> Run for &mut Consumer<M> {
-    #[inline(always)]
-    fn offer<T>(self, takers: &[T], mut take: impl FnMut(&T, Header, &[u8]) -> bool) -> usize {
-        let (memory, first) = (self.memory.clone(), self.read.cells);
-        // A few frames come all at once. A look beyond them would take the lines of the next few from their writer.
-        let reach = if takers.len() > READ_AHEAD as usize { READ_AHEAD } else { 0 };
-        (1..takers.len().min(READ_AHEAD as usize)).for_each(|ahead| memory.expect_read(first, ahead as u32));
-        let mut cell = first;
-        for taker in takers {
-            if memory.load_stamp(cell, Acquire) != cell.wrapping_add(1) {
-                break;
-            }
-            // SAFETY: the stamp says that the frame is written, and it is not returned before `take` ends.
-            let body = unsafe { memory.body(cell) };
-            if !body.inline.get(..body.len as usize).is_some_and(|payload| take(taker, body.header, payload)) {
-                break;
-            }
-            memory.expect_read(cell, reach);
-            cell = cell.wrapping_add(1);
-        }
-        self.read.cells = cell;
-        cell.wrapping_sub(first) as usize
     }
 }
