@@ -95,9 +95,11 @@ static void windows(void) {
          MPI_Win_lock(MPI_LOCK_SHARED, other, 0, window), MPI_Get(out, 8, MPI_DOUBLE, other, 0, 8, MPI_DOUBLE, window), MPI_Win_unlock(other, window));
     MPI_Win_lock_all(0, window);
     TIME("put 64 bytes there and flush", MPI_Put(out, 8, MPI_DOUBLE, other, 0, 8, MPI_DOUBLE, window), MPI_Win_flush(other, window));
+    MPI_Request request;
+    TIME("`Rget` 64 bytes there and wait", MPI_Rget(out, 8, MPI_DOUBLE, other, 0, 8, MPI_DOUBLE, window, &request), MPI_Wait(&request, MPI_STATUS_IGNORE));
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
     MPI_Win_allocate(8 * DOUBLES, 8, MPI_INFO_NULL, WORLD, &memory, &window), MPI_Win_lock_all(0, window);
-    TIME("the same, on memory from `Win_allocate`", MPI_Put(out, 8, MPI_DOUBLE, other, 0, 8, MPI_DOUBLE, window), MPI_Win_flush(other, window));
+    TIME("put and flush, on memory from `Win_allocate`", MPI_Put(out, 8, MPI_DOUBLE, other, 0, 8, MPI_DOUBLE, window), MPI_Win_flush(other, window));
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
     TIME("`Alloc_mem` of 1 MiB, filled and freed", MPI_Alloc_mem(8 * DOUBLES, MPI_INFO_NULL, &memory), memset(memory, 1, 8 * DOUBLES), MPI_Free_mem(memory));
     TIME("a window on a new page from `Alloc_mem`, made and freed", MPI_Alloc_mem(4096, MPI_INFO_NULL, &memory),

@@ -49,6 +49,11 @@ impl Absence {
         !is_flood && (shares_core || self.left_of_stretch.replace(self.left_of_stretch.get().saturating_sub(1)) > 0)
     }
 
+    #[inline]
+    pub fn is_in_stretch(&self) -> bool {
+        self.left_of_stretch.get() > 0
+    }
+
     /// The poll after which an answer to all that has been asked is late.
     #[inline]
     pub fn deadline(&self) -> usize {

@@ -111,9 +111,10 @@ impl Window {
         let Some((neighbor, base)) = target.neighbor.as_ref().and_then(|it| Some((it, it.base?))) else {
             return Ok(None);
         };
-        // A program that waits for requests may never flush.
+        // A program that waits for requests may never flush, and a wait for what the kernel has done serves nobody.
         if is_requested && target.state.borrow_mut().has_settled() {
             absence.note_flush();
+            absence.is_in_stretch().then(|| self.comm.mpi.advance());
         }
         // The kernel must not overtake a request.
         let may_go =
