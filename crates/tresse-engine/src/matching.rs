@@ -120,7 +120,16 @@ impl<T: Copy + PartialEq> Posted<T> {
         self.recent.drop_front(count);
     }
 
+    #[inline(always)]
     pub fn take(&mut self, message: Selector) -> Option<T> {
+        match self.in_order().first() {
+            Some(&(selector, receive)) if selector.accepts(message) => Some(receive).inspect(|_| self.drop_oldest(1)),
+            _ => self.search(message),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, message: Selector) -> Option<T> {
         self.take_indexed(message).or_else(|| {
             match self.recent.as_slice().iter().take(SEARCHED).position(|(selector, _)| selector.accepts(message)) {
                 Some(at) => Some(self.recent.remove(at).1),
