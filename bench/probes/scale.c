@@ -23,6 +23,17 @@ static void requests(int n) {
     free(pending), free(words);
 }
 
+/* The same, but each is taken as it ends. */
+static void one_by_one(int n) {
+    MPI_Request *pending = malloc(n * sizeof *pending);
+    int *words = malloc(n * sizeof *words);
+    for (int i = 0; i < n && rank == 0; i++) MPI_Irecv(&words[i], 1, MPI_INT, 1, i, MPI_COMM_WORLD, &pending[i]);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = n - 1; i >= 0 && rank == 1; i--) MPI_Send(&i, 1, MPI_INT, 0, i, MPI_COMM_WORLD);
+    for (int i = 0, index; i < n && rank == 0; i++) MPI_Waitany(n, pending, &index, MPI_STATUS_IGNORE), require(words[index] == index);
+    free(pending), free(words);
+}
+
 static void communicators(int n) {
     MPI_Comm *comms = malloc(n * sizeof *comms);
     for (int i = 0; i < n; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
@@ -93,8 +104,8 @@ static void ranks(int n) {
 static const struct {
     const char *name;
     void (*run)(int);
-} CASES[] = {{"requests", requests}, {"unreceived", unreceived}, {"collectives", collectives}, {"communicators", communicators},
-             {"flows", flows}, {"blocks", blocks}, {"ranks", ranks}};
+} CASES[] = {{"requests", requests}, {"one-by-one", one_by_one}, {"unreceived", unreceived}, {"collectives", collectives},
+             {"communicators", communicators}, {"flows", flows}, {"blocks", blocks}, {"ranks", ranks}};
 
 int main(int argc, char **argv) {
     struct rusage usage;

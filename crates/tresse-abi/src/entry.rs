@@ -252,3 +252,16 @@ pub(crate) extern "C" fn peer_counts(comm: Handle) -> standard::PeerCounts {
         }
     })
 }
+
+/// The index of the first request that is complete, or else `count`. It changes nothing, and raises no error.
+///
+/// # Safety
+/// There must be that many.
+pub(crate) unsafe extern "C" fn first_complete(requests: *const Handle, count: usize) -> usize {
+    // SAFETY: the caller's promise.
+    let requests = unsafe { std::slice::from_raw_parts(requests, count) };
+    with_library(|library| {
+        let found = (library.phase.get() == Phase::Running).then(|| crate::requests::scan(library, requests));
+        if let Some(Ok(Some(Some(index)))) = found { index } else { count }
+    })
+}

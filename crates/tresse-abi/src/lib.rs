@@ -36,7 +36,11 @@ mod entries {
 pub fn find(name: &std::ffi::CStr) -> *mut std::ffi::c_void {
     static TABLE: std::sync::LazyLock<std::collections::BTreeMap<&std::ffi::CStr, usize>> =
         std::sync::LazyLock::new(|| {
-            let own = [(c"tresse_peer_counts", entry::peer_counts as _), (c"tresse_observe", entry::observe as _)];
+            let own = [
+                (c"tresse_peer_counts", entry::peer_counts as _),
+                (c"tresse_observe", entry::observe as _),
+                (c"tresse_first_complete", entry::first_complete as _),
+            ];
             entries::NAMES
                 .into_iter()
                 .zip(entries::table())

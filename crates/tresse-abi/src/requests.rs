@@ -140,6 +140,19 @@ pub(crate) fn skip_pending(library: &Library, handles: &[Handle]) -> (usize, boo
     (skipped, skipped > nulls)
 }
 
+/// The first request that is complete; `Some(None)` if none is active.
+#[inline(always)]
+pub(crate) fn scan(library: &Library, handles: &[Handle]) -> Result<Option<Option<usize>>> {
+    let (skipped, mut pending) = skip_pending(library, handles);
+    for (index, request) in handles.iter().enumerate().skip(skipped) {
+        match state(library, *request)? {
+            State::Complete => return Ok(Some(Some(index))),
+            state => pending |= state == State::Pending,
+        }
+    }
+    Ok((!pending).then_some(None))
+}
+
 fn state_of_object(library: &Library, handle: Handle) -> Result<State> {
     let complete = match &**library.requests.get(handle)? {
         Request::Task(task) => task.result().is_some(),

@@ -95,6 +95,17 @@ pub fn extension(name: &CStr) -> *mut c_void {
     unsafe { find(name.as_ptr()) }
 }
 
+type FirstComplete = unsafe extern "C" fn(*const Handle, usize) -> usize;
+
+/// `None` behind the adapter.
+pub(crate) fn first_complete() -> Option<FirstComplete> {
+    static FUNCTION: std::sync::LazyLock<Option<FirstComplete>> = std::sync::LazyLock::new(|| {
+        // SAFETY: the name is a C string, and that is its function's type.
+        ENGINE_FIND.get().and_then(|find| unsafe { std::mem::transmute(find(c"tresse_first_complete".as_ptr())) })
+    });
+    *FUNCTION
+}
+
 pub(crate) fn peer_counts<A: Abi>(comm: A::Handle) -> PeerCounts {
     // SAFETY: that is the function's type, and it accepts any handle.
     unsafe {

@@ -15,6 +15,7 @@ pub mod f08;
 pub mod fortran;
 mod import;
 pub mod integer_handle;
+mod long_list;
 pub mod numbering;
 pub mod proxy;
 pub mod removed;
@@ -35,7 +36,7 @@ pub const PREDEFINED_END: usize = tresse_standard::Handle::PREDEFINED_END;
 #[allow(non_snake_case, unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 pub mod functions {
     use crate::value::{self, Outer, Value};
-    use crate::{Abi, argument::*, import::*};
+    use crate::{Abi, argument::*, import::*, long_list};
     use std::ffi::{c_char, c_int, c_void};
     use tresse_standard::{Callback, Handle, Status};
 

@@ -25,6 +25,9 @@ impl Handle {
     }
 }
 
+/// A look through so many requests takes as long as hundreds of polls.
+pub const MANY_REQUESTS: usize = 2048;
+
 /// What a front passes for a negative integer that means nothing in its ABI, but would in this one.
 pub const fn disguised(given: c_int) -> c_int {
     c_int::MIN - given

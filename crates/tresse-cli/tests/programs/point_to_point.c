@@ -66,6 +66,39 @@ static void persistent_requests_run_again(void) {
     MPI_Request_free(&requests[1]);
 }
 
+/* Some of the list is null or inactive, and one receive is too short, which each peer reports in a way of its own. */
+static void a_long_list_gives_each_request_once(void) {
+    enum { LONG = 5003, STEP = 1999 };
+    int cut = is_on_tresse() ? 4242 : LONG;
+    static MPI_Request receives[LONG], sends[LONG];
+    static int in[LONG], out[LONG], times[LONG];
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    for (int round = 1; round <= 2; round++) {
+        for (int i = 0; i < LONG; i++) {
+            receives[i] = sends[i] = MPI_REQUEST_NULL;
+            if (i % 7 == 1) MPI_Recv_init(&in[i], 1, MPI_INT, previous, i, comm, &receives[i]);
+            if (i % 7 == 1 && i % 2) MPI_Start(&receives[i]);
+            if (i % 7 > 1 || i == cut) MPI_Irecv(&in[i], i != cut, MPI_INT, previous, i, comm, &receives[i]);
+        }
+        for (int turn = 0, i; i = turn * STEP % LONG, turn < LONG; turn++)
+            if (out[i] = i * round, i % 7 > 1 || i % 14 == 1 || i == cut) MPI_Isend(&out[i], 1, MPI_INT, next, i, comm, &sends[i]);
+        for (int index = 0, flag = 1, class; !flag || index != MPI_UNDEFINED;) {
+            MPI_Status status;
+            MPI_Error_class(round == 1 ? MPI_Waitany(LONG, receives, &index, &status) : MPI_Testany(LONG, receives, &index, &flag, &status), &class);
+            CHECK(class == (index == cut ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+            if (index == MPI_UNDEFINED) continue;
+            times[index]++;
+            CHECK(index == cut || (status.MPI_TAG == index && in[index] == index * round && (receives[index] == MPI_REQUEST_NULL) == (index % 7 > 1)));
+        }
+        for (int i = 0; i < LONG; i++) CHECK(times[i] == (i % 7 > 1 || i % 14 == 1 || i == cut ? round : 0));
+        for (int i = 1; i < LONG; i += 7) MPI_Request_free(&receives[i]);
+        MPI_Waitall(LONG, sends, MPI_STATUSES_IGNORE);
+    }
+    MPI_Comm_free(&comm);
+}
+
 static void tests_alone_bring_a_message_in(void) {
     for (int round = 0, in, index, flag; round < 4; round++) {
         MPI_Request request;
@@ -161,6 +194,7 @@ int main(void) {
     CHECK(detached == room && detached_size == ROOM);
     free(room);
     persistent_requests_run_again();
+    a_long_list_gives_each_request_once();
     tests_alone_bring_a_message_in();
     /* The peers, which the adapter runs this on, cannot cancel a send. */
     if (is_on_tresse()) what_has_not_matched_can_be_cancelled();

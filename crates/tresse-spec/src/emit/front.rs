@@ -121,6 +121,11 @@ fn translation(function: &Function) -> String {
         // Programs spin on these. One that finds nothing has changed no request and no status.
         after.insert(0, format!("if code == 0 && *flag_ == 0 {{\n{}return 0;\n}}", lines(even_if_pending)));
     }
+    if ["Waitany", "Testany"].contains(&&*function.name) {
+        let list = format!("long_list::narrow::<A>(count_, array_of_requests_, {})", function.name == "Testany");
+        before.insert(0, format!("let (count_, array_of_requests_, skipped) = {list};"));
+        after.push("long_list::finish(count_, skipped, index_.as_mut());".into());
+    }
     let body = format!(
         "{}let code = waist::{}({});\n{}{result}",
         lines(before),

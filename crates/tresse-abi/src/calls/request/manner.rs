@@ -3,24 +3,9 @@
 use super::reports::{Reports, describe_inactive};
 use crate::calls::point_to_point::look;
 use crate::prelude::*;
-use crate::requests::{self, State};
+use crate::requests::{self, State, scan};
+use standard::MANY_REQUESTS;
 use std::time::{Duration, Instant};
-
-/// A look through so many requests takes as long as hundreds of polls.
-const MANY: usize = 2048;
-
-/// The first request that is complete; `Some(None)` if none is active.
-#[inline(always)]
-fn scan(library: &Library, requests: &[Handle]) -> Result<Option<Option<usize>>> {
-    let (skipped, mut pending) = requests::skip_pending(library, requests);
-    for (index, request) in requests.iter().enumerate().skip(skipped) {
-        match requests::state(library, *request)? {
-            State::Complete => return Ok(Some(Some(index))),
-            state => pending |= state == State::Pending,
-        }
-    }
-    Ok((!pending).then_some(None))
-}
 
 /// Makes progress for as long as messages keep coming, or until it `is_enough`, and returns whether any came. With a look through so
 /// many `requests` after each round, ending them all would take quadratic time.
@@ -42,7 +27,7 @@ fn advance_for_many(library: &Library, requests: usize, is_enough: impl Fn() -> 
 #[inline(always)]
 fn advance_for(library: &Library, requests: usize) -> bool {
     let moved = library.mpi().advance();
-    if moved && requests >= MANY {
+    if moved && requests >= MANY_REQUESTS {
         advance_for_many(library, requests, || false);
     }
     moved
@@ -84,7 +69,7 @@ impl Manner {
             advance_for_many(library, requests.len(), || library.mpi().operations_under_way() < under_way)
         };
         self.until(library, || match scan() {
-            Ok(None) if self == Self::Wait && requests.len() >= MANY && linger() => scan(),
+            Ok(None) if self == Self::Wait && requests.len() >= MANY_REQUESTS && linger() => scan(),
             found => found,
         })
     }
@@ -98,6 +83,10 @@ impl Manner {
         index: &mut i32,
     ) -> Result<bool> {
         let found = self.first_complete(library, requests)?;
+        // What has come meanwhile is then found with no look through all.
+        if requests.len() >= MANY_REQUESTS && matches!(found, Some(Some(_))) {
+            advance_for(library, requests.len());
+        }
         *index = found.flatten().map_or(UNDEFINED, |index| index as i32);
         match found {
             Some(Some(index)) => self.end(library, &mut requests[index], status)?,
