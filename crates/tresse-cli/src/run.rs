@@ -3,6 +3,7 @@
 //! On one host this process does all of that. Across hosts it leaves each host's share to an agent; see `cluster`.
 
 mod adapt;
+mod allocation;
 mod app_file;
 mod cluster;
 mod hosts;

@@ -15,7 +15,7 @@ pub use agent::agent;
 
 use super::options::Options;
 use super::signals::{self, Signals};
-use super::{hosts, output};
+use super::{allocation, hosts, output};
 use crate::{Status, hang::Watch};
 use anyhow::{Context, Result};
 use branch::{Branch, RemoteShell};
@@ -88,7 +88,8 @@ fn environment() -> Vec<(OsString, OsString)> {
         "SLURM_STEP_",
         "SLURM_JOB_GPUS=",
     ];
-    let is_own = |name: &OsString| OWN.iter().any(|own| [name.as_bytes(), b"="].concat().starts_with(own.as_bytes()));
+    let own = [&OWN, allocation::variables_of_this_host()].concat();
+    let is_own = |name: &OsString| own.iter().any(|own| [name.as_bytes(), b"="].concat().starts_with(own.as_bytes()));
     env::vars_os().filter(|(name, _)| !is_own(name)).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Lists of hosts in every spelling, and which ranks go to each.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::{env, net::IpAddr, path::Path};
@@ -23,7 +23,7 @@ pub fn checked_name(name: &str) -> Result<String> {
     Ok(name.to_owned())
 }
 
-fn slot_count(text: &str) -> Result<usize> {
+pub fn slot_count(text: &str) -> Result<usize> {
     let count = text.parse().ok().filter(|count| (1..=MOST_SLOTS).contains(count));
     count.with_context(|| format!("{text:?} is not a number of slots from 1 up"))
 }
@@ -68,7 +68,10 @@ fn parse_line(line: &str) -> Result<Option<Host>> {
     Ok(Some(Host { slots: host.slots.or(most), ..host }))
 }
 
-fn parse_lines(lines: &[String]) -> Result<Vec<Host>> {
+/// Reads one line of a file of hosts, which may name none.
+pub type LineParser = fn(&str) -> Result<Option<Host>>;
+
+fn parse_lines(lines: &[String], parse_line: LineParser) -> Result<Vec<Host>> {
     let parse =
         |(line, number): (&String, usize)| parse_line(line).with_context(|| format!("line {number}")).transpose();
     let hosts: Vec<Host> = lines.iter().zip(1..).filter_map(parse).collect::<Result<_>>()?;
@@ -77,40 +80,12 @@ fn parse_lines(lines: &[String]) -> Result<Vec<Host>> {
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Host>> {
-    let read = || parse_lines(&super::listing::read(path)?);
+    read_file_by(path, parse_line)
+}
+
+pub fn read_file_by(path: &Path, parse_line: LineParser) -> Result<Vec<Host>> {
+    let read = || parse_lines(&super::listing::read(path)?, parse_line);
     read().with_context(|| format!("cannot use the host file {}", path.display()))
-}
-
-/// `counts` is as in `4(x2),1`.
-fn slurm_hosts(nodes: &str, counts: Option<&str>) -> Result<Vec<Host>> {
-    let names = hostlist_parser::parse(nodes).map_err(|_| anyhow!("{nodes:?} is not a list of nodes"))?;
-    let mut slots = Vec::new();
-    for group in counts.iter().flat_map(|counts| counts.split(',')) {
-        let (count, times) = group.trim_end_matches(')').split_once("(x").unwrap_or((group, "1"));
-        slots.extend(std::iter::repeat_n(slot_count(count)?, slot_count(times)?.min(names.len())));
-    }
-    let host =
-        |(index, name): (usize, &String)| Ok(Host { name: checked_name(name)?, slots: slots.get(index).copied() });
-    names.iter().enumerate().map(host).collect()
-}
-
-pub fn is_in_slurm() -> bool {
-    env::var_os("SLURM_JOB_NODELIST").is_some()
-}
-
-/// The hosts that a batch system has given this job. A rank that starts a job of its own keeps to its host.
-pub fn of_allocation() -> Result<Vec<Host>> {
-    let is_a_rank = env::var_os(tresse_boot::JOB_VARIABLE).is_some()
-        || env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks != "1");
-    match (env::var("SLURM_JOB_NODELIST"), env::var_os("PBS_NODEFILE")) {
-        _ if is_a_rank => Ok(Vec::new()),
-        (Ok(nodes), _) => {
-            let counts = env::var("SLURM_TASKS_PER_NODE").or_else(|_| env::var("SLURM_JOB_CPUS_PER_NODE")).ok();
-            slurm_hosts(&nodes, counts.as_deref()).context("cannot read the Slurm allocation")
-        }
-        (_, Some(file)) => read_file(Path::new(&file)),
-        _ => Ok(Vec::new()),
-    }
 }
 
 /// Gives the launcher's own host its one name, [`HERE`].
@@ -173,7 +148,7 @@ mod tests {
     use super::*;
 
     fn parse_file(bytes: &[u8]) -> Result<Vec<Host>> {
-        parse_lines(&crate::run::listing::lines_of(bytes))
+        parse_lines(&crate::run::listing::lines_of(bytes), parse_line)
     }
 
     fn spelt(hosts: &[Host]) -> String {
@@ -228,11 +203,6 @@ mod tests {
                 );
             }
         }
-    }
-
-    #[test]
-    fn a_slurm_allocation_is_expanded() {
-        assert_eq!(spelt(&slurm_hosts("n[08-10],big", Some("4(x2),1,16")).unwrap()), "n08*4 n09*4 n10*1 big*16");
     }
 
     #[test]

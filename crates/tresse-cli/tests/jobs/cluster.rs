@@ -47,6 +47,24 @@ fn hosts_are_given_in_each_familys_spelling() {
 }
 
 #[test]
+fn a_batch_systems_hosts_are_the_default() {
+    let (testbed, place) = (Testbed::up("pair"), directory());
+    fs::write(place.path().join("pbs"), "b\nb\na\n").unwrap();
+    fs::write(place.path().join("grid"), "b 1 long@b UNDEFINED\nb 1 short@b 0,1\na 1 long@a <NULL>\n").unwrap();
+    let places = |flags, variable, value| {
+        let mut job = testbed.job(flags, &["sh", "-c", "echo $TRESSE_RANK$(hostname)${TMPDIR:+, with its directory}"]);
+        run(job.current_dir(&place).env(variable, value).env("TMPDIR", place.path()))
+    };
+    assert_eq!(places("", "PBS_NODEFILE", "pbs").output.matches("b, with its directory").count(), 2);
+    for (variable, value) in [("PE_HOSTFILE", "grid"), ("LSB_MCPU_HOSTS", "b 2 a 1 ")] {
+        assert_eq!(sorted_lines(&places("", variable, value).output), ["0b", "1b", "2a, with its directory"]);
+        assert_eq!(places("--hosts localhost", variable, value).output, "0a, with its directory\n");
+    }
+    places("", "PE_HOSTFILE", "pbs").failed_with(2, &["Grid Engine", "line 1", "slots", "--hosts"]);
+    places("", "LSB_MCPU_HOSTS", "b 2 a").failed_with(2, &["LSF", "\"a\"", "slots", "--hosts"]);
+}
+
+#[test]
 fn much_output_arrives_in_whole_lines() {
     let output = succeed(
         &mut Testbed::up("pair")

@@ -2,7 +2,7 @@
 
 use super::cord::Cord;
 use super::link::{self, Down, News, NodeId, Up};
-use crate::run::{hosts, signals};
+use crate::run::{allocation, signals};
 use crate::runtime::RELEASE;
 use anyhow::{Context, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -30,7 +30,7 @@ pub enum RemoteShell {
 
 impl RemoteShell {
     pub fn choose(given: Option<&str>, timeout: Duration) -> Result<Self> {
-        if given.is_none() && hosts::is_in_slurm() {
+        if given.is_none() && allocation::is_in_slurm() {
             return Ok(Self::Srun);
         }
         let given = given.unwrap_or("ssh");

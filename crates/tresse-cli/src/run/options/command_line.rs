@@ -3,7 +3,7 @@
 
 use super::{Options, Program};
 use crate::run::placement;
-use crate::run::{HELP, app_file, hosts};
+use crate::run::{HELP, allocation, app_file, hosts};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -208,7 +208,7 @@ pub fn parse(arguments: &[OsString], cores: usize, has_programs: bool) -> Result
         arguments = &arguments[end + 1..];
     }
     if options.hosts.is_empty() && (has_programs || options.slots.is_some()) {
-        options.hosts = hosts::of_allocation()?;
+        options.hosts = allocation::hosts()?;
     }
     options.hosts = hosts::merge(std::mem::take(&mut options.hosts));
     options.hosts.iter_mut().for_each(|host| host.slots = options.slots.or(host.slots));
