@@ -1,21 +1,26 @@
 //! When a frame that could go at once had better wait for the next ones, since a packet costs much more than a frame.
 //!
 //! A *burst* is a run of frames to one peer, each hard on the last. Its first packets go at once, and further frames wait.
-//! But where the last bursts were equally long, as those of a halo exchange are, all wait for the last one.
+//! That needs an early alarm, which in a virtual machine costs as much as three packets. So where each of the last bursts was
+//! either as long as usual or followed at once by a poll, all frames wait for the usual last one, or for that poll.
 
 use tresse_rail::wire::Seconds;
 
-const PACKETS_AT_ONCE: u32 = 2;
+/// With fewer, a short burst before a computation would lose more by the alarm and its delay than it gains.
+const PACKETS_AT_ONCE: u32 = 8;
 const GAP: Seconds = 10e-6;
 /// Frames that wait go with the next poll, when there are this many bytes of them, or after this long.
 const MOST_HELD: usize = 48 << 10;
 pub(crate) const USUAL_HOLD: Seconds = 150e-6;
-/// Setting an alarm costs nearly as much as a packet. One that should never ring is set so late that it serves many bursts.
+/// An alarm that should never ring is set so late that it serves many bursts.
 const FORESEEN_HOLD: Seconds = 1e-3;
-/// A burst's length is foreseen once it has been the same this often.
+/// Frames wait for the usual last one after this many bursts that would have gained by it, and none that would have lost.
 const HABIT: u32 = 4;
-/// When frames have waited long for company, so many more are asked for. Each burst that goes as foreseen takes one off.
-const MISTAKE: u32 = 256;
+/// A length stays the usual one while this many shorter bursts go by, such as the lone frames of collectives between halos.
+const MEMORY: u32 = 16;
+/// What a packet costs. When frames have waited in vain, as many more bursts are asked for as would make up for that.
+/// Each that goes as foreseen takes one off.
+const PACKET_TIME: Seconds = 4e-6;
 
 #[derive(Default)]
 pub(crate) struct Burst {
@@ -23,8 +28,10 @@ pub(crate) struct Burst {
     packets: u32,
     last_sent: Seconds,
     held_since: Option<Seconds>,
-    /// The frames of the last burst, and how many bursts in a row have had that many.
+    /// The frames of the longest recent burst, and how many bursts have come since.
     usual: (u32, u32),
+    /// Counts towards a habit.
+    streak: u32,
     /// How many frames are waited for, or 0.
     foreseen: u32,
     wariness: u32,
@@ -76,10 +83,15 @@ impl Burst {
         time
     }
 
+    /// Whether the program has been doing something else since its last frame.
+    fn is_late(&self, now: Seconds) -> bool {
+        self.held_since.map_or(now - self.last_sent > GAP, |since| now - since > GAP * f64::from(self.frames + 1))
+    }
+
     fn check_hold(&mut self, now: Seconds) {
-        let is_long = |since| now - since > GAP * f64::from(self.frames + 1);
-        if self.frames < self.foreseen && self.held_since.is_some_and(is_long) {
-            (self.foreseen, self.usual.1, self.wariness) = (0, 0, self.wariness.saturating_add(MISTAKE));
+        if let Some(since) = self.held_since.filter(|_| self.frames < self.foreseen && self.is_late(now)) {
+            let lost = (now - since).min(FORESEEN_HOLD) / PACKET_TIME;
+            (self.foreseen, self.streak, self.wariness) = (0, 0, self.wariness.saturating_add(lost.round() as u32));
         }
     }
 
@@ -92,13 +104,26 @@ impl Burst {
     pub fn end(&mut self, now: Seconds) -> bool {
         if self.is_under_way() {
             self.check_hold(now);
-            self.wariness = self.wariness.saturating_sub(u32::from(self.frames == self.foreseen));
-            let repeats = if self.frames == self.usual.0 { self.usual.1.saturating_add(1) } else { 1 };
-            let is_habit = self.frames > 1 && repeats >= HABIT.saturating_add(self.wariness);
-            self.foreseen = if is_habit { self.frames } else { 0 };
-            (self.usual, self.frames, self.packets) = ((self.frames, repeats), 0, 0);
+            self.learn(now);
+            (self.frames, self.packets) = (0, 0);
         }
         self.held_since.take().is_some()
+    }
+
+    #[inline]
+    fn learn(&mut self, now: Seconds) {
+        let (usual, age) = self.usual;
+        let would_have_waited = self.frames < usual.max(2) && self.is_late(now);
+        if would_have_waited {
+            self.streak = 0;
+        } else if self.frames > 1 {
+            self.streak = self.streak.saturating_add(1);
+            self.wariness = self.wariness.saturating_sub(u32::from(self.expects_company()));
+        }
+        let is_forgotten = would_have_waited || self.frames >= usual || age >= MEMORY;
+        self.usual = if is_forgotten { (self.frames, 0) } else { (usual, age + 1) };
+        let is_habit = self.usual.0 > 1 && self.streak >= HABIT.saturating_add(self.wariness);
+        self.foreseen = if is_habit { self.usual.0 } else { 0 };
     }
 }
 
@@ -121,18 +146,37 @@ mod tests {
     }
 
     fn bursts_until_merged(burst: &mut Burst) -> usize {
-        let unmerged = std::iter::repeat_with(|| packets(burst, 5, 1e-6)).take_while(|it| *it == (vec![1, 1], 3));
+        let unmerged = std::iter::repeat_with(|| packets(burst, 5, 1e-6)).take_while(|it| *it == (vec![1; 5], 0));
         unmerged.take(1000).count()
+    }
+
+    #[test]
+    fn only_a_long_burst_is_merged_the_first_time() {
+        assert_eq!(packets(&mut Burst::default(), 8, 1e-6), (vec![1; 8], 0));
+        assert_eq!(packets(&mut Burst::default(), 50, 1e-6), (vec![1; 8], 42));
     }
 
     #[test]
     fn a_burst_that_keeps_coming_goes_as_one_packet_and_each_costly_mistake_makes_that_rarer() {
         let burst = &mut Burst::default();
-        for (lessons, gap) in [(4, 1e-6), (4, 100e-6), (260, 100e-6), (514, 1e-6)] {
+        for (lessons, gap) in [(4, 100e-6), (29, 1.0), (277, 1.0)] {
             assert_eq!(bursts_until_merged(burst), lessons);
             assert_eq!(packets(burst, 5, 1e-6), (vec![5], 0));
             assert_eq!(packets(burst, 1, gap), (vec![], 1));
         }
+    }
+
+    #[test]
+    fn shorter_bursts_between_them_do_not_break_the_habit_if_a_poll_follows_at_once() {
+        let round = |burst: &mut Burst, gap| [packets(burst, 5, 1e-6), packets(burst, 2, 1e-6), packets(burst, 1, gap)];
+        let (prompt, late) = (&mut Burst::default(), &mut Burst::default());
+        for _ in 0..20 {
+            round(prompt, 1e-6);
+            assert_eq!(round(late, 100e-6), [(vec![1; 5], 0), (vec![1; 2], 0), (vec![1], 0)]);
+        }
+        assert_eq!(round(prompt, 1e-6), [(vec![5], 0), (vec![], 2), (vec![], 1)]);
+        let held = std::iter::repeat_with(|| packets(prompt, 1, 1e-6)).take_while(|(_, waiting)| *waiting == 1);
+        assert_eq!(held.take(1000).count() as u32, MEMORY - 1);
     }
 
     #[test]

@@ -135,6 +135,18 @@ impl<W: Wire> Loom<W> {
         }
     }
 
+    /// For when no burst is held. An alarm is left while it is far off, since the next burst may need it again.
+    #[inline]
+    fn relax_alarm(&mut self) {
+        let can_stay = |alarm: Seconds| {
+            alarm > self.now + 2.0 * burst::USUAL_HOLD && self.next_tick.is_some_and(|tick| alarm < tick)
+        };
+        if self.alarm != self.next_tick && !self.alarm.is_some_and(can_stay) {
+            self.alarm = self.next_tick;
+            self.wire.poll_at(self.alarm);
+        }
+    }
+
     fn close(&mut self, path: PathId) {
         self.owners.remove(&path);
         self.wire.close(path);
@@ -223,6 +235,20 @@ impl<W: Wire> Braid<W> {
     /// Lets the next poll try a read this often, if there is only one path to read and nothing else to do.
     pub fn linger(&mut self, tries: u32) {
         self.loom.tries = tries;
+    }
+
+    /// Sends the frames that wait for company, since none will come. It costs less than a poll.
+    pub fn end_bursts(&mut self) {
+        self.loom.now = self.loom.wire.now();
+        if self.release_bursts() {
+            self.loom.relax_alarm();
+        }
+    }
+
+    #[inline]
+    fn release_bursts(&mut self) -> bool {
+        let release = |peer| self.strands.get_mut(peer).is_some_and(|strand| strand.release_burst(&mut self.loom));
+        self.active.iter().map(release).fold(false, |any, moved| any | moved)
     }
 
     /// Says that this rank needs nothing more from its peers, and returns whether they have all that it sent.
@@ -361,13 +387,10 @@ impl<W: Wire> Rail for Braid<W> {
         let loom = &mut self.loom;
         loom.now = loom.wire.now();
         loom.absence = loom.now - std::mem::replace(&mut loom.last_poll, loom.now);
-        let mut moved = false;
         // What waits goes out before anything is read, and again afterwards if acknowledgements have made room.
-        for peer in &self.active {
-            moved |= self.strands.get_mut(peer).is_some_and(|strand| strand.release_burst(loom));
-        }
+        let mut moved = self.release_bursts();
         let mut events = std::mem::take(&mut self.events);
-        loom.wire.poll(loom.now, &mut events);
+        self.loom.wire.poll(self.loom.now, &mut events);
         if events.len() != 1 || moved || !self.is_quiet() {
             self.loom.tries = 1;
         }
@@ -387,14 +410,7 @@ impl<W: Wire> Rail for Braid<W> {
         });
         moved |= !loom.sent.is_empty();
         loom.sent.drain(..).for_each(|(token, len)| sink.sent(token, len));
-        // An alarm that is no longer needed is left while it is far off, since the next burst may need it again.
-        let can_stay = |alarm: Seconds| {
-            alarm > loom.now + 2.0 * burst::USUAL_HOLD && loom.next_tick.is_some_and(|tick| alarm < tick)
-        };
-        if loom.alarm != loom.next_tick && !loom.alarm.is_some_and(can_stay) {
-            loom.alarm = loom.next_tick;
-            loom.wire.poll_at(loom.alarm);
-        }
+        loom.relax_alarm();
         moved
     }
 }

@@ -182,6 +182,12 @@ impl Collective<'_> {
         }
     }
 
+    /// Whether some ranks only send. They can run ahead, and then gain from their messages being merged.
+    fn goes_one_way(&self) -> bool {
+        use Collective::*;
+        matches!(self, Broadcast { .. } | Reduce { .. } | Gather { .. } | Scatter { .. } | Scan { .. })
+    }
+
     /// For a communicator of one rank, such as a column of a grid of one row. Returns whether the work is done.
     #[inline(always)]
     fn run_alone(&self) -> bool {
@@ -296,7 +302,11 @@ impl Comm {
         let tag = self.take_tag(collective);
         let call = Call::tagged(self, tag)?;
         let (Collective::Broadcast { data, root: Root::Rank(root) }, Some(team)) = (collective, self.team()) else {
-            return self.mpi.block_on(self.execute(&call, collective));
+            let result = self.mpi.block_on(self.execute(&call, collective));
+            if !collective.goes_one_way() {
+                self.mpi.end_bursts();
+            }
+            return result;
         };
         let mut messages = pin!(self.execute(&call, collective));
         team.wait_unless_staged(*root as usize, tag, || task::poll(messages.as_mut()))

@@ -127,6 +127,7 @@ impl Mpi {
         }
         polled.append(&mut tasks.awake.borrow_mut());
         tasks.awake.replace(polled);
+        self.end_bursts();
         has_any_ended
     }
 

@@ -37,6 +37,14 @@ impl Mpi {
         self.progress()
     }
 
+    /// For when other ranks may wait for what has just been sent, and this one may not poll next.
+    #[inline]
+    pub(crate) fn end_bursts(&self) {
+        if let Some(network) = self.engine().rail().network.as_mut().filter(|network| !network.braid.is_quiet()) {
+            network.drive(|braid| braid.end_bursts());
+        }
+    }
+
     /// Whether a message would be taken by a task, or by a receive in that context.
     #[inline(always)]
     pub(crate) fn awaits_messages(&self, context: ContextId) -> bool {

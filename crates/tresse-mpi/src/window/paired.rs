@@ -53,7 +53,9 @@ impl Window {
             }
         }
         self.epochs.borrow_mut().posted = Some(exposure);
-        ranks.iter().filter(|_| is_checked).try_for_each(|rank| self.signal(*rank, POSTED))
+        ranks.iter().filter(|_| is_checked).try_for_each(|rank| self.signal(*rank, POSTED))?;
+        self.comm.mpi.end_bursts();
+        Ok(())
     }
 
     pub fn start(&self, group: &Group, is_checked: bool) -> Result<()> {
