@@ -2,7 +2,7 @@
 
 use super::control::Control;
 use super::memory::{self, Access, Update};
-use super::server::{BODY, FIRST_ANSWER, LONGEST_REQUEST, Place, REQUEST, Request};
+use super::server::{BODY, FIRST_ANSWER, LONGEST_READ_AT_ONCE, LONGEST_REQUEST, Place, REQUEST, Request};
 use super::{Flavor, LockKind, Part, Window, remote::Remote};
 use crate::{EAGER_LIMIT, OperationId, Result, Selector, Status, Task, require};
 use std::cell::RefMut;
@@ -29,6 +29,8 @@ pub(super) struct TargetState {
     pub flushes_each: bool,
     /// The answer to a flush that went along with the first of the others.
     pub early_flush: Option<OperationId>,
+    /// The target may still be reading for one of the accesses below when it obeys the next request.
+    pub reads_late: bool,
     /// What must end before the program has its buffers back.
     pub running: Vec<OperationId>,
     pub requests: Vec<Task>,
@@ -140,6 +142,9 @@ impl Window {
         let (send, mut state) = (self.ask(rank, &request, data)?, self.busy_with(rank));
         // An answer shows that its own access is done.
         state.sent += u64::from(receive.is_none());
+        // Another job may be of a release that never reads at once.
+        state.reads_late |=
+            result.is_some_and(|it| it.len() > LONGEST_READ_AT_ONCE || !mpi.peers.is_own(self.peer(rank)));
         state.early_flush = state.early_flush.or(flush.map(|(_, receive)| receive));
         if send.is_some() || result.is_some_and(|result| result.len() > EAGER_LIMIT) || mpi.has_network() {
             mpi.expect_absence();
@@ -206,14 +211,14 @@ impl Window {
         let (mpi, state) = (self.comm.mpi, &self.targets[rank as usize].state);
         // Other threads may wait for the same operations, so each is taken only once it has ended.
         mpi.wait_until(|| {
-            let TargetState { running, requests, sent, .. } = &mut *state.borrow_mut();
+            let TargetState { running, requests, sent, reads_late, .. } = &mut *state.borrow_mut();
             while let Some(outcome) = running.last().and_then(|last| mpi.take_outcome(*last)) {
                 running.pop();
                 // An empty answer is from a target that lacks the memory, as a flush will report.
                 *sent += u64::from(outcome.status == Status::Received && outcome.len == 0);
             }
             while requests.pop_if(|last| last.result().is_some()).is_some() {}
-            (running.is_empty() && requests.is_empty()).then_some(())
+            (running.is_empty() && requests.is_empty()).then(|| *reads_late = false)
         });
     }
 

@@ -10,6 +10,8 @@ use tresse_layout::{Buffer, Datatype, Kernel, Primitive};
 
 /// A message that is longer is sent after a [`Request::Long`].
 pub(super) const LONGEST_REQUEST: usize = 8 << 10;
+/// A get of no more has read its data before the next request is obeyed.
+pub(super) const LONGEST_READ_AT_ONCE: usize = 8 << 10;
 /// The tags of a window's communicator. Answers have the tags from `FIRST_ANSWER` on.
 pub(super) const REQUEST: u32 = 0;
 pub(super) const BODY: u32 = 1;
@@ -192,7 +194,10 @@ impl Server {
             }
             Request::Get(place, tag) => {
                 let target = self.resolve(origin, &place)?.1.unwrap_or_default();
-                self.comm.send_and_forget(origin, tag, &target)?;
+                match target.len() {
+                    ..=LONGEST_READ_AT_ONCE => self.comm.send_copy(origin, tag, &target)?,
+                    _ => self.comm.send_and_forget(origin, tag, &target)?,
+                }
             }
             Request::Update(place, update, element, tag) => {
                 let (len, target) = self.resolve(origin, &place)?;

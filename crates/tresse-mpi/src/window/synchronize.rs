@@ -1,6 +1,7 @@
 //! Epochs of fences and of locks, and the flushes that end their accesses.
 
 use super::control::Claim;
+use super::origin::TargetState;
 use super::paired::Exposure;
 use super::server::Request;
 use super::{Flavor, Window};
@@ -117,7 +118,12 @@ impl Window {
             let unlocks_exclusive = unlocks_exclusive.filter(|_| target.locks().is_none());
             self.finish_remote(rank, true)?;
             // A get must have read its data before the lock is given up. At a dynamic window it may also have failed.
-            if unlocks_exclusive.is_some() || (self.flavor == Flavor::Dynamic && target.state.borrow().is_flushed()) {
+            let is_dynamic = self.flavor == Flavor::Dynamic;
+            let is_due = |state: &TargetState| match unlocks_exclusive {
+                Some(_) => state.reads_late || is_dynamic,
+                None => is_dynamic && state.is_flushed(),
+            };
+            if is_due(&target.state.borrow()) {
                 self.finish_locally(rank);
             }
             let mut state = target.state.borrow_mut();
