@@ -72,6 +72,8 @@ pub struct Catalogue {
     /// The ranks whose trace ends before `MPI_Finalize` has returned, each with the site that it is in.
     pub unfinished: Vec<(u32, Option<u32>)>,
     pub events: u64,
+    /// How many windows are on record. Version 1 has none.
+    pub(crate) windows: u32,
     pub(crate) messages: u32,
     /// Messages of which one end has been seen, and whether that is the send.
     halves: FxHashMap<Envelope, (bool, VecDeque<u32>)>,

@@ -25,9 +25,12 @@ pub struct Call {
     pub actions: SmallVec<[Action; 2]>,
     /// It has only probed, or has tested in vain.
     pub is_idle: bool,
+    /// What it has read or written of a file.
+    pub file_bytes: u64,
 }
 
-/// Messages and gatherings are numbered from 0 over the whole job, and posts on each rank.
+/// Messages and gatherings are numbered from 0 over the whole job, and posts and accesses on each rank. A window
+/// counts as a communicator.
 #[derive(Clone, Copy)]
 pub enum Action {
     Send {
@@ -62,6 +65,40 @@ pub enum Action {
     Joined {
         gathering: u32,
     },
+    Access(Access),
+    /// The rank has waited for that access alone, until it had its buffers back.
+    Accessed {
+        access: u32,
+    },
+    /// The same for all its accesses to a window, or to one rank's part, and if `at_target` until they were done there.
+    Settle {
+        comm: u32,
+        to: Option<u32>,
+        at_target: bool,
+    },
+}
+
+/// A one-sided call, or the taking or the giving up of a lock.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub comm: u32,
+    pub to: u32,
+    /// The bytes that go to the target, and those of its answer if it gives one.
+    pub given: u64,
+    pub taken: Option<u64>,
+}
+
+impl Action {
+    /// The communicator and the bytes, if it starts to move any.
+    pub fn data(&self) -> Option<(u32, u64)> {
+        match *self {
+            Self::Send { comm, bytes, .. } | Self::Join { comm, bytes, .. } => Some((comm, bytes)),
+            Self::Access(Access { comm, given, taken, .. }) => {
+                Some((comm, given + taken.unwrap_or(0))).filter(|(_, bytes)| *bytes > 0)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Event {

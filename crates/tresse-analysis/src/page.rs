@@ -100,11 +100,7 @@ impl Page {
             Event::Call(call) => call,
             Event::Packet { time, packet, .. } => return self.flows.add(Some(packet.rail), *time, packet.bytes.into()),
         };
-        for action in &call.actions {
-            if let Action::Send { bytes, .. } | Action::Join { bytes, .. } = action {
-                self.flows.add(None, call.start, *bytes);
-            }
-        }
+        call.actions.iter().filter_map(Action::data).for_each(|(_, bytes)| self.flows.add(None, call.start, bytes));
         let shown = catalogue.size.min(MOST_RANKS) as usize;
         self.rows.resize_with(shown, Row::default);
         if let Some(row) = self.rows.get_mut(call.rank as usize) {

@@ -1,14 +1,20 @@
 //! Turns one rank's records into events.
 
+mod windows;
+
 use crate::catalogue::{Catalogue, Envelope, STRANGER, Site};
-use crate::{Action, Call, Event};
+use crate::{Access, Action, Call, Event};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use tresse_trace::{Mode, Packet, ReadError, Reader, Record};
+use windows::Windows;
 
+#[derive(Clone, Copy)]
 struct Comm {
     number: u32,
+    /// The group of all its members.
+    group: u32,
     /// The group that its ranks name.
     targets: u32,
     /// This rank's place among all members. It has none where other jobs take part.
@@ -21,6 +27,7 @@ enum Pending {
     Send(u32),
     Receive { comm: u32, targets: u32, post: u32, posted_at: u64 },
     Gathering(u32),
+    Access(u32),
 }
 
 pub(crate) struct Rank {
@@ -43,6 +50,7 @@ pub(crate) struct Rank {
     prepared: FxHashMap<u32, Record>,
     is_preparing: bool,
     posts: u32,
+    windows: Windows,
     has_finalized: bool,
 }
 
@@ -66,7 +74,7 @@ impl Rank {
             (catalogue.program, catalogue.library) = (program, library);
         }
         let (origin, sites, rails, threads, thread, comms, made_by_group) = Default::default();
-        let (pending, blocking, prepared, is_preparing, posts, has_finalized) = Default::default();
+        let (pending, blocking, prepared, is_preparing, posts, windows, has_finalized) = Default::default();
         let (began, open) = (reader.alignment.align(time), vec![None]);
         let rank = Self {
             reader,
@@ -84,6 +92,7 @@ impl Rank {
             prepared,
             is_preparing,
             posts,
+            windows,
             has_finalized,
         };
         Ok((rank, began))
@@ -124,8 +133,8 @@ impl Rank {
             }
             Record::Enter { delay, site } => {
                 let (start, site) = (self.pass(delay), *self.sites.get(site as usize)?);
-                let call =
-                    || (Call { rank, thread, site, start, end: start, actions: SmallVec::new(), is_idle: false }, 0);
+                let (end, actions) = (start, SmallVec::new());
+                let call = || (Call { rank, thread, site, start, end, actions, is_idle: false, file_bytes: 0 }, 0);
                 self.open[thread as usize].get_or_insert_with(call).1 += 1;
                 catalogue.events += 1;
             }
@@ -163,6 +172,11 @@ impl Rank {
             Record::Done { request, source, tag, .. } => {
                 _ = self.take_pending(request).map(|it| self.end(it, source, tag, catalogue))
             }
+            Record::Window { window, comm } => self.add_window(window, comm, catalogue),
+            Record::Access { .. } | Record::Synchronize { .. } | Record::Epoch { .. } => {
+                _ = self.use_window(record, catalogue)
+            }
+            Record::File(bytes) => self.open[thread as usize].iter_mut().for_each(|(call, _)| call.file_bytes = bytes),
         }
         Some(None)
     }
@@ -179,14 +193,58 @@ impl Rank {
         let seat = all.iter().position(|rank| *rank == self.reader.identity.rank).filter(|_| !all.contains(&STRANGER));
         let (group, targets) =
             (catalogue.groups.number(all), catalogue.groups.number(if remote.is_empty() { local } else { remote }));
+        let (number, seat) = (self.next_number(group, catalogue), seat.map(|seat| seat as u32));
+        self.comms.insert(handle, Comm { number, group, targets, seat, turns: 0 });
+        Some(())
+    }
+
+    /// That of a new communicator or window with these members.
+    fn next_number(&mut self, group: u32, catalogue: &mut Catalogue) -> u32 {
         let made = self.made_by_group.entry(group).and_modify(|made| *made += 1).or_default();
-        let comm = Comm {
-            number: catalogue.comms.number((group, *made)),
-            targets,
-            seat: seat.map(|seat| seat as u32),
-            turns: 0,
+        catalogue.comms.number((group, *made))
+    }
+
+    fn add_window(&mut self, handle: u32, comm: u32, catalogue: &mut Catalogue) {
+        let Some(&comm) = self.comms.get(&comm) else {
+            self.comms.remove(&handle);
+            return;
         };
-        self.comms.insert(handle, comm);
+        let number = self.next_number(comm.group, catalogue);
+        catalogue.names.entry(number).or_insert_with(|| {
+            catalogue.windows += 1;
+            format!("window {}", catalogue.windows)
+        });
+        self.comms.insert(handle, Comm { number, turns: 0, ..comm });
+    }
+
+    /// As with messages, what concerns another job is left out.
+    fn use_window(&mut self, record: Record, catalogue: &mut Catalogue) -> Option<()> {
+        let (call, _) = self.open[self.thread as usize].as_mut()?;
+        let target = |comm: &Comm, rank: usize| {
+            catalogue.groups.all[comm.targets as usize].get(rank).copied().filter(|to| *to != STRANGER)
+        };
+        match record {
+            Record::Access { window, rank, given, taken, request } => {
+                let comm = self.comms.get(&window)?;
+                let (to, [given, taken]) = (target(comm, rank as usize)?, [given, taken].map(|it| it.min(1 << 48)));
+                let access = Access { comm: comm.number, to, given, taken: (taken > 0).then_some(taken) };
+                let number = self.windows.access(access, call);
+                if request != 0 {
+                    self.pending.entry(request).or_default().push_back(Pending::Access(number));
+                }
+            }
+            Record::Synchronize { window, rank, how } => {
+                let comm = self.comms.get(&window)?;
+                let to = if rank < 0 { None } else { Some(target(comm, rank as usize)?) };
+                self.windows.synchronize(comm.number, to, how, (call, &mut self.posts, catalogue));
+            }
+            Record::Epoch { window, is_target, is_checked, partners } => {
+                let (comm, mut partners) = (self.comms.get(&window)?.number, expand(&partners, catalogue.size)?);
+                partners.retain(|rank| *rank != STRANGER);
+                self.windows.open(comm, partners, is_target, is_checked, (call, &mut self.posts, catalogue));
+            }
+            _ => {}
+        }
         Some(())
     }
 
@@ -223,7 +281,7 @@ impl Rank {
                 )
             }
             Record::Collective { comm, pattern, root, bytes, request } => {
-                let Comm { number, targets, seat, turns } = self.comms.get_mut(&comm)?;
+                let Comm { number, targets, seat, turns, .. } = self.comms.get_mut(&comm)?;
                 let (comm, seat, bytes) = (*number, (*seat)?, bytes.min(1 << 48));
                 let gathering = catalogue.gathering(comm, std::mem::replace(turns, *turns + 1));
                 let (members, targets) = (catalogue.members(comm), &catalogue.groups.all[*targets as usize]);
@@ -255,6 +313,7 @@ impl Rank {
         call.actions.push(match pending {
             Pending::Send(message) => Action::Sent { message },
             Pending::Gathering(gathering) => Action::Joined { gathering },
+            Pending::Access(access) => Action::Accessed { access },
             Pending::Receive { comm, targets, post, posted_at } => {
                 let from =
                     *catalogue.groups.all[targets as usize].get(source as usize).filter(|from| **from != STRANGER)?;

@@ -1,12 +1,14 @@
 //! Replays a trace's dependencies on another network. Computation takes as long as it did; messages take what the
 //! network makes of them.
 
+mod accesses;
 mod collective;
 mod links;
 mod run;
 
 use crate::network::{Link, Network};
-use crate::{Action, Call, Catalogue, Event, units::seconds};
+use crate::{Access, Action, Call, Catalogue, Event, units::seconds};
+use accesses::Flush;
 use serde::Serialize;
 use tresse_trace::{Mode, Pattern};
 
@@ -25,6 +27,11 @@ enum Step {
     /// An index into the rank's parts.
     Join(u32),
     Joined(u32),
+    /// The rank's next one.
+    Access,
+    Accessed(u32),
+    /// An index into the rank's flushes.
+    Settle(u32),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,6 +66,8 @@ struct Script {
     /// The message that each of its receives got.
     posts: Vec<u32>,
     parts: Vec<Part>,
+    accesses: Vec<Access>,
+    flushes: Vec<Flush>,
     /// Up to when its time has been put into steps, and the computation that has not.
     until: u64,
     unwritten: u64,
@@ -71,8 +80,6 @@ pub struct Program {
     scripts: Vec<Script>,
     messages: Vec<Message>,
     gatherings: Vec<Option<Gathering>>,
-    /// Whether any call used a window or a file, whose time is kept as it was.
-    pub has_unmodelled_calls: bool,
 }
 
 #[derive(Serialize)]
@@ -91,6 +98,13 @@ pub struct Sweep {
     pub enough: Option<usize>,
 }
 
+/// The kinds of call in a trace that keep the time that they took, whatever the network.
+pub fn unmodelled_calls(catalogue: &Catalogue) -> impl Iterator<Item = &'static str> {
+    let uses = |prefix: &str| catalogue.sites.all.iter().any(|site| site.function.starts_with(prefix));
+    let kinds = [("windows", catalogue.windows == 0 && uses("MPI_Win_")), ("files", uses("MPI_File_"))];
+    kinds.into_iter().filter_map(|(kind, is_kept)| is_kept.then_some(kind))
+}
+
 impl Program {
     pub fn take(&mut self, event: &Event, catalogue: &Catalogue) {
         let Event::Call(call) = event else { return };
@@ -102,18 +116,16 @@ impl Program {
             return;
         }
         let is_local = call.actions.is_empty() && !call.is_idle && !is_finalize;
-        self.has_unmodelled_calls |=
-            is_local && (site.function.starts_with("MPI_Win") || site.function.starts_with("MPI_File"));
         script.unwritten += if is_local { call.end } else { call.start }.saturating_sub(script.until);
         (script.until, script.has_ended) = (script.until.max(call.end), is_finalize);
         if script.unwritten > 0 && (is_finalize || !call.actions.is_empty()) {
             script.steps.push(Step::Compute(seconds(std::mem::take(&mut script.unwritten)) as f32));
         }
         // In a call that both starts and waits, such as MPI_Sendrecv, all starts come first.
-        let is_start = |action: &&Action| matches!(action, Action::Send { .. } | Action::Post | Action::Join { .. });
-        let (starts, waits) =
-            (call.actions.iter().filter(is_start), call.actions.iter().filter(|action| !is_start(action)));
-        starts.chain(waits).for_each(|action| self.add(call, *action));
+        let is_end =
+            |action: &&Action| matches!(action, Action::Sent { .. } | Action::Received { .. } | Action::Joined { .. });
+        let (starts, ends) = (call.actions.iter().filter(|action| !is_end(action)), call.actions.iter().filter(is_end));
+        starts.chain(ends).for_each(|action| self.add(call, *action));
     }
 
     fn message(&mut self, number: u32) -> &mut Message {
@@ -150,6 +162,16 @@ impl Program {
                 Step::Join(parts.len() as u32 - 1)
             }
             Action::Joined { gathering } => Step::Joined(gathering),
+            Action::Access(access) => {
+                self.scripts[rank].accesses.push(access);
+                Step::Access
+            }
+            Action::Accessed { access } => Step::Accessed(access),
+            Action::Settle { comm, to, at_target } => {
+                let flushes = &mut self.scripts[rank].flushes;
+                flushes.push(Flush { comm, to, at_target });
+                Step::Settle(flushes.len() as u32 - 1)
+            }
         };
         self.scripts[rank].steps.push(step);
     }

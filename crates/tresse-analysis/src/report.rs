@@ -44,7 +44,7 @@ pub struct RankTimes {
     /// In probes, and in tests that found nothing.
     pub polling: f64,
     pub transfer: f64,
-    /// In calls that are neither messages nor collectives, such as those on files and windows.
+    /// In calls that move nothing between ranks, such as those on files.
     pub other: f64,
     /// Computation over communication.
     pub granularity: Option<f64>,

@@ -14,8 +14,8 @@ mod recorder;
 mod functions {
     use crate::{entry, life, notes::*, recorder};
     use std::ffi::{c_char, c_int, c_void};
-    use tresse_standard::{Callback, Handle, IN_PLACE, Status};
-    use tresse_trace::{Mode, Pattern};
+    use tresse_standard::{Callback, Handle, IN_PLACE, MODE_NOCHECK, NO_OP, Status};
+    use tresse_trace::{Mode, Pattern, Synchronization};
 
     include!(concat!(env!("OUT_DIR"), "/functions.rs"));
 }

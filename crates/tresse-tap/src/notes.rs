@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use tresse_standard::{self as standard, Handle, PeerCounts, Status};
-use tresse_trace::{Batch, Mode, Pattern, Record};
+use tresse_trace::{Batch, Mode, Pattern, Record, Synchronization};
 
 /// Stands for the request of a blocking call.
 pub const BLOCKING: Handle = Handle(0);
@@ -55,7 +55,7 @@ pub fn peer_counts(comm: Handle) -> PeerCounts {
     }
 }
 
-/// The requests as they are before a call that may free them. A null array is the callee's to refuse.
+/// The handles as they are before a call that may free them. A null array is the callee's to refuse.
 #[inline]
 pub unsafe fn copy(requests: *const Handle, count: c_int) -> SmallVec<[Handle; 8]> {
     // SAFETY: the program gives that many.
@@ -74,17 +74,27 @@ pub fn unless_ignored(given: *mut Status, count: usize, room: &mut SmallVec<[Sta
     room.as_mut_ptr()
 }
 
-/// The members of the group that `get` gives, as ranks of the job in runs.
+/// The members of the group that `get` gives, as [`ranks_of`] does.
 unsafe fn members(get: impl FnOnce(&mut Handle) -> c_int) -> Vec<(i32, u32)> {
-    let (mut group, mut world, mut size) = (standard::GROUP_NULL, standard::GROUP_NULL, 0);
+    let mut group = standard::GROUP_NULL;
     get(&mut group);
-    // SAFETY: the groups are this function's own, and the arrays are as long as the first.
+    // SAFETY: the group is this function's own.
+    unsafe {
+        let ranks = ranks_of(group);
+        next::Group_free(&mut group);
+        ranks
+    }
+}
+
+/// A group's members, as ranks of the job in runs.
+unsafe fn ranks_of(group: Handle) -> Vec<(i32, u32)> {
+    let (mut world, mut size) = (standard::GROUP_NULL, 0);
+    // SAFETY: the caller's group is valid, and the arrays are as long as it.
     let in_world = unsafe {
         next::Comm_group(standard::COMM_WORLD, &mut world);
         next::Group_size(group, &mut size);
         let (ranks, mut in_world) = (Vec::from_iter(0..size), vec![0; size as usize]);
         next::Group_translate_ranks(group, size, ranks.as_ptr(), world, in_world.as_mut_ptr());
-        next::Group_free(&mut group);
         next::Group_free(&mut world);
         in_world
     };
@@ -150,6 +160,48 @@ impl Notes {
             let source = if cancelled == 0 { source } else { -1 };
             self.records.push(Record::Done { request: request.0 as u32, source, tag, bytes });
         }
+    }
+
+    pub fn window(&mut self, window: Handle, comm: Handle) {
+        self.collective(comm, Pattern::Barrier, 0, || 0, BLOCKING);
+        self.records.push(Record::Window { window: window.0 as u32, comm: comm.0 as u32 });
+    }
+
+    /// So many `copies` of the target's data go there, and come back.
+    #[inline]
+    pub fn access(
+        &mut self,
+        window: Handle,
+        rank: c_int,
+        bytes: impl FnOnce() -> u64,
+        copies: [u64; 2],
+        request: Handle,
+    ) {
+        if rank >= 0 {
+            let (window, rank, request, bytes) = (window.0 as u32, rank as u32, request.0 as u32, bytes());
+            let [given, taken] = copies.map(|copies| bytes.saturating_mul(copies));
+            self.records.push(Record::Access { window, rank, given, taken, request });
+        }
+    }
+
+    /// With no rank, it is for all.
+    #[inline]
+    pub fn synchronize(&mut self, window: Handle, rank: Option<c_int>, how: Synchronization) {
+        if rank != Some(standard::PROC_NULL) {
+            self.records.push(Record::Synchronize { window: window.0 as u32, rank: rank.unwrap_or(-1), how });
+        }
+    }
+
+    pub unsafe fn epoch(&mut self, window: Handle, group: Handle, is_target: bool, is_checked: bool) {
+        if crate::life::has_world() {
+            // SAFETY: the call has accepted the group.
+            let partners = unsafe { ranks_of(group) };
+            self.records.push(Record::Epoch { window: window.0 as u32, is_target, is_checked, partners });
+        }
+    }
+
+    pub fn file(&mut self, bytes: u64) {
+        self.records.push(Record::File(bytes));
     }
 
     pub fn start(&mut self, request: Handle) {

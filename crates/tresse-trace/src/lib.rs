@@ -11,10 +11,11 @@ mod writer;
 pub use batch::Batch;
 pub use clock::{Alignment, Clock, monotonic};
 pub use reader::{ReadError, Reader};
-pub use record::{Mode, Packet, Pattern, Record};
+pub use record::{Mode, Packet, Pattern, Record, Synchronization};
 pub use writer::Writer;
 
-pub const VERSION: u32 = 1;
+/// Each only adds records to the one before.
+pub const VERSION: u32 = 2;
 const MAGIC: &[u8; 12] = b"TRESSE-TRACE";
 
 /// The head of a file is an array of little-endian words. These are their places, after the magic and the version.

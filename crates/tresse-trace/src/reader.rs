@@ -15,7 +15,7 @@ pub enum ReadError {
     Unreadable(#[from] io::Error),
     #[error("is not a trace of Tresse's; `tresse run --trace DIRECTORY` makes one")]
     Foreign,
-    #[error("has format {0}, but this release reads only format {VERSION}; upgrade Tresse")]
+    #[error("has format {0}, but this release reads only formats 1 to {VERSION}; upgrade Tresse")]
     Newer(u32),
     #[error("is cut short, at {found} bytes of {expected}; was it copied whole?")]
     CutShort { found: u64, expected: u64 },
@@ -54,7 +54,7 @@ impl Reader {
         let (version, moved) = ((word(1) >> 32) as u32, word(word::MOVED));
         // The rank may have been killed between the two stores.
         let len = word(word::WRITTEN).max(moved);
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(ReadError::Newer(version));
         } else if len - moved > STAGE as u64 || word(word::RANK) >= word(word::SIZE) || word(word::SIZE) > 1 << 24 {
             return Err(ReadError::Damaged(0));

@@ -80,6 +80,34 @@ pub enum Record {
         delay: u64,
         packet: Packet,
     },
+    /// A new window on that communicator. From here on its handle may stand for a `comm`. It and the rest are of version 2.
+    Window {
+        window: u32,
+        comm: u32,
+    },
+    /// A one-sided call, with the bytes that go to its target and those that come back.
+    Access {
+        window: u32,
+        rank: u32,
+        given: u64,
+        taken: u64,
+        request: u32,
+    },
+    /// A negative `rank` stands for all.
+    Synchronize {
+        window: u32,
+        rank: i32,
+        how: Synchronization,
+    },
+    /// Opens an epoch with these ranks of the job, in runs. Unless it `is_checked`, origins do not wait for their targets.
+    Epoch {
+        window: u32,
+        is_target: bool,
+        is_checked: bool,
+        partners: Vec<(i32, u32)>,
+    },
+    /// The call reads or writes so many bytes of a file.
+    File(u64),
 }
 
 /// The most bytes that [`Record::encode_quickly`] writes.
@@ -122,6 +150,10 @@ impl Record {
                 put(out, [10, request.into(), signed(source), signed(tag), bytes])
             }
             Self::Idle => put(out, [14]),
+            Self::Access { window, rank, given, taken, request } if (given | taken) >> 49 == 0 => {
+                put(out, [18, window.into(), rank.into(), given, taken, request.into()])
+            }
+            Self::Synchronize { window, rank, how } => put(out, [19, window.into(), signed(rank), how as u64]),
             _ => None,
         }
     }
@@ -133,6 +165,18 @@ pub enum Mode {
     Synchronous,
     /// Nothing waits for it to end.
     Buffered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Synchronization {
+    /// One that the program has not asserted to be free.
+    Lock,
+    Unlock,
+    Flush,
+    FlushLocal,
+    /// These end an epoch with chosen partners, at an origin and at a target.
+    Complete,
+    Wait,
 }
 
 /// How a collective moves its `bytes`: the whole vector in the first five, this rank's piece in the next three, and all
@@ -182,6 +226,8 @@ mod tests {
                 Record::Collective { comm: 1, pattern: Pattern::Barrier, root: short, bytes: long, request: word },
                 Record::Done { request: word, source: short, tag: -2, bytes: long },
                 Record::Idle,
+                Record::Access { window: word, rank: word, given: long >> 15, taken: long >> 15, request: word },
+                Record::Synchronize { window: word, rank: short, how: Synchronization::Wait },
             ] {
                 let len = record.encode_quickly(&mut bytes).unwrap();
                 assert_eq!(bytes[..len], postcard::to_stdvec(&record).unwrap(), "{record:?}");

@@ -160,7 +160,7 @@ function drawMatrix() {
     label(pen, `from ${at * matrix.block}`, MARGIN - 6, Math.max(6, (at + 0.5) * side));
     label(pen, `to ${at * matrix.block}`, MARGIN + (at + 0.5) * side, side * matrix.side + 10, "center");
   }
-  element("cell").textContent = most ? `The darkest cell is ${size(most)}.` : "There are no point-to-point messages.";
+  element("cell").textContent = most ? `The darkest cell is ${size(most)}.` : "There are no point-to-point messages or one-sided accesses.";
 }
 
 function drawSweep() {

@@ -2,6 +2,7 @@
 
 use super::{
     NO_MESSAGE, Part, Program, Step,
+    accesses::Accesses,
     collective::Rounds,
     links::{Links, Passage},
 };
@@ -37,6 +38,8 @@ pub struct Run<'a> {
     catalogue: &'a Catalogue,
     links: Links,
     runners: Vec<Runner>,
+    /// By rank.
+    accesses: Vec<Accesses>,
     /// Clocks are not negative, so their bits order them.
     ready: BinaryHeap<Reverse<(u64, u32)>>,
     flights: Vec<Flight>,
@@ -55,6 +58,7 @@ impl<'a> Run<'a> {
             catalogue,
             links: Links::new(network, ranks as u32),
             runners: vec![Runner::default(); ranks],
+            accesses: (0..ranks as u32).map(Accesses::new).collect(),
             ready: (0..ranks as u32).map(|rank| Reverse((0, rank))).collect(),
             flights: vec![Flight::Unstarted; program.messages.len()],
             receipts: FxHashMap::default(),
@@ -94,7 +98,7 @@ impl<'a> Run<'a> {
         while let Runner { clock, step, .. } = self.runners[rank as usize]
             && let Some(step) = script.steps.get(step)
         {
-            let takes_links = matches!(step, Step::Send(_) | Step::Post | Step::Join(_));
+            let takes_links = matches!(step, Step::Send(_) | Step::Post | Step::Join(_) | Step::Access);
             if takes_links && self.ready.peek().is_some_and(|Reverse((other, _))| *other < clock.to_bits()) {
                 return self.ready.push(Reverse((clock.to_bits(), rank)));
             }
@@ -114,6 +118,11 @@ impl<'a> Run<'a> {
                 }
                 Step::Joined(gathering) if self.meetings.contains_key(&gathering) => None,
                 Step::Joined(gathering) => Some(self.partings.remove(&(gathering, rank)).unwrap_or(clock)),
+                Step::Access => Some(self.accesses[rank as usize].start_next(&script.accesses, &mut self.links, clock)),
+                Step::Accessed(access) => Some(self.accesses[rank as usize].end_of(access)),
+                Step::Settle(flush) => {
+                    Some(self.accesses[rank as usize].settle(script.flushes[flush as usize], &self.links, clock))
+                }
             };
             let runner = &mut self.runners[rank as usize];
             let Some(until) = until else { return runner.is_blocked = true };

@@ -65,7 +65,7 @@ fn imbalance(report: &Report) -> Option<Finding> {
 fn grain(report: &Report) -> Option<Finding> {
     let sum = |part: fn(&RankTimes) -> f64| report.ranks.iter().map(part).sum::<f64>();
     let (whole, transfer, polling) = (sum(|rank| rank.seconds), sum(|rank| rank.transfer), sum(|rank| rank.polling));
-    let moving = report.calls.iter().filter(|call| call.bytes > 0);
+    let moving = report.calls.iter().filter(|call| call.bytes > 0 && !call.function.starts_with("MPI_File_"));
     let (count, bytes) =
         moving.fold((0, 0_u64), |(count, bytes), call| (count + call.count, bytes.saturating_add(call.bytes)));
     let (share, mean) = (percent(transfer, whole), bytes / count.max(1));
@@ -100,7 +100,7 @@ fn grain(report: &Report) -> Option<Finding> {
     Some(Finding { kind, text })
 }
 
-/// Calls that pass no message that a trace could follow.
+/// Calls whose cost has a cure of its own.
 struct Family {
     kind: &'static str,
     /// How their names go on after `MPI_`.

@@ -2,7 +2,7 @@
 
 use super::waits::{Cause, Waits};
 use super::{CallTimes, CommunicatorUse, RailUse, RankTimes, Report, SizeClass, findings};
-use crate::{Action, Call, Catalogue, Describe, Event, units::seconds};
+use crate::{Access, Action, Call, Catalogue, Describe, Event, units::seconds};
 use rustc_hash::FxHashMap;
 use tresse_trace::Packet;
 
@@ -38,7 +38,7 @@ pub struct Tally {
     sizes: Vec<SizeClass>,
     comms: Vec<CommunicatorUse>,
     rails: Vec<RailUse>,
-    /// The bytes of point-to-point messages from rank to rank, and whether the network carried any packet that way.
+    /// The bytes of messages and accesses from rank to rank, and whether the network carried any packet that way.
     pairs: FxHashMap<(u32, u32), (u64, bool)>,
     waits: Waits,
 }
@@ -90,27 +90,43 @@ impl Tally {
         if call.is_idle && call.actions.is_empty() {
             sums.waiting = sums.waiting.saturating_add(call.end - call.start);
         }
-        for action in &call.actions {
-            let (Action::Send { comm, bytes, .. } | Action::Join { comm, bytes, .. }) = *action else { continue };
-            let comm = at(&mut self.comms, comm);
-            (sums.bytes, comm.bytes) = (sums.bytes.saturating_add(bytes), comm.bytes.saturating_add(bytes));
-            if let Action::Send { to, .. } = *action {
-                // The classes go up by factors of eight.
-                let class = at(&mut self.sizes, bytes.max(8).next_power_of_two().ilog2().div_ceil(3));
-                (class.count, class.bytes, comm.messages) =
-                    (class.count + 1, class.bytes.saturating_add(bytes), comm.messages + 1);
-                let pair = &mut self.pairs.entry((call.rank, to)).or_default().0;
-                *pair = pair.saturating_add(bytes);
-            } else {
-                comm.collectives += u64::from(matches!(action, Action::Join { seat: 0, .. }));
-            }
-        }
+        let moved = call.actions.iter().filter_map(|action| self.take_action(call.rank, action));
+        let bytes = moved.fold(call.file_bytes, u64::saturating_add);
+        let sums = &mut self.sites[call.site as usize];
+        sums.bytes = sums.bytes.saturating_add(bytes);
         if !call.actions.is_empty() {
             self.waits.take(call, catalogue);
         }
     }
 
-    /// The bytes of point-to-point messages from each rank to each.
+    /// Returns its bytes, if it moves data.
+    fn take_action(&mut self, rank: u32, action: &Action) -> Option<u64> {
+        let (comm, bytes) = action.data()?;
+        let comm = at(&mut self.comms, comm);
+        comm.bytes = comm.bytes.saturating_add(bytes);
+        let mut pass = |from: u32, to: u32, bytes: u64| {
+            let sum = &mut self.pairs.entry((from, to)).or_default().0;
+            *sum = sum.saturating_add(bytes);
+        };
+        match *action {
+            Action::Send { to, .. } => {
+                // The classes go up by factors of eight.
+                let class = at(&mut self.sizes, bytes.max(8).next_power_of_two().ilog2().div_ceil(3));
+                (class.count, class.bytes) = (class.count + 1, class.bytes.saturating_add(bytes));
+                comm.messages += 1;
+                pass(rank, to, bytes);
+            }
+            Action::Access(Access { to, given, taken, .. }) => {
+                comm.messages += 1;
+                pass(rank, to, given);
+                pass(to, rank, taken.unwrap_or(0));
+            }
+            _ => comm.collectives += u64::from(matches!(action, Action::Join { seat: 0, .. })),
+        }
+        Some(bytes)
+    }
+
+    /// The bytes of point-to-point messages and one-sided accesses from each rank to each.
     pub fn traffic(&self) -> impl Iterator<Item = (u32, u32, u64)> {
         self.pairs.iter().map(|((from, to), (bytes, _))| (*from, *to, *bytes)).filter(|pair| pair.2 > 0)
     }
@@ -143,7 +159,8 @@ impl Tally {
                 Cause::Collective => &mut rank.late_to_collectives,
             } += time;
         }
-        for (from, _, bytes) in self.traffic() {
+        // A get makes a sender of a rank whose file may be missing.
+        for (from, _, bytes) in self.traffic().filter(|(from, ..)| (*from as usize) < self.ranks.len()) {
             ranks[from as usize].bytes_sent = ranks[from as usize].bytes_sent.saturating_add(bytes);
         }
         ranks.retain(|rank| !rank.host.is_empty());

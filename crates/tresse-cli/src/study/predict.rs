@@ -103,9 +103,9 @@ pub fn predict(arguments: &[OsString]) -> Result<u8> {
         study(&options.directory, Some(network), options.html.as_deref())?;
     let (seconds, sweep) = (program.run(network, &catalogue), sweep.context("a study with a network has a sweep")?);
     let incomplete = report.findings.iter().filter(|finding| ["incomplete", "unfinished"].contains(&finding.kind));
-    let unmodelled =
-        program.has_unmodelled_calls.then_some("Calls on windows and files keep the time that they took in the trace.");
-    let notes: Vec<&str> = incomplete.map(|finding| finding.text.as_str()).chain(unmodelled).collect();
+    let unmodelled = tresse_analysis::replay::unmodelled_calls(&catalogue)
+        .map(|kind| format!("Calls on {kind} keep the time that they took in the trace."));
+    let notes: Vec<String> = incomplete.map(|finding| finding.text.clone()).chain(unmodelled).collect();
     if options.json {
         let json = serde_json::json!({
             "version": 1, "network": network, "seconds": seconds, "traced_seconds": report.seconds, "sweep": sweep, "notes": notes,
@@ -135,6 +135,6 @@ pub fn predict(arguments: &[OsString]) -> Result<u8> {
             time(point.seconds)
         ));
     }
-    lines.extend(notes.into_iter().map(crate::source::printable));
+    lines.extend(notes.iter().map(|note| crate::source::printable(note)));
     crate::print(&lines.join("\n"))
 }

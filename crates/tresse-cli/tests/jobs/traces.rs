@@ -72,6 +72,7 @@ fn a_trace_changes_no_result() {
         (2, "threads.c"),
         (2, "bindings.F90"),
         (2, "jobs.c"),
+        (3, "windows.c"),
     ] {
         let traced = Traced::by(|words| job(ranks, words), &[&Toolchain::Tresse.build(source)]);
         assert!(traced.json("predict", &["--network", "gigabit"])["seconds"].as_f64().unwrap() > 0.0, "{source}");
@@ -98,8 +99,38 @@ fn a_late_sender_and_an_imbalance_are_found() {
 fn time_in_a_window_is_a_finding_and_that_in_a_probe_is_waiting() {
     let report = Traced::of(2, "fenced").report();
     assert!(finding(&report, "windows").contains("most to MPI_Win_fence at faults.c:"));
+    assert!(finding(&report, "late-to-collective").contains("for rank 0, in MPI_Win_fence"));
     let probe = report["calls"].as_array().unwrap().iter().find(|call| call["function"] == "MPI_Probe").unwrap();
     assert_eq!(probe["waiting"], probe["seconds"]);
+}
+
+#[test]
+fn accesses_and_files_are_recorded_with_their_bytes_and_windows_are_predicted() {
+    let (place, program) = (directory(), faults(Toolchain::Mpich4));
+    let words = [&program, "one-sided", &format!("{}/file", place.path().display())];
+    for traced in [Traced::by(|words| job(2, words), &words), Traced::by(|words| adapted("openmpi", 2, words), &words)]
+    {
+        let report = traced.report();
+        let bytes = |function: &str| -> u64 {
+            let calls = report["calls"].as_array().unwrap().iter().filter(|call| call["function"] == function);
+            calls.map(|call| call["bytes"].as_u64().unwrap()).sum()
+        };
+        let functions =
+            ["MPI_Put", "MPI_Get", "MPI_Rget", "MPI_Fetch_and_op", "MPI_Accumulate", "MPI_File_write_at_all"];
+        assert_eq!(functions.map(bytes), [20_000, 20_000, 40_000, 16, 80_000, 14_000]);
+        assert_eq!(
+            (&report["ranks"][1]["bytes_sent"], &report["communicators"][0]["name"]),
+            (&json!(80_008), &json!("halo"))
+        );
+        let predicted = |latency, rate| traced.json("predict", &["--latency", latency, "--bandwidth", rate]);
+        let seconds = |latency, rate| predicted(latency, rate)["seconds"].as_f64().unwrap();
+        assert!((8000.0..8300.0).contains(&seconds("0", "10B/s")));
+        assert_eq!((seconds("100s", "100GB/s") / 100.0).round(), 23.0);
+        assert_eq!(
+            predicted("0", "1GB/s")["notes"],
+            json!(["Calls on files keep the time that they took in the trace."])
+        );
+    }
 }
 
 #[test]

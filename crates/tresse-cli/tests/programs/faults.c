@@ -34,6 +34,45 @@ static void mixed(void) {
     MPI_Request_free(&requests[1]);
 }
 
+/* Each rank writes 50,004 bytes to the next and reads 30,004 from it, in every kind of epoch. Beside their data, two ranks then
+ * wait for 23 messages in a row. */
+static void one_sided(const char *path) {
+    MPI_Win window;
+    MPI_Group world, origins, targets;
+    MPI_Request request;
+    MPI_File file;
+    int next = (rank + 1) % size, last = (rank + size - 1) % size;
+    char *own = large + (1 << 19);
+    MPI_Win_create(large, 1 << 19, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_set_name(window, "halo");
+    MPI_Win_fence(0, window);
+    MPI_Put(own, 2500, MPI_INT, next, 0, 2500, MPI_INT, window);
+    MPI_Put(own, 2500, MPI_INT, MPI_PROC_NULL, 0, 2500, MPI_INT, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+
+    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, window);
+    MPI_Get(own, 10000, MPI_CHAR, next, 0, 10000, MPI_CHAR, window);
+    MPI_Win_unlock(next, window);
+    MPI_Win_lock_all(0, window);
+    MPI_Rget(own, 20000, MPI_CHAR, next, 0, 20000, MPI_CHAR, window, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Fetch_and_op(&rank, &word, MPI_INT, next, 40000, MPI_SUM, window);
+    MPI_Win_flush(next, window);
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+
+    MPI_Win_get_group(window, &world);
+    MPI_Group_incl(world, 1, &last, &origins), MPI_Group_incl(world, 1, &next, &targets);
+    MPI_Win_post(origins, 0, window), MPI_Win_start(targets, 0, window);
+    MPI_Accumulate(own, 5000, MPI_DOUBLE, next, 0, 5000, MPI_DOUBLE, MPI_SUM, window);
+    MPI_Win_complete(window), MPI_Win_wait(window);
+    MPI_Win_free(&window);
+
+    MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_CREATE | MPI_MODE_WRONLY | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file);
+    MPI_File_write_at_all(file, 7000 * rank, own, 3500, MPI_SHORT, MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
+}
+
 int main(int argc, char **argv) {
     const char *fault = argv[1];
     int provided;
@@ -76,6 +115,8 @@ int main(int argc, char **argv) {
         MPI_Win_fence(0, window), MPI_Win_free(&window);
         if (rank == 0) usleep(100000), MPI_Send(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
         if (rank == 1) MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE), MPI_Recv(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    } else if (!strcmp(fault, "one-sided")) {
+        one_sided(argv[2]);
     } else if (!strcmp(fault, "many")) {
         for (int round = 0; round < 100000; round++) MPI_Sendrecv_replace(&word, 1, MPI_INT, rank, 0, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     } else {

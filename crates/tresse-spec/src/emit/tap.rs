@@ -129,19 +129,59 @@ fn communicators(function: &Function) -> String {
     }
 }
 
+fn access(function: &Function, request: &str) -> String {
+    let copies = match function.name.trim_end_matches("_c") {
+        "Get" | "Rget" => "[0, 1]",
+        "Get_accumulate" | "Rget_accumulate" | "Fetch_and_op" => "[(op_ != NO_OP).into(), 1]",
+        "Compare_and_swap" => "[2, 1]",
+        _ => "[1, 0]",
+    };
+    let count = first(function, &["target_count"]).unwrap_or("1".into());
+    let datatype = first(function, &["target_datatype", "datatype"]).unwrap_or_default();
+    format!("notes.access(win_, target_rank_, || bytes({count} as _, {datatype}), {copies}, {request});")
+}
+
+fn window(function: &Function) -> String {
+    let rank = first(function, &["rank"]).map_or("None".into(), |rank| format!("Some({rank})"));
+    let synchronize = |how: &str| format!("notes.synchronize(win_, {rank}, Synchronization::{how});");
+    let barrier = |window: &str| format!("notes.collective({window}, Pattern::Barrier, 0, || 0, BLOCKING);");
+    let is_checked = "assert_ & MODE_NOCHECK == 0";
+    match function.name.trim_start_matches("Win_").trim_end_matches("_all") {
+        _ if find(function, "comm").is_some() => "notes.window(*win_, comm_);".into(),
+        "free" => barrier("before[0]"),
+        "fence" => synchronize("Flush") + &barrier("win_"),
+        "lock" => format!("if {is_checked} {{ {} }}", synchronize("Lock")),
+        "unlock" => synchronize("Unlock"),
+        "flush" => synchronize("Flush"),
+        "flush_local" => synchronize("FlushLocal"),
+        "post" => format!("notes.epoch(win_, group_, true, {is_checked});"),
+        "start" => format!("notes.epoch(win_, group_, false, {is_checked});"),
+        "complete" => synchronize("Complete"),
+        "wait" => synchronize("Wait"),
+        "test" => format!("if *flag_ != 0 {{ {} }} else {{ notes.idle(); }}", synchronize("Wait")),
+        "set_name" => "notes.name(win_, win_name_);".into(),
+        _ => String::new(),
+    }
+}
+
 fn recording((index, function): (usize, &Function)) -> String {
     let request = if find(function, "request").is_some() { "*request_" } else { "BLOCKING" };
     let is_persistent = function.form == Some(Form::Persistent) || function.body.ends_with("_init");
     let notes = match function.module {
         "point_to_point" => point_to_point(function, request),
         "request" => completion(function),
+        "one_sided" => access(function, request),
+        "window" => window(function),
+        _ if find(function, "fh").and(find(function, "count")).is_some() => {
+            "notes.file(bytes(count_ as _, datatype_));".into()
+        }
         _ if function.form.is_some() => collective(function, request),
         _ => communicators(function),
     };
     let mut before = String::new();
     if notes.contains("before") {
         let count = first(function, &["count", "incount"]).unwrap_or("1".into());
-        let requests = first(function, &["request", "array_of_requests"]).unwrap_or_default();
+        let requests = first(function, &["request", "array_of_requests", "win"]).unwrap_or_default();
         before += &format!("let before = copy({requests}, {count});\n");
     }
     if let Some(status) = first(function, &["status", "array_of_statuses"]).filter(|_| notes.contains("notes.done")) {
