@@ -3,12 +3,18 @@
 //! A *burst* is a run of frames to one peer, each hard on the last. Its first packets go at once, and further frames wait.
 //! That needs an early alarm, which in a virtual machine costs as much as three packets. So where each of the last bursts was
 //! either as long as usual or followed at once by a poll, all frames wait for the usual last one, or for that poll.
+//! Where lengths differ but come round in the same order, they wait for the last one that is foretold.
 
+use crate::rhythm::Rhythm;
 use tresse_rail::wire::Seconds;
 
-/// With fewer, a short burst before a computation would lose more by the alarm and its delay than it gains.
-const PACKETS_AT_ONCE: u32 = 8;
+/// These take about as long as a hold, by which the end of a burst is delayed if a computation follows.
+const PACKETS_AT_ONCE: u32 = 32;
+/// The same where bursts have lately been longer than that.
+const FEW_PACKETS: u32 = 2;
 const GAP: Seconds = 10e-6;
+/// Frames that wait are not timed. In judging whether a poll has come at once, each is taken to have needed this long.
+const FRAME_TIME: Seconds = 1e-6;
 /// Frames that wait go with the next poll, when there are this many bytes of them, or after this long.
 const MOST_HELD: usize = 48 << 10;
 pub(crate) const USUAL_HOLD: Seconds = 150e-6;
@@ -32,6 +38,7 @@ pub(crate) struct Burst {
     usual: (u32, u32),
     /// Counts towards a habit.
     streak: u32,
+    rhythm: Rhythm,
     /// How many frames are waited for, or 0.
     foreseen: u32,
     wariness: u32,
@@ -71,25 +78,27 @@ impl Burst {
         if !self.is_held() && now - self.last_sent > GAP {
             self.end(now);
         }
-        self.check_hold(now);
+        self.check_hold(now, GAP);
         self.frames += 1;
+        let at_once = if self.usual.0 > 2 * PACKETS_AT_ONCE { FEW_PACKETS } else { PACKETS_AT_ONCE };
         let time = match self.frames.cmp(&self.foreseen) {
             _ if !may_hold || waiting_bytes >= MOST_HELD => None,
             std::cmp::Ordering::Less => Some(FORESEEN_HOLD),
             std::cmp::Ordering::Equal => None,
-            std::cmp::Ordering::Greater => (self.packets >= PACKETS_AT_ONCE).then_some(USUAL_HOLD),
+            std::cmp::Ordering::Greater => (self.packets >= at_once).then_some(USUAL_HOLD),
         };
         self.held_since = time.map(|_| now);
         time
     }
 
     /// Whether the program has been doing something else since its last frame.
-    fn is_late(&self, now: Seconds) -> bool {
-        self.held_since.map_or(now - self.last_sent > GAP, |since| now - since > GAP * f64::from(self.frames + 1))
+    fn is_late(&self, now: Seconds, frame_time: Seconds) -> bool {
+        let latest = |since| since + 2.0 * GAP + frame_time * f64::from(self.frames);
+        now > self.held_since.map_or(self.last_sent + GAP, latest)
     }
 
-    fn check_hold(&mut self, now: Seconds) {
-        if let Some(since) = self.held_since.filter(|_| self.frames < self.foreseen && self.is_late(now)) {
+    fn check_hold(&mut self, now: Seconds, frame_time: Seconds) {
+        if let Some(since) = self.held_since.filter(|_| self.frames < self.foreseen && self.is_late(now, frame_time)) {
             let lost = (now - since).min(FORESEEN_HOLD) / PACKET_TIME;
             (self.foreseen, self.streak, self.wariness) = (0, 0, self.wariness.saturating_add(lost.round() as u32));
         }
@@ -103,7 +112,7 @@ impl Burst {
     #[inline]
     pub fn end(&mut self, now: Seconds) -> bool {
         if self.is_under_way() {
-            self.check_hold(now);
+            self.check_hold(now, FRAME_TIME);
             self.learn(now);
             (self.frames, self.packets) = (0, 0);
         }
@@ -113,7 +122,7 @@ impl Burst {
     #[inline]
     fn learn(&mut self, now: Seconds) {
         let (usual, age) = self.usual;
-        let would_have_waited = self.frames < usual.max(2) && self.is_late(now);
+        let would_have_waited = self.frames < usual.max(2) && self.is_late(now, FRAME_TIME);
         if would_have_waited {
             self.streak = 0;
         } else if self.frames > 1 {
@@ -122,8 +131,10 @@ impl Burst {
         }
         let is_forgotten = would_have_waited || self.frames >= usual || age >= MEMORY;
         self.usual = if is_forgotten { (self.frames, 0) } else { (usual, age + 1) };
-        let is_habit = self.usual.0 > 1 && self.streak >= HABIT.saturating_add(self.wariness);
-        self.foreseen = if is_habit { self.usual.0 } else { 0 };
+        self.rhythm.note(self.frames);
+        let proof = HABIT.saturating_add(self.wariness);
+        let habit = Some(self.usual.0).filter(|usual| *usual > 1 && self.streak >= proof);
+        self.foreseen = habit.or_else(|| self.rhythm.next(proof)).filter(|frames| *frames > 1).unwrap_or(0);
     }
 }
 
@@ -151,9 +162,26 @@ mod tests {
     }
 
     #[test]
-    fn only_a_long_burst_is_merged_the_first_time() {
-        assert_eq!(packets(&mut Burst::default(), 8, 1e-6), (vec![1; 8], 0));
-        assert_eq!(packets(&mut Burst::default(), 50, 1e-6), (vec![1; 8], 42));
+    fn with_no_habit_only_long_bursts_are_merged() {
+        let burst = &mut Burst::default();
+        assert_eq!(packets(burst, 32, 1e-6), (vec![1; 32], 0));
+        assert_eq!(packets(burst, 100, 1e-6), (vec![1; 32], 68));
+        assert_eq!(packets(burst, 90, 1e-6), (vec![1; 2], 88));
+    }
+
+    #[test]
+    fn long_bursts_of_many_lengths_before_computations_become_no_habit() {
+        let burst = &mut Burst::default();
+        for frames in (0..25).map(|turn| 200 - turn % 3 * 30 - turn) {
+            let now = burst.last_sent + 1.0;
+            for _ in 0..frames {
+                if !burst.takes_quickly(0) && burst.hold(now, 0, true).is_none() {
+                    burst.note_sent(now);
+                }
+            }
+            burst.end(now + 300e-6);
+            assert!(!burst.expects_company());
+        }
     }
 
     #[test]
@@ -167,13 +195,14 @@ mod tests {
     }
 
     #[test]
-    fn shorter_bursts_between_them_do_not_break_the_habit_if_a_poll_follows_at_once() {
+    fn shorter_bursts_between_them_wait_for_a_prompt_poll_or_else_are_foretold() {
         let round = |burst: &mut Burst, gap| [packets(burst, 5, 1e-6), packets(burst, 2, 1e-6), packets(burst, 1, gap)];
         let (prompt, late) = (&mut Burst::default(), &mut Burst::default());
-        for _ in 0..20 {
+        for _ in 0..3 {
             round(prompt, 1e-6);
             assert_eq!(round(late, 100e-6), [(vec![1; 5], 0), (vec![1; 2], 0), (vec![1], 0)]);
         }
+        assert_eq!(round(late, 100e-6), [(vec![5], 0), (vec![2], 0), (vec![1], 0)]);
         assert_eq!(round(prompt, 1e-6), [(vec![5], 0), (vec![], 2), (vec![], 1)]);
         let held = std::iter::repeat_with(|| packets(prompt, 1, 1e-6)).take_while(|(_, waiting)| *waiting == 1);
         assert_eq!(held.take(1000).count() as u32, MEMORY - 1);

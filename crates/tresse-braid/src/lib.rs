@@ -10,6 +10,7 @@ mod gauge;
 mod intake;
 mod packet;
 mod path;
+mod rhythm;
 mod routes;
 mod schedule;
 mod spread;

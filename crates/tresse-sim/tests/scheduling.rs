@@ -53,8 +53,9 @@ fn far_and_fast() -> Traffic {
 fn a_burst_of_some_kibibytes_each_is_merged_too() {
     let mut traffic = far_and_fast();
     let before = traffic.world.engines[0].rail().counters().packets;
-    traffic.deliver(&[Message::new(0, 1, 0, 6000); 60]).unwrap();
-    assert!(traffic.world.engines[0].rail().counters().packets - before < 15);
+    traffic.deliver(&[Message::new(0, 1, 0, 6000); 90]).unwrap();
+    // The first 32 go at once.
+    assert!(traffic.world.engines[0].rail().counters().packets - before < 47);
 }
 
 #[test]
