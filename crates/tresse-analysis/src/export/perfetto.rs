@@ -105,9 +105,9 @@ pub fn perfetto(directory: &Path, out: &mut dyn Write, progress: &dyn Fn(f64), d
                 if let Some((comm, bytes)) = call.actions.iter().find_map(Action::data) {
                     begin
                         .debug_annotations
-                        .extend([note("communicator", catalogue.comm_name(comm)), note("bytes", &bytes)]);
+                        .extend([note("communicator", catalogue.comm_name(comm)), note("bytes", bytes)]);
                 }
-                begin.debug_annotations.extend((call.file_bytes > 0).then(|| note("bytes", &call.file_bytes)));
+                begin.debug_annotations.extend((call.file_bytes > 0).then(|| note("bytes", call.file_bytes)));
                 add(call.start, begin);
                 add(call.end, end);
             }
