@@ -113,6 +113,25 @@ static void counters(Window *w) {
     MPI_Barrier(WORLD);
 }
 
+/* Ranks in turn fill rank 0's memory under an exclusive lock. Gets of any length under one lock never see two such fillings. */
+static void snapshots(Window *w) {
+    uint32_t *words = ints(SLOTS, 1);
+    memset(w->memory, 0, SLOTS * sizeof *words);
+    MPI_Barrier(WORLD);
+    for (int turn = 0; turn < 24; turn++) {
+        int writes = (turn + rank) % 2, piece = writes ? SLOTS : (int[]){2048, 2049, SLOTS}[turn % 3], pieces = SLOTS / piece;
+        for (int i = 0; i < SLOTS; i++) words[i] = mix(rank, writes ? 0 : i, turn);
+        MPI_Win_lock(writes ? MPI_LOCK_EXCLUSIVE : MPI_LOCK_SHARED, 0, 0, w->win);
+        if (writes) MPI_Put(words, SLOTS, MPI_UNSIGNED, AT(w, 0, 0), SLOTS, MPI_UNSIGNED, w->win);
+        for (int i = 0; i < pieces && !writes; i++)
+            MPI_Get(words + i * piece, piece, MPI_UNSIGNED, AT(w, 0, i * piece), piece, MPI_UNSIGNED, w->win);
+        MPI_Win_unlock(0, w->win);
+        for (int i = 0; i < pieces * piece; i++) CHECK(words[i] == words[0]);
+    }
+    free(words);
+    MPI_Barrier(WORLD);
+}
+
 static void passive_target(Window *w, const char *file) {
     uint32_t word = 77;
     while (rank == size - 1 && access(file, F_OK)) {}
@@ -162,7 +181,7 @@ int main(int argc, char **argv) {
     start();
     for (int flavor = 0; flavor < 4; flavor++) {
         Window w = open_window(flavor, WORLD);
-        fenced_puts_and_gets(&w), posted_epochs(&w), counters(&w);
+        fenced_puts_and_gets(&w), posted_epochs(&w), counters(&w), snapshots(&w);
         if (argc > 1) passive_target(&w, argv[1]);
         if (is_on_tresse()) mistakes(&w);
         MPI_Win_free(&w.win);
