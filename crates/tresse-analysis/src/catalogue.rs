@@ -87,6 +87,11 @@ impl Catalogue {
         &self.groups.all[self.comms.all[comm as usize].0 as usize]
     }
 
+    /// The rank of the job at that place in a group, unless it is of another job.
+    pub(crate) fn rank_in(&self, group: u32, place: usize) -> Option<u32> {
+        self.groups.all[group as usize].get(place).copied().filter(|rank| *rank != STRANGER)
+    }
+
     pub fn comm_name(&self, comm: u32) -> String {
         self.names.get(&comm).cloned().unwrap_or_else(|| format!("communicator {comm}"))
     }

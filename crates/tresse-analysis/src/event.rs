@@ -70,12 +70,15 @@ pub enum Action {
     Accessed {
         access: u32,
     },
-    /// The same for all its accesses to a window, or to one rank's part, and if `at_target` until they were done there.
-    Settle {
-        comm: u32,
-        to: Option<u32>,
-        at_target: bool,
-    },
+    Settle(Flush),
+}
+
+/// A wait for all of a rank's accesses to a window, or to one rank's part: for their buffers, and if `at_target` until they are done there.
+#[derive(Clone, Copy)]
+pub struct Flush {
+    pub comm: u32,
+    pub to: Option<u32>,
+    pub at_target: bool,
 }
 
 /// A one-sided call, or the taking or the giving up of a lock.

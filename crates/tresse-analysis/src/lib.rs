@@ -15,7 +15,7 @@ mod trace;
 pub mod units;
 
 pub use catalogue::Catalogue;
-pub use event::{Access, Action, Call, Event};
+pub use event::{Access, Action, Call, Event, Flush};
 pub use trace::Trace;
 
 /// Turns a file and an address in it into words.

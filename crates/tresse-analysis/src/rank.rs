@@ -220,13 +220,11 @@ impl Rank {
     /// As with messages, what concerns another job is left out.
     fn use_window(&mut self, record: Record, catalogue: &mut Catalogue) -> Option<()> {
         let (call, _) = self.open[self.thread as usize].as_mut()?;
-        let target = |comm: &Comm, rank: usize| {
-            catalogue.groups.all[comm.targets as usize].get(rank).copied().filter(|to| *to != STRANGER)
-        };
         match record {
             Record::Access { window, rank, given, taken, request } => {
                 let comm = self.comms.get(&window)?;
-                let (to, [given, taken]) = (target(comm, rank as usize)?, [given, taken].map(|it| it.min(1 << 48)));
+                let to = catalogue.rank_in(comm.targets, rank as usize)?;
+                let [given, taken] = [given, taken].map(|it| it.min(1 << 48));
                 let access = Access { comm: comm.number, to, given, taken: (taken > 0).then_some(taken) };
                 let number = self.windows.access(access, call);
                 if request != 0 {
@@ -235,7 +233,7 @@ impl Rank {
             }
             Record::Synchronize { window, rank, how } => {
                 let comm = self.comms.get(&window)?;
-                let to = if rank < 0 { None } else { Some(target(comm, rank as usize)?) };
+                let to = if rank < 0 { None } else { Some(catalogue.rank_in(comm.targets, rank as usize)?) };
                 self.windows.synchronize(comm.number, to, how, (call, &mut self.posts, catalogue));
             }
             Record::Epoch { window, is_target, is_checked, partners } => {
@@ -266,7 +264,7 @@ impl Rank {
         let (action, pending, request) = match *record {
             Record::Send { comm, rank, tag, bytes, mode, request } => {
                 let &Comm { number: comm, targets, .. } = self.comms.get(&comm)?;
-                let to = *catalogue.groups.all[targets as usize].get(rank as usize).filter(|to| **to != STRANGER)?;
+                let to = catalogue.rank_in(targets, rank as usize)?;
                 let message = catalogue.message(Envelope { comm, from: call.rank, to, tag }, true);
                 let send = Action::Send { message, comm, to, bytes: bytes.min(1 << 48), mode };
                 (send, (mode != Mode::Buffered).then_some(Pending::Send(message)), request)
@@ -315,8 +313,7 @@ impl Rank {
             Pending::Gathering(gathering) => Action::Joined { gathering },
             Pending::Access(access) => Action::Accessed { access },
             Pending::Receive { comm, targets, post, posted_at } => {
-                let from =
-                    *catalogue.groups.all[targets as usize].get(source as usize).filter(|from| **from != STRANGER)?;
+                let from = catalogue.rank_in(targets, source as usize)?;
                 let message = catalogue.message(Envelope { comm, from, to: call.rank, tag: tag as u32 }, false);
                 Action::Received { message, from, post, posted_at }
             }

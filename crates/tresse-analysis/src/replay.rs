@@ -7,8 +7,7 @@ mod links;
 mod run;
 
 use crate::network::{Link, Network};
-use crate::{Access, Action, Call, Catalogue, Event, units::seconds};
-use accesses::Flush;
+use crate::{Access, Action, Call, Catalogue, Event, Flush, units::seconds};
 use serde::Serialize;
 use tresse_trace::{Mode, Pattern};
 
@@ -167,9 +166,9 @@ impl Program {
                 Step::Access
             }
             Action::Accessed { access } => Step::Accessed(access),
-            Action::Settle { comm, to, at_target } => {
+            Action::Settle(flush) => {
                 let flushes = &mut self.scripts[rank].flushes;
-                flushes.push(Flush { comm, to, at_target });
+                flushes.push(flush);
                 Step::Settle(flushes.len() as u32 - 1)
             }
         };

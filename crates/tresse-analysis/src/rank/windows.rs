@@ -1,7 +1,7 @@
 //! A rank's locks and epochs, as the accesses and the empty messages that carry them between hosts.
 
 use crate::catalogue::{Catalogue, Envelope};
-use crate::{Access, Action, Call};
+use crate::{Access, Action, Call, Flush};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use tresse_trace::{Mode, Synchronization};
@@ -52,14 +52,15 @@ impl Windows {
     }
 
     pub fn synchronize(&mut self, comm: u32, to: Option<u32>, how: Synchronization, signaller: Signaller) {
-        let (window, settle) = (self.all.entry(comm).or_default(), |at_target| Action::Settle { comm, to, at_target });
+        let (window, settle) =
+            (self.all.entry(comm).or_default(), |at_target| Action::Settle(Flush { comm, to, at_target }));
         let call = &mut *signaller.0;
         match (how, to) {
             (Synchronization::Lock, Some(to)) => self.lock(comm, to, call),
             (Synchronization::Lock, None) => window.locks_all = true,
             (Synchronization::Unlock, _) => {
                 window.locks_all = false;
-                // A get must have read its data before the lock is given up.
+                // Gets are waited for first, though the engine does that only for long ones.
                 call.actions.push(settle(false));
                 let range = to.unwrap_or(0)..=to.unwrap_or(u32::MAX);
                 for to in Vec::from_iter(window.locked.extract_if(range, |_| true)) {

@@ -1,16 +1,8 @@
 //! When one rank's one-sided accesses end. Their targets answer at once, and no lock is ever taken already.
 
 use super::links::{Links, Passage};
-use crate::Access;
+use crate::{Access, Flush};
 use std::collections::BTreeMap;
-
-/// Waits for the accesses to a window, or to one rank's part of it.
-#[derive(Clone, Copy)]
-pub struct Flush {
-    pub comm: u32,
-    pub to: Option<u32>,
-    pub at_target: bool,
-}
 
 #[derive(Default)]
 struct Unflushed {

@@ -112,7 +112,7 @@ impl Waits {
                     self.gatherings.entry(gathering).and_modify(|entry| entry.waiters.push(waiter.clone()));
                     self.settle(gathering);
                 }
-                Action::Post | Action::Access(_) | Action::Accessed { .. } | Action::Settle { .. } => {}
+                Action::Post | Action::Access(_) | Action::Accessed { .. } | Action::Settle(_) => {}
             }
         }
     }
